@@ -1,6 +1,7 @@
 """What a benchmark fits: the rows, the settings, and how its test loss is measured."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,9 @@ class Settings:
     max_features_per_tree: float = 1.0
     quantile: float | list[float] | None = None
     power: float | None = None
+    max_features: float | None = None
+    l1_regularization: float | None = None
+    monotonic_cst: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Case:
 
     def but(self, **settings: Any) -> "Case":
         return replace(self, settings=replace(self.settings, **settings))
+
+    def with_tables(self, change: Callable[[Any], Any]) -> "Case":
+        train, test = (replace(rows, X=change(rows.X)) for rows in (self.train, self.test))
+        return replace(self, train=train, test=test)
 
     def in_regime(self, regime: str) -> "Case":
         leaves, depth = workloads.REGIMES[regime]
@@ -92,14 +100,50 @@ class Case:
 
 def synthetic(table: str, scale: float, seed: int = 0, **settings: Any) -> Case:
     name, _, uneven = table.partition("_")
-    made = workloads.make(name, scale, seed)
+    return of_workload(workloads.make(name, scale, seed), bool(uneven), seed, **settings)
 
+
+def of_workload(
+    made: workloads.Workload, uneven: bool = False, seed: int = 0, **settings: Any
+) -> Case:
     def rows(X: np.ndarray, y: np.ndarray) -> Rows:
         ranked = made.task == "ranking"
-        return Rows(X, y, workloads.query_ids(len(y), bool(uneven), seed) if ranked else None)
+        return Rows(X, y, workloads.query_ids(len(y), uneven, seed) if ranked else None)
 
     chosen = Settings(TASK_LOSSES[made.task], **settings)
     return Case(made.task, rows(made.X, made.y), rows(made.X_test, made.y_test), chosen)
+
+
+def of_each_loss(base: Case, ranking: Case) -> Iterator[tuple[str, Case]]:
+    """`base` is a regression, whose target is bent to suit each loss."""
+    rng = np.random.default_rng(0)
+
+    def with_target(target: Any, task: str = "regression", **settings: Any) -> Case:
+        train, test = (
+            replace(rows, y=target(rows.X, rows.y).astype(np.float32))
+            for rows in (base.train, base.test)
+        )
+        return replace(base, task=task, train=train, test=test).but(**settings)
+
+    def counts(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return rng.poisson(np.exp(y / 2))
+
+    def three(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y[:, None] + X[:, :3]
+
+    for loss in ("squared_error", "absolute_error", "huber"):
+        yield loss, base.but(loss=loss)
+    yield "quantile", base.but(loss="quantile", quantile=0.9)
+    yield "3 quantiles", base.but(loss="quantile", quantile=[0.1, 0.5, 0.9])
+    yield "poisson", with_target(counts, loss="poisson")
+    yield "gamma", with_target(lambda X, y: rng.gamma(4, np.exp(y / 2) / 4), loss="gamma")
+    yield "tweedie", with_target(lambda X, y: rng.gamma(counts(X, y)), loss="tweedie", power=1.5)
+    for loss in ("log_loss", "exponential"):
+        yield loss, with_target(lambda X, y: y > 0, "binary", loss=loss)
+    yield "3 targets", with_target(three)
+    yield "3 labels", with_target(lambda X, y: three(X, y) > 0, "binary", loss="log_loss")
+    for loss in ("lambdarank", "ranknet"):
+        yield loss, ranking.but(loss=loss)
 
 
 def real_tasks(folder: Path) -> dict[str, str]:

@@ -6,7 +6,6 @@ the exponential loss, so it races their log loss. Distributions need --folder, a
 
 import argparse
 import importlib.util
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,41 +31,9 @@ def synthetic(args: argparse.Namespace, table: str = "year") -> Case:
     return cases.synthetic(table, scale, **running).in_regime(args.regime)
 
 
-def loss_cases(args: argparse.Namespace) -> Iterator[tuple[str, Case]]:
-    base, rng = synthetic(args), np.random.default_rng(0)
-
-    def with_target(target: Any, task: str = "regression", **settings: Any) -> Case:
-        train, test = (
-            replace(rows, y=target(rows.X, rows.y).astype(np.float32))
-            for rows in (base.train, base.test)
-        )
-        return replace(base, task=task, train=train, test=test).but(**settings)
-
-    def counts(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return rng.poisson(np.exp(y / 2))
-
-    def three(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return y[:, None] + X[:, :3]
-
-    for loss in ("squared_error", "absolute_error", "huber"):
-        yield loss, base.but(loss=loss)
-    yield "quantile", base.but(loss="quantile", quantile=0.9)
-    yield "3 quantiles", base.but(loss="quantile", quantile=[0.1, 0.5, 0.9])
-    yield "poisson", with_target(counts, loss="poisson")
-    yield "gamma", with_target(lambda X, y: rng.gamma(4, np.exp(y / 2) / 4), loss="gamma")
-    yield "tweedie", with_target(lambda X, y: rng.gamma(counts(X, y)), loss="tweedie", power=1.5)
-    for loss in ("log_loss", "exponential"):
-        yield loss, with_target(lambda X, y: y > 0, "binary", loss=loss)
-    yield "3 targets", with_target(three)
-    yield "3 labels", with_target(lambda X, y: three(X, y) > 0, "binary", loss="log_loss")
-    ranking = synthetic(args, "rank")
-    for loss in ("lambdarank", "ranknet"):
-        yield loss, ranking.but(loss=loss)
-
-
 def losses(args: argparse.Namespace) -> None:
     race = timing.Race(f"Losses, {conditions(args)}", ["Loss"])
-    for name, case in loss_cases(args):
+    for name, case in cases.of_each_loss(synthetic(args), synthetic(args, "rank")):
         race.run([name], case, args.peers)
     race.summarise()
 

@@ -5,6 +5,7 @@ library's binned data set. Peak memory is beyond the array. The test loss of ran
 1 - NDCG@10.
 """
 
+import math
 import multiprocessing
 import threading
 from collections.abc import Callable, Iterator
@@ -17,9 +18,11 @@ import cases
 import timing
 from cases import Case
 from peers import Library
-from workloads import REGIMES
+from workloads import REGIMES, SHAPES
 
-CPU_SCALES = {"tall": 0.1, "wide": 0.1}
+# On the CPU, the shares of the rows and of the rounds that keep the peers' fits under a minute.
+CPU_ROWS, CPU_ROUNDS = {"tall": 0.1, "wide": 0.1, "rank": 0.25, "rank_uneven": 0.25}, {"wide": 0.2}
+ROUNDS = {"cover": 0.2}  # it grows seven trees a round
 SAMPLE_SECONDS = 0.01  # often enough to see a large array, and too seldom to slow a fit
 _inherited: dict[str, Case] = {}  # a forked child reads the table here, with no copy
 
@@ -74,12 +77,10 @@ def measure_apart(kind: type[Library], case: Case) -> timing.Result:
 
 def main() -> None:
     parser = timing.parser(__doc__, peers=True)
-    parser.add_argument("--tables", nargs="+", choices=cases.TABLES, default=cases.TABLES)
+    parser.add_argument("--tables", nargs="+", choices=cases.TABLES, default=SHAPES)
     parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=REGIMES)
-    parser.add_argument("--rounds", type=int, default=100, help="`cover` gets a fifth of them")
-    parser.add_argument(
-        "--scale", type=float, help="of the rows; default: 1, but 0.1 for tall and wide on the CPU"
-    )
+    parser.add_argument("--rounds", type=int, default=100, help="some tables get a fifth of them")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the device's usual rows")
     parser.add_argument("--seed", type=int, default=0, help="of the tables")
     parser.add_argument("--subsample", type=float, default=1.0)
     parser.add_argument("--max-features-per-tree", type=float, default=1.0)
@@ -87,22 +88,25 @@ def main() -> None:
 
     on_cpu = args.device == "cpu"
     race = timing.Race(
-        f"Fitting on {args.device}, {args.threads} threads, {args.rounds} rounds",
+        f"Fitting on {args.device}, {args.threads} threads",
         ["Table", "Regime"],
         ["Peak MB"] if on_cpu else ["Host peak MB", "Device peak MB"],
     )
+    rows, rounds = (CPU_ROWS, ROUNDS | CPU_ROUNDS) if on_cpu else ({}, ROUNDS)
     for table in args.tables:
         case = cases.synthetic(
             table,
-            args.scale or (CPU_SCALES.get(table, 1.0) if on_cpu else 1.0),
+            args.scale * rows.get(table, 1),
             args.seed,
             device=args.device,
             n_jobs=args.threads,
-            n_estimators=max(1, args.rounds // 5) if table == "cover" else args.rounds,
+            n_estimators=math.ceil(args.rounds * rounds.get(table, 1)),
             subsample=args.subsample,
             max_features_per_tree=args.max_features_per_tree,
         )
-        label = "{} ({:,} x {:,})".format(table, *case.train.X.shape)
+        label = "{} ({:,} x {:,}, {} rounds)".format(
+            table, *case.train.X.shape, case.settings.n_estimators
+        )
         for regime in args.regimes:
             race.run([label, regime], case.in_regime(regime), args.peers, measure_apart)
     race.summarise()

@@ -50,11 +50,21 @@ def last_cells(report, marker="**gbdt_gpu**"):
 
 def test_fit():
     # It forks, which would hang LightGBM in a process that has already used it.
-    options = f"--tables rank_uneven --regimes depth8 --scale 0.002 --rounds 3 {PEERS}"
+    options = f"--tables rank_uneven --regimes depth8 --scale 0.008 --rounds 3 {PEERS}"
     command = [sys.executable, BENCH / "fit.py", *options.split(), "--threads", "1"]
     report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert last_cells(report) == pytest.approx([1], abs=0.15)
     assert "| xgboost |" in report
+
+
+def test_sweep():
+    options = ["--only", "skewed|3 classes|poisson", "--scale", "0.01", "--seed", "1"]
+    command = [sys.executable, BENCH / "sweep.py", *options, "--threads", "1"]
+    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    speed_ups = last_cells(report, "| lightgbm |") + last_cells(report, "| xgboost |")
+    assert len(speed_ups) == 3
+    assert "| regression |" in report
+    assert "Crowded cores" in report
 
 
 def test_real(bench, folder):
