@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 import gbdt_gpu
 from cases import Case, Rows
@@ -105,6 +106,9 @@ class LightGBM(Library):
             "bagging_fraction": ours.subsample,
             "bagging_freq": int(ours.subsample < 1),
             "feature_fraction": ours.max_features_per_tree,
+            "feature_fraction_bynode": ours.max_features,
+            "lambda_l1": ours.l1_regularization,
+            "monotone_constraints": ours.monotonic_cst,
             "alpha": ours.quantile,
             "tweedie_variance_power": ours.power,
             "verbosity": -1,
@@ -188,6 +192,9 @@ class XGBoost(Library):
                 "reg_lambda": ours.l2_regularization,
                 "subsample": ours.subsample,
                 "colsample_bytree": ours.max_features_per_tree,
+                "colsample_bynode": ours.max_features,
+                "reg_alpha": ours.l1_regularization,
+                "monotone_constraints": ours.monotonic_cst and tuple(ours.monotonic_cst),
                 "quantile_alpha": ours.quantile and np.array(ours.quantile),
                 "tweedie_variance_power": ours.power,
                 "lambdarank_num_pair_per_sample": TRUNCATION
@@ -200,7 +207,9 @@ class XGBoost(Library):
         # It bins an array where the array lies.
         X = rows.X if self.settings.device == "cpu" else to_device(rows.X)
         options = {"max_bin": self.settings.max_bins, "nthread": self.settings.n_jobs}
-        return self.module.QuantileDMatrix(X, rows.y, ref=like, **options, **queries(rows))
+        return self.module.QuantileDMatrix(
+            X, rows.y, ref=like, enable_categorical=True, **options, **queries(rows)
+        )
 
     def boost(self, data: Any, validation: Any = None) -> Any:
         evals = [] if validation is None else [(validation, "validation")]
@@ -234,7 +243,10 @@ class CatBoost(Library):
 
     def suits(self) -> bool:
         ours = self.settings  # its trees are symmetric, and it samples columns only by level
-        return bool(self.objective() and ours.max_depth and ours.max_features_per_tree == 1)
+        plain = not (ours.max_features or ours.l1_regularization or ours.monotonic_cst)
+        return plain and bool(
+            self.objective() and ours.max_depth and ours.max_features_per_tree == 1
+        )
 
     def ingest(self, rows: Rows, like: Any = None) -> Any:
         ours = self.settings
@@ -270,9 +282,52 @@ class CatBoost(Library):
         return chances[:, 1] if self.objective() == "Logloss" else chances
 
 
+class ScikitLearn(Library):
+    """HistGradientBoosting. It bins inside `fit`, so its whole fit counts as boosting."""
+
+    name, package, devices = "sklearn", "sklearn.ensemble", ("cpu",)
+    losses = ("squared_error", "absolute_error", "quantile", "poisson", "gamma", "log_loss")
+    same_names = (
+        "loss", "quantile", "learning_rate", "max_leaf_nodes", "max_depth", "max_bins",
+        "min_samples_leaf", "l2_regularization", "max_features", "monotonic_cst",
+    )  # fmt: skip
+
+    def suits(self) -> bool:
+        ours, X, y = self.settings, self.case.train.X, self.case.train.y
+        one_output = y.ndim == 1 and not isinstance(ours.quantile, list)
+        unsampled = ours.subsample == ours.max_features_per_tree == 1
+        has_settings = ours.loss in self.losses and unsampled and not ours.l1_regularization
+        # It refuses a frame with over 255 categories in a column, and any sparse matrix.
+        return has_settings and one_output and isinstance(X, np.ndarray)
+
+    def ingest(self, rows: Rows, like: Any = None) -> Any:
+        return rows
+
+    def boost(self, data: Any, validation: Any = None) -> Any:
+        ours = self.settings
+        kind = "Regressor" if self.case.task == "regression" else "Classifier"
+        model = getattr(self.module, f"HistGradientBoosting{kind}")(
+            **_given({name: getattr(ours, name) for name in self.same_names}),
+            max_iter=ours.n_estimators,
+            early_stopping=validation is not None,  # it scores validation rows only to stop
+            n_iter_no_change=ours.n_estimators,
+            random_state=0,
+        )
+        held = {} if validation is None else {"X_val": validation.X, "y_val": validation.y}
+        with threadpool_limits(ours.n_jobs, "openmp"):
+            return model.fit(data.X, data.y, **held)
+
+    def predict(self, model: Any, X: Any) -> Any:
+        with threadpool_limits(self.settings.n_jobs, "openmp"):
+            if self.case.task == "regression":
+                return model.predict(X)
+            chances = model.predict_proba(X)
+        return chances[:, 1] if self.case.task == "binary" else chances
+
+
 PEERS = {
     peer.name: peer
-    for peer in (LightGBM, QuantizedLightGBM, CudaLightGBM, Falcata, XGBoost, CatBoost)
+    for peer in (LightGBM, QuantizedLightGBM, CudaLightGBM, Falcata, XGBoost, CatBoost, ScikitLearn)
 }
 
 

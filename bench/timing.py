@@ -1,16 +1,19 @@
 """Timing fits, and printing Markdown tables."""
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, TypeVar
 
 import joblib
 
 from cases import Case
+from gbdt_gpu.files import atomic_write
 from peers import PEERS, Library, LightGBM, Product, QuantizedLightGBM, peers_for
 
 Value = TypeVar("Value")
@@ -109,6 +112,8 @@ class Race(Table):
     def __init__(self, title: str, labels: Sequence[str], notes: Sequence[str] = ()) -> None:
         columns = [*labels, "Library", "Whole fit, s", "Boosting, s", *notes, "Test loss"]
         super().__init__(title, columns, ["Whole speed-up", "Boosting speed-up", "Loss ratio"])
+        self._title = title
+        self._cases: list[dict[str, Any]] = []
 
     def run(
         self,
@@ -145,3 +150,10 @@ class Race(Table):
                 ours.loss / reference.loss,
             ]
         show(f"**{Product.name}**", ours, *ratios)
+        seconds = {kind.name: each.whole for kind, each in {Product: ours, **counted}.items()}
+        self._cases.append({"labels": list(labels), "seconds": seconds})
+
+    def save(self, path: Path) -> None:
+        """Write the whole fits of the libraries that counted, for `chart.py`."""
+        with atomic_write(path) as temporary:
+            temporary.write_text(json.dumps({"title": self._title, "cases": self._cases}, indent=1))

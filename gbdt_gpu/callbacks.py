@@ -29,9 +29,16 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A callback that saves the model to `path` after each `every` rounds.
+    """A callback that saves the model to a file as the fit goes.
 
     To resume, `load(path)`, set `warm_start=True`, and fit again on the same data.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, which each save replaces whole.
+    every : int, default=50
+        The rounds between saves.
     """
 
     path: str | os.PathLike[str]

@@ -92,6 +92,7 @@ class GBDTRanker(RankerMixin, BaseGBDT):
             Where each row was shown. Its effect on clicks is learned apart, into `position_bias_`,
             and is left out of predictions.
         eval_set : list of (X, y, qid) or of Datasets, optional
+            Each has its own query ids.
         """
         others = {"sample_weight": sample_weight, "offset": offset, "groups": groups}
         return self._train(X, y, eval_set, qid=qid, position=position, **others)

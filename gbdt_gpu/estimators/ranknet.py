@@ -72,10 +72,13 @@ class RankNet(RankerMixin, BaseEstimator):
     Parameters
     ----------
     hidden_layer_sizes : tuple of int, default=(64, 32)
+        The units of each hidden layer, which are rectified linear.
     epochs : int, default=20
+        The passes over the queries.
     learning_rate : float, default=0.003
         Adam's first step size. It falls in a straight line to zero.
     batch_queries : int, default=16
+        The queries in one step.
     equal_pairs, categorical_features, device, n_jobs, random_state
         As for `GBDTRanker`.
     """
