@@ -1,116 +1,130 @@
-"""Infer the schema of a training table."""
+"""Infer the schema of a training table, from the whole of it or from its parts."""
 
-import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.tables.cells import Coded, Reader, Rows, Typed
-from gbdt_gpu.tables.encoding import KindError, Naming, level_table
+from gbdt_gpu.tables.cells import Coded, Reader, Typed
+from gbdt_gpu.tables.encoding import Naming, level_table
+from gbdt_gpu.tables.evidence import Evidence, of_coded, of_typed
 from gbdt_gpu.tables.schema import Column, Schema
-from gbdt_gpu.tables.sources import Matrix, Source
+from gbdt_gpu.tables.sources import Matrix, Source, SparseMatrix
 from gbdt_gpu.tables.table import Encoder, Table, encoder
-from gbdt_gpu.tables.values import EXACT_INTEGERS, describe, kind_of, kinds_of, to_float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that a schema needs of one part. It grows with the categories, and not with the rows."""
+
+    names: list[str] | None
+    n_columns: int
+    evidence: dict[int, Evidence]  # the other columns are a matrix's, and so are numbers
+    floats: bool  # whether those others are floats
+
+
+def summarize(
+    source: Source, categorical_features: Any = None, rows: np.ndarray | None = None
+) -> Summary:
+    """Look at `rows` of one part of a table, which may be none of them, or else at all."""
+    listed, names = _listed_columns(categorical_features, source), _names(source)
+    inspected, floats = _inspected(source, listed), False
+    if isinstance(source, Matrix):
+        floats = source.array.dtype.kind == "f"
+        if not floats and not isinstance(source, SparseMatrix):
+            inspected = range(source.n_columns)  # another part may have long integers in any
+    evidence = {}
+    for index in inspected:
+        with Naming(names[index], index):
+            evidence[index], _ = _inspect(source.reader(index), index in listed, rows, alone=False)
+    return Summary(source.names, source.n_columns, evidence, floats)
+
+
+def schema_of(summaries: Iterable[Summary]) -> Schema:
+    """The schema that `learn_table` would give the parts joined. They are read one at a time."""
+    first, totals, floats = None, defaultdict[int, Evidence](Evidence), False
+    for number, summary in enumerate(summaries):
+        first = first or summary
+        _check_columns(first, summary, number)
+        floats |= summary.floats
+        for index, evidence in summary.evidence.items():
+            totals[index].add(evidence)
+    if first is None:
+        raise ValueError("The table has no rows.")
+    names = _names(first)
+    columns = [Column(name) for name in names]
+    for index in sorted(totals):
+        totals[index].floats |= floats
+        with Naming(names[index], index):
+            columns[index] = totals[index].column(names[index])
+    return Schema(tuple(columns))
 
 
 def learn_table(
     source: Source, categorical_features: Any = None, rows: np.ndarray | None = None
 ) -> Table:
     """Infer each column's kind and categories from `rows`. The table still has every row."""
-    listed = _listed_columns(categorical_features, source)
-    names: list[Any] = source.names or [None] * source.n_columns
+    listed, names = _listed_columns(categorical_features, source), _names(source)
     columns = [Column(name) for name in names]
     encoders = {}
-    inspected: Any = range(source.n_columns)
-    if isinstance(source, Matrix):
-        inspected = listed.union(source.inexact_columns())
-    for index in inspected:
+    for index in _inspected(source, listed):
         with Naming(names[index], index):
-            columns[index], encoders[index] = _learn_column(
-                source.reader(index),
-                names[index],
-                index in listed,
-                slice(None) if rows is None else rows,
-            )
+            reader = source.reader(index)
+            evidence, coded = _inspect(reader, index in listed, rows, alone=True)
+            columns[index] = column = evidence.column(names[index])
+            encoders[index] = _recoder(*coded, column) if coded else encoder(reader, column)
     # A device's columns are encoded on the device.
     return Table(source, Schema(tuple(columns)), encoders if source.device is None else {})
 
 
-def _learn_column(
-    reader: Reader, name: str | None, listed: bool, rows: Rows
-) -> tuple[Column, Encoder]:
-    cells = reader(slice(None))
+def _names(part: Source | Summary) -> list[Any]:
+    return part.names or [None] * part.n_columns
+
+
+def _inspected(source: Source, listed: set[int]) -> Iterable[int]:
+    if isinstance(source, Matrix):
+        return sorted(listed.union(source.inexact_columns()))
+    return range(source.n_columns)
+
+
+def _inspect(
+    reader: Reader, listed: bool, rows: np.ndarray | None, alone: bool
+) -> tuple[Evidence, tuple[Coded, np.ndarray] | None]:
+    """Cells that had to be counted come back too, with their counts."""
+    cells, counted = reader(slice(None)), slice(None) if rows is None else rows
     if isinstance(cells, Typed) and not listed:
-        null = None if cells.null is None else cells.null[rows]
-        column = _typed_column(Typed(cells.values[rows], null, cells.time_of_day), name)
-        return column, encoder(reader, column)
+        null = None if cells.null is None else cells.null[counted]
+        return of_typed(Typed(cells.values[counted], null, cells.time_of_day), alone), None
     coded = cells.coded() if isinstance(cells, Typed) else cells
-    counts = coded.counts(rows)
-    column = _coded_column(coded, counts, name, listed)
-    # Keep the codes, narrowed, so that a fit hashes its strings once.
+    counts = coded.counts(counted)
+    return of_coded(coded, counts, listed), (coded, counts)
+
+
+def _recoder(coded: Coded, counts: np.ndarray, column: Column) -> Encoder:
+    """Keep the codes, narrowed, so that a fit hashes its strings once."""
     table = level_table(coded, column, counts)
     codes = coded.codes.astype(np.min_scalar_type(-len(table)))
-    return column, lambda rows: table.take(codes[rows])
+    return lambda rows: table.take(codes[rows])
 
 
-def _typed_column(cells: Typed, name: str | None) -> Column:
-    if cells.is_empty():
-        return Column(name, "empty")
-    values = cells.values
-    if cells.kind == "number" and (
-        values.dtype.kind not in "iu"
-        or values.itemsize < 8
-        or max(-int(values.min()), int(values.max())) <= EXACT_INTEGERS
-    ):
-        return Column(name)
-    ordered = np.sort(cells.present())
-    distinct = Typed(ordered[np.append(True, ordered[1:] != ordered[:-1])])
-    return Column(name, cells.kind, origin=_origin(distinct.floats, name))
-
-
-def _coded_column(cells: Coded, counts: np.ndarray, name: str | None, listed: bool) -> Column:
-    frequency: dict[Any, int] = {}
-    for level, count in zip(cells.levels, counts.tolist(), strict=True):
-        if count and level is not None:
-            frequency[level] = frequency.get(level, 0) + count
-    kinds = sorted(kinds_of(frequency))
-    if not kinds:
-        return Column(name, "empty")
-    ordered = sorted(frequency, key=None if len(kinds) == 1 else lambda v: (kind_of(v), v))
-    if listed or cells.categorical or kinds == ["text"]:
-        ordered.sort(key=frequency.__getitem__, reverse=True)  # stable: ties stay by value
-        return Column(name, "category", tuple(ordered))
-    if len(kinds) > 1:
-        raise KindError(
-            f"mixes {describe(ordered[0])} and {describe(ordered[-1])}. "
-            "Give it one type, or list it in categorical_features"
-        )
-    origin = _origin(lambda origin: np.array([to_float(v, origin) for v in ordered]), name)
-    return Column(name, kinds[0], origin=origin)
-
-
-def _origin(floats: Callable[[int], np.ndarray], name: str | None) -> int:
-    """A number to subtract so that sorted, distinct values stay distinct in float64."""
-
-    def merged(values: np.ndarray) -> np.ndarray:
-        return values[1:][values[1:] == values[:-1]]
-
-    plain = floats(0)
-    lost = merged(plain)
-    if not len(lost):
-        return 0
-    origin = int(lost[len(lost) // 2])
-    still_lost = len(merged(floats(origin)))
-    # A few near neighbours among very many values would share a bin anyway.
-    if min(len(lost), still_lost) > len(plain) / 255:
-        warnings.warn(
-            f"{'A column' if name is None else f'Column {name!r}'} has values too far apart "
-            "for float64 to tell the closest ones from each other, so no split separates those. "
-            "If they are ids, list the column in categorical_features.",
-            stacklevel=2,
-        )
-    return origin if still_lost < len(lost) else 0
+def _check_columns(first: Summary, other: Summary, number: int) -> None:
+    if _names(first) == _names(other):
+        return
+    if first.n_columns != other.n_columns and not (first.names and other.names):
+        fault = f"has {other.n_columns} columns, and the first has {first.n_columns}"
+    elif not (first.names and other.names):
+        fault = f"has {'names' if other.names else 'no names'} for its columns, unlike the first"
+    elif missing := [name for name in first.names if name not in other.names]:
+        fault = f"lacks {missing}"
+    elif extra := [name for name in other.names if name not in first.names]:
+        fault = f"has {extra}, which the first lacks"
+    else:
+        fault = "has them in another order than the first"
+    raise ValueError(
+        f"Every part of a table must have the same columns, but part {number + 1} {fault}."
+    )
 
 
 def _listed_columns(features: Any, source: Source) -> set[int]:

@@ -1,0 +1,93 @@
+"""What some rows show of one column, in a form that adds up over the parts of a table."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.tables import origins
+from gbdt_gpu.tables.cells import Coded, Typed
+from gbdt_gpu.tables.encoding import KindError
+from gbdt_gpu.tables.schema import Column
+from gbdt_gpu.tables.values import Time, Value, describe, kind_of, kinds_of
+
+
+@dataclass
+class Evidence:
+    """Categories are counted. Of other values, only the extremes and a sample are kept."""
+
+    counts: dict[Value, int] = field(default_factory=dict)
+    categorical: bool = False  # by the user's list or the container's type
+    extremes: list[Value] = field(default_factory=list)
+    sample: np.ndarray | None = None  # see `origins`
+    floats: bool = False  # held as floats, as the joined column would be, so it has no origin
+
+    def add(self, other: "Evidence") -> None:
+        for value, count in other.counts.items():
+            self.counts[value] = self.counts.get(value, 0) + count
+        self.categorical |= other.categorical
+        self.floats |= other.floats
+        self.extremes = _extremes(self.extremes + other.extremes)
+        if len(kinds := kinds_of(self.extremes)) == 1:
+            self.sample = origins.joined(self.sample, other.sample, *kinds)
+
+    def column(self, name: str | None) -> Column:
+        if not self.extremes:
+            # The sort is stable, so ties stay in the order of their values.
+            ordered = sorted(_in_order(self.counts), key=self.counts.__getitem__, reverse=True)
+            return Column(name, "category", tuple(ordered)) if ordered else Column(name, "empty")
+        if self.categorical:
+            raise KindError(
+                "has a categorical type in some parts of the table and not in others. "
+                "Give it one type, or list it in categorical_features"
+            )
+        least, greatest = _extremes([*self.extremes, *self.counts])
+        if (kind := kind_of(least)) != kind_of(greatest):
+            raise KindError(
+                f"mixes {describe(least)} and {describe(greatest)}. "
+                "Give it one type, or list it in categorical_features"
+            )
+        if self.sample is None or self.floats:
+            return Column(name, kind)
+        return Column(name, kind, origin=origins.origin_of(self.sample, kind, name))
+
+
+def of_typed(cells: Typed, alone: bool) -> Evidence:
+    """Cells that are `alone` will meet no other part, so only what could matter is looked at."""
+    if cells.is_empty():
+        return Evidence()
+    floats = cells.values.dtype.kind == "f"
+    sample = None if floats else origins.sample_cells(cells, alone)
+    if alone:  # the extremes then serve only to tell the kind
+        zero = 0 if cells.kind == "number" else Time(cells.kind, 0)
+        return Evidence(extremes=[zero], sample=sample)
+    values = cells.present()
+    ends = Typed(np.array([values.min(), values.max()]), None, cells.time_of_day).coded()
+    levels: list[Any] = ends.levels
+    return Evidence(extremes=_extremes(levels), sample=sample, floats=floats)
+
+
+def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> Evidence:
+    found: dict[Any, int] = {}
+    for level, count in zip(cells.levels, counts.tolist(), strict=True):
+        if count and level is not None:
+            found[level] = found.get(level, 0) + count
+    kinds = kinds_of(found)
+    if not kinds or listed or cells.categorical or kinds == {"text"}:
+        return Evidence(found, bool(kinds) and (listed or cells.categorical))
+    ordered = _in_order(found)
+    evidence = Evidence(extremes=[ordered[0], ordered[-1]])
+    if len(kinds) == 1:
+        exact = ordered if kinds == {"number"} else [time.nanoseconds for time in ordered]
+        evidence.sample = origins.sample(np.array(exact, object), origins.per_unit(*kinds))
+    return evidence
+
+
+def _in_order(values: Collection[Value]) -> list[Any]:
+    return sorted(values, key=None if len(kinds_of(values)) == 1 else lambda v: (kind_of(v), v))
+
+
+def _extremes(values: Collection[Value]) -> list[Value]:
+    ordered = _in_order(values)
+    return ordered[:1] + ordered[-1:]
