@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.base import Grown
+from gbdt_gpu.backends.base import Grown, Problem, padded
 from gbdt_gpu.constraints import keep_monotone
 from gbdt_gpu.labels import offset_by_output
 from gbdt_gpu.layout import Features
 from gbdt_gpu.losses.base import Labels, Leaves, Loss, Placed, squared_scale
 from gbdt_gpu.model import FittedTree, Model
 from gbdt_gpu.recipe import Recipe
+from gbdt_gpu.share import Share
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import SPLIT, G, H, Rows
@@ -23,27 +24,42 @@ TINY = 2.0**-500
 
 @dataclass(frozen=True)
 class Examples:
-    """Binned rows and their labels. A weight of 1 in `labels` is `weight_unit` of the user's."""
+    """Binned rows and their labels. A weight of 1 in `labels` is `weight_unit` of the user's.
+
+    A worker of a cluster has the labels of every row, and the bins of its `share`.
+    """
 
     columns: Array
     labels: Labels
     weight_unit: float
+    share: Share | None
 
     def place(self, backend: Backend, loss: Loss, start: Model) -> Placed:
         """Put the labels on the device, with the scores of the model so far."""
-        placed = place(backend, self.labels, loss, start.base_scores, self.columns.shape[1])
+        labels = self.labels if self.share is None else self.labels.take(self.share.rows)
+        placed = place(backend, labels, loss, start.base_scores)._replace(share=self.share)
         if start.n_rounds:
-            backend.predict(backend.upload_forest(start.forest), self.columns, placed.rows.scores)
+            backend.add_trees(start.forest, self.columns, placed.rows.scores)
         return placed
 
+    def units(self) -> np.ndarray:
+        """What sampling draws for: a whole query, or else a row by its number in the table."""
+        units = self.labels.queries
+        if self.share is not None:
+            units = self.share.rows if units is None else units[self.share.rows]
+        if units is None:
+            return np.zeros(0, np.int32)
+        return np.pad(units.astype(np.int32), (0, padded(len(units)) - len(units)))
 
-def place(
-    backend: Backend, labels: Labels, loss: Loss, base_scores: np.ndarray, width: int
-) -> Placed:
+
+def place(backend: Backend, labels: Labels, loss: Loss, base_scores: np.ndarray) -> Placed:
+    width = padded(len(labels))
     xp, offset = backend.xp, offset_by_output(labels.offset, loss.link, loss.n_outputs)
     targets, weights = xp.zeros((len(labels.targets), width)), xp.zeros(width, np.float32)
     targets[:, : len(labels)] = backend.upload(loss.device_targets(labels.targets))
-    weights[: len(labels)] = 1 if labels.weights is None else backend.upload(labels.weights)
+    weights[: len(labels)] = (
+        1 if labels.weights is None else backend.upload(labels.weights.astype(np.float32))
+    )
     scores = backend.starting_scores(base_scores, offset, width)
     constants = backend.upload(np.array(loss.constants(), np.float64))
     rows = Rows(scores, targets, weights, xp.zeros(scores.shape, np.int64), constants)
@@ -65,17 +81,15 @@ class Booster:
         self._features, self._loss, self._recipe = features, loss, recipe
         self._placed = examples.place(backend, loss, start)
         settings = recipe.settings(examples.labels, examples.weight_unit, loss, features)
+        settings["rows"] = len(self._placed.labels)
         self._settings = dict(zip(settings.dtype.names or (), settings.item(), strict=True))
         self._hessian_unit = examples.weight_unit / loss.h_scale
         gain_unit = self._hessian_unit * squared_scale(loss.h_scale / loss.g_scale)
         self._gain_unit = min(max(gain_unit, 1 / MAX_GAIN_UNIT), MAX_GAIN_UNIT)
         widest = features.widest_layout(self._settings["tree_features"])
-        units = np.zeros(0, np.int32)
-        if (queries := examples.labels.queries) is not None:  # a query is sampled whole
-            units = np.pad(queries, (0, examples.columns.shape[1] - len(queries))).astype(np.int32)
-        self._grower = backend.grower(
-            examples.columns, self._placed.rows, settings, backend.upload(units), widest
-        )
+        self._units = backend.upload(examples.units())
+        problem = Problem(examples.columns, self._placed.rows, settings, self._units, widest)
+        self._grower = backend.grower(problem, examples.share)
         self._draws_features = self._settings["tree_features"] < len(features.usable)
         if not self._draws_features:
             self._grower.use(widest)
@@ -101,9 +115,8 @@ class Booster:
     def _assemble(self, output: int, seed: int, grown: Grown) -> FittedTree:
         settings, state, counts = self._settings, grown.state, grown.leaves["count"].copy()
         hessians = grown.leaf_sums[:, H] / float(state["leaf_h_scale"])
-        now = Pass(
-            settings["rows"], seed, settings["sample_below"], output, settings["sum_bits"], 0
-        )
+        sample = seed, settings["sample_below"], self._units
+        now = Pass(settings["rows"], *sample, output, settings["sum_bits"], 0)
         values = self._loss.line_search(self._placed, Leaves(self._grower.leaves, len(counts), now))
         if values is None:
             values = self._newton_steps(output, grown, hessians)

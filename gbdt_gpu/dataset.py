@@ -14,6 +14,7 @@ from gbdt_gpu.derived import host_column, table_of
 from gbdt_gpu.limits import check_limit
 from gbdt_gpu.model import Model
 from gbdt_gpu.parameters import check_parameters
+from gbdt_gpu.share import Share
 from gbdt_gpu.tables import Schema, as_source, learn_table, read_table
 from gbdt_kernels.rules.primitives import Array
 
@@ -50,6 +51,7 @@ class Dataset:
     groups: np.ndarray | None = None
     qid: np.ndarray | None = None
     position: np.ndarray | None = None
+    share: Share | None = None  # on a worker of a cluster, the rows whose bins are here
 
     def __init__(
         self,

@@ -55,7 +55,8 @@ class Recipe:
         """One SETTINGS, in the units of the loss's rule."""
         settings = np.zeros(1, SETTINGS)
         record, rows = settings[0], len(labels)
-        record.rows, record.min_rows = rows, self.min_samples_leaf
+        record.rows = record.all_rows = rows
+        record.min_rows = self.min_samples_leaf
         record.max_depth = self.max_depth or MAX_LEAVES
         reachable = min(max(rows // self.min_samples_leaf, 2), 1 << min(self.max_depth or 31, 31))
         record.max_leaves = min(self.max_leaf_nodes or MAX_LEAVES, reachable)

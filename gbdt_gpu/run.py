@@ -9,7 +9,6 @@ import numpy as np
 
 from gbdt_gpu import constraints
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.base import padded
 from gbdt_gpu.binning import Binning, learn_binning
 from gbdt_gpu.boosting import Booster, Examples, place
 from gbdt_gpu.dataset import Dataset
@@ -64,7 +63,7 @@ class Job:
         backend = self.backend
         loss = SquaredError(labels) if isinstance(self.task, Ranking) else self.make_loss(labels)
         scores = loss.best_constants(backend, labels)
-        placed = place(backend, labels, loss, scores, padded(len(labels)))
+        placed = place(backend, labels, loss, scores)
         loss.emit_gradients(placed)
         pairs = backend.download(placed.rows.pairs).view(np.float32).reshape(len(scores), -1, 2)
         g, h = pairs[:, : len(labels)].astype(np.float64).transpose(2, 0, 1)
@@ -103,9 +102,13 @@ class Run:
             values, unused = [], list(range(data.shape[1], len(start.binning.edges)))
 
         features = _features(start, loss, job.parameters, unused)
-        examples = Examples(data.columns_for(backend, start, values), labels, weight_unit)
+        examples = Examples(
+            data.columns_for(backend, start, values), labels, weight_unit, data.share
+        )
         self._booster = Booster(backend, examples, features, loss, recipe, start)
-        held_out = [Examples(d.columns_for(backend, start), *job.labels(d)) for d in eval_sets]
+        held_out = [
+            Examples(d.columns_for(backend, start), *job.labels(d), d.share) for d in eval_sets
+        ]
         past = earlier.history if earlier else {}
         self.validation = Validation(backend, held_out, loss, metrics, start, past)
         self._start, self._trees, self.rounds = start, start.trees(), start.n_rounds

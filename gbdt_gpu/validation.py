@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.boosting import Examples
-from gbdt_gpu.losses.base import Loss, Metric
+from gbdt_gpu.boosting import Examples, place
+from gbdt_gpu.losses.base import Loss, Metric, Placed
 from gbdt_gpu.model import FittedTree, Model, forest_of
 
 History = dict[str, dict[str, list[float]]]  # set, then metric, then round
@@ -47,7 +47,11 @@ class Validation:
         self.history: History = {}
         for number, examples in enumerate(sets):
             name, placed = f"validation_{number}", examples.place(backend, loss, start)
-            self._sets.append((examples.columns, placed.rows.scores))
+            own = placed
+            if examples.share is not None:  # every worker measures all the rows, and so they agree
+                placed = place(backend, examples.labels, loss, start.base_scores)
+            self._sets.append((examples.columns, own, placed))
+            _collect_scores(own, placed)
             self.history[name] = {}
             for metric in metrics:
                 # A warm start keeps the rounds that its model kept, and may never have scored them.
@@ -69,9 +73,16 @@ class Validation:
         """Score one more round."""
         if not self._sets:
             return
-        forest = self._backend.upload_forest(forest_of(trees))
-        for columns, scores in self._sets:
-            self._backend.predict(forest, columns, scores)
+        forest = forest_of(trees)
+        for columns, own, placed in self._sets:
+            self._backend.add_trees(forest, columns, own.rows.scores)
+            _collect_scores(own, placed)
         for values, measure in self._measures:
             values.append(measure())
         self.best.consider(self._sign * self._watched[-1])
+
+
+def _collect_scores(own: Placed, whole: Placed) -> None:
+    if own.share is not None:
+        scores = own.share.gather(own.backend.download(own.rows.scores[:, : len(own.labels)]))
+        whole.rows.scores[:, : len(whole.labels)] = whole.backend.upload(scores)

@@ -12,6 +12,7 @@ from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks
 from gbdt_gpu.model import Model
+from gbdt_gpu.share import Share
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
 from gbdt_kernels.rules.planner import nodes_needed
@@ -21,6 +22,20 @@ from gbdt_kernels.rules.records import ROW_PADDING, Forest, Layout, Rows
 from gbdt_kernels.rules.tallies import Pass
 
 CELLS_A_TILE = 1 << 20  # about a millisecond of binning on a CPU
+EXPANSIONS_A_LEAF = (
+    4  # in a tree that grows by rounds: room for wrong guesses, of which half is used
+)
+LEAST_SLOTS = 4
+
+
+class Problem(NamedTuple):
+    """What all the trees of a fit are grown from."""
+
+    columns: Array
+    rows: Rows
+    settings: np.ndarray  # one SETTINGS
+    units: Array  # as in `Tree`
+    widest: Layout  # no tree's has more lines
 
 
 class Grown(NamedTuple):
@@ -103,9 +118,7 @@ class Backend(ABC):
         """Make the sums over pairs the rows' gradients and hessians."""
 
     @abstractmethod
-    def grower(
-        self, columns: Array, rows: Rows, settings: np.ndarray, units: Array, widest: Layout
-    ) -> Grower: ...
+    def grower(self, problem: Problem, share: Share | None) -> Grower: ...
 
     @abstractmethod
     def predict(self, forest: Forest, columns: Array, scores: Array) -> None:
@@ -128,6 +141,10 @@ class Backend(ABC):
 
     def upload_forest(self, forest: Forest) -> Forest:
         return Forest(*map(self.upload, forest))
+
+    def add_trees(self, forest: Forest, columns: Array, scores: Array) -> None:
+        """As `predict`, for a forest on the host."""
+        self.predict(self.upload_forest(forest), columns, scores)
 
     def starting_scores(self, base: np.ndarray, offset: np.ndarray | None, width: int) -> Array:
         """[output, padded row], from an offset that is [row, output]."""
@@ -171,6 +188,15 @@ def tree_shapes(max_leaves: int, expansions: int) -> dict[str, tuple[tuple[int, 
         "leaves": (leaves, records.LEAF),
         "leaf_sums": ((max_leaves, 2), np.int64),
     }
+
+
+def divide_pool(slots: int, expansions: int, tasks: int) -> tuple[int, int, int]:
+    """For growth by rounds: the slots in all, those kept for subtraction, and a round's tasks."""
+    if slots >= expansions:
+        return expansions, expansions, tasks
+    slots = max(slots, LEAST_SLOTS)
+    tasks = min(tasks, slots // 4)
+    return slots, slots - 2 * tasks, tasks
 
 
 def finished(state: np.ndarray, splits: np.ndarray, leaves: np.ndarray, sums: np.ndarray) -> Grown:

@@ -10,28 +10,27 @@ from gbdt_gpu.backends.base import (
     CELLS_A_TILE,
     Backend,
     Grower,
-    Grown,
-    finished,
+    Problem,
     padded,
     tiles,
-    tree_shapes,
 )
+from gbdt_gpu.backends.cpu_cluster_grower import CpuClusterGrower
+from gbdt_gpu.backends.cpu_grower import CpuGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks, host_blocks
 from gbdt_gpu.model import Model
+from gbdt_gpu.share import Share
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
-from gbdt_kernels.cpu import leaves, ranking, workspace
-from gbdt_kernels.cpu.grow import grow
+from gbdt_kernels.cpu import leaves, ranking
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.tally import tally_rows
 from gbdt_kernels.cpu.team import open_team
-from gbdt_kernels.cpu.words import arrange, pack_words, word_memory
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Layout, Rows, Tree
+from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows
 from gbdt_kernels.rules.tallies import COUNTERS, Pass
 
 COLUMNS_A_TILE = 64  # whose edges stay in cache
@@ -105,15 +104,10 @@ class CpuBackend(Backend):
     def emit_pairs(self, queries: Queries, rows: Rows) -> None:
         ranking.emit(self.team, queries, rows)
 
-    def grower(
-        self,
-        columns: np.ndarray,
-        rows: Rows,
-        settings: np.ndarray,
-        units: np.ndarray,
-        widest: Layout,
-    ) -> Grower:
-        return CpuGrower(self.team, columns, rows, settings, units, widest)
+    def grower(self, problem: Problem, share: Share | None) -> Grower:
+        if share is None:
+            return CpuGrower(self.team, problem)
+        return CpuClusterGrower(self.team, problem, share)
 
     def predict(self, forest: Forest, columns: np.ndarray, scores: np.ndarray) -> None:
         scratch = np.empty((self.threads, ROW_PADDING), np.int32)
@@ -131,43 +125,3 @@ class CpuBackend(Backend):
 
     def exp(self, values: np.ndarray) -> np.ndarray:
         return exp(values)
-
-
-class CpuGrower(Grower):
-    def __init__(
-        self,
-        team: np.ndarray,
-        columns: np.ndarray,
-        rows: Rows,
-        settings: np.ndarray,
-        units: np.ndarray,
-        widest: Layout,
-    ) -> None:
-        n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
-        blocks, lines = len(widest.first_line) - 1, int(widest.first_line[-1])
-        shapes = tree_shapes(max_leaves, expansions=max_leaves)
-        self._team, self._columns, self._rows = team, columns, rows
-        self._tree = Tree(
-            settings, units, **{name: np.zeros(*shape) for name, shape in shapes.items()}
-        )
-        self._row_space = workspace.row_space(n_rows, columns.shape[1], max_leaves, len(team))
-        self.leaves = self._row_space.leaves
-        self._space = workspace.histogram_space(lines, max_leaves, len(team))
-        self._word_memory = word_memory(blocks, columns.shape[1])
-        self._complete = columns[:, :n_rows].min(axis=1) > MISSING
-
-    def use(self, layout: Layout) -> None:
-        count = int(self._tree.settings[0].tree_features)
-        self._layout = layout
-        self._words = arrange(layout, count, self._complete, self._word_memory)
-        pack_words(self._team, self._columns, layout.features, self._words)
-
-    def grow(self, output: int, seed: int) -> Grown:
-        tree, pairs, resume = self._tree, self._rows.pairs[output], False
-        spaces = self._layout, self._words, self._space, self._row_space
-        while not grow(self._team, tree, *spaces, self._columns, pairs, seed, resume):
-            resume = True
-        return finished(tree.state, tree.splits, tree.leaves, tree.leaf_sums)
-
-    def add(self, output: int, values: np.ndarray) -> None:
-        leaves.add_values(self._team, values, self.leaves, self._rows.scores[output])

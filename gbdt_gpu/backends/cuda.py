@@ -7,19 +7,21 @@ from typing import Any, Self
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import Backend, Grower, padded, tiles
+from gbdt_gpu.backends.base import Backend, Grower, Problem, padded, tiles
+from gbdt_gpu.backends.cuda_cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda_grower import CudaGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks, host_blocks
 from gbdt_gpu.model import Model
+from gbdt_gpu.share import Share
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cuda.card import Card, upload
 from gbdt_kernels.cuda.signatures import Kernel, Strided
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import Forest, Layout, Rows
+from gbdt_kernels.rules.records import Forest, Rows
 from gbdt_kernels.rules.tallies import COUNTERS, Pass
 
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
@@ -105,10 +107,10 @@ class CudaBackend(Backend):
     def emit_pairs(self, queries: Queries, rows: Rows) -> None:
         self._by_row("ranking.emit", None, queries, rows)
 
-    def grower(
-        self, columns: Array, rows: Rows, settings: np.ndarray, units: Array, widest: Layout
-    ) -> Grower:
-        return CudaGrower(self.card, columns, rows, settings, units, widest)
+    def grower(self, problem: Problem, share: Share | None) -> Grower:
+        if share is None:
+            return CudaGrower(self.card, problem)
+        return CudaClusterGrower(self.card, problem, share)
 
     def predict(self, forest: Forest, columns: Array, scores: Array) -> None:
         self._by_row("leaves.predict", None, forest, columns, scores)

@@ -3,44 +3,30 @@
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import Grower, Grown, finished, tree_shapes
+from gbdt_gpu.backends.base import (
+    EXPANSIONS_A_LEAF,
+    Grower,
+    Grown,
+    Problem,
+    divide_pool,
+    finished,
+    tree_shapes,
+)
 from gbdt_kernels.cuda.card import Bundle, Card, upload
-from gbdt_kernels.cuda.growth import CONTROL, LINE, MAX_TASKS, SCAN_THREADS, Growth
+from gbdt_kernels.cuda.growth import CONTROL, LEFT_FILL, LINE, MAX_TASKS, SCAN_THREADS, Growth
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Rows, Tree
+from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Tree
 
-EXPANSIONS_A_LEAF = 4  # room for wrong guesses; about half of this is used
 POOL_BYTES = 8 << 30
-LEAST_SLOTS = 4
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
 REPORT = ("state", "splits", "leaves", "leaf_sums")
 
 
-def _divide_pool(
-    card: Card, slot_bytes: int, expansions: int, max_leaves: int
-) -> tuple[int, int, int]:
-    """The slots in all, those that are kept for subtraction, and the tasks of a round."""
-    free, _ = card.device.mem_info
-    slots = max(min(POOL_BYTES, free // 2) // slot_bytes, LEAST_SLOTS)
-    tasks = min(MAX_TASKS, card.threads, max_leaves)
-    if slots >= expansions:
-        return expansions, expansions, tasks
-    tasks = min(tasks, slots // 4)
-    return slots, slots - 2 * tasks, tasks
-
-
 class CudaGrower(Grower):
-    def __init__(
-        self,
-        card: Card,
-        columns: Array,
-        rows: Rows,
-        settings: np.ndarray,
-        units: Array,
-        widest: Layout,
-    ) -> None:
+    def __init__(self, card: Card, problem: Problem) -> None:
+        columns, rows, settings, units, widest = problem
         self._card, self._columns, self._rows = card, columns, rows
         n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
         blocks, slot_cells = len(widest.first_line) - 1, int(widest.first_line[-1]) * LINE
@@ -51,7 +37,8 @@ class CudaGrower(Grower):
         self._values = cupy.empty(max_leaves)
         self.leaves = cupy.zeros(columns.shape[1], np.int32)
         entries = cupy.empty(2 * n_rows, np.int64)
-        slots, kept, tasks = _divide_pool(card, 8 * slot_cells, expansions, max_leaves)
+        tasks = min(MAX_TASKS, card.threads, max_leaves)
+        slots, kept, tasks = divide_pool(self._pool_bytes() // (8 * slot_cells), expansions, tasks)
 
         shapes = tree_shapes(max_leaves, expansions)
         self._report = Bundle({"control": ((1,), CONTROL), **{n: shapes.pop(n) for n in REPORT}})
@@ -85,35 +72,39 @@ class CudaGrower(Grower):
             blocks=card.blocks,
         )
         self._capture(group_blocks, categorical > 0)
-        self._usual_rounds = 1
+        self._usual_rounds, self._n_rows = 1, n_rows
+
+    def _pool_bytes(self) -> int:
+        free, _ = self._card.device.mem_info
+        return min(POOL_BYTES, free // 2)
 
     def _capture(self, group_blocks: int, categorical: bool) -> None:
         card = self._card
         growth = self._growth
         pairs = self._rows.pairs
         one = {"blocks": 1, "threads": 1}
-        self._open = card.graph(
-            [
-                card.prepare(Kernel("opening.choose_precision"), growth, self._spread, **one),
-                card.prepare(Kernel("opening.fill_entries"), growth, pairs),
-                card.prepare(Kernel("plan.plant_root"), growth, **one),
-            ]
-        )
+        self._sampling = [
+            card.prepare(Kernel("opening.choose_precision"), growth, self._spread, **one),
+            card.prepare(Kernel("opening.fill_entries"), growth, pairs),
+        ]
+        planting = card.prepare(Kernel("plan.plant_root"), growth, growth.tasks[LEFT_FILL], **one)
         histogram, words = Kernel("histogram.sum_histograms", group_blocks), self._words
-        steps = [
+        self._summing = [
             card.prepare(Kernel("partition.partition"), growth, self._columns),
             card.prepare(
                 histogram, growth, pairs, words.reshape(-1), words.shape[1],
                 shared=group_blocks * BLOCK_SHARED_BYTES,
             ),
-            card.prepare(Kernel("scan.scan_numbers"), growth, threads=SCAN_THREADS),
         ]  # fmt: skip
+        self._scanning = [card.prepare(Kernel("scan.scan_numbers"), growth, threads=SCAN_THREADS)]
         if categorical:
             positions = self._layout.views["categorical_positions"]
-            steps.append(
+            self._scanning.append(
                 card.prepare(Kernel("scan.scan_categories"), growth, positions, threads=BINS)
             )
-        self._round = card.graph([*steps, card.prepare(Kernel("plan.plan"), growth, blocks=1)])
+        self._scanning.append(card.prepare(Kernel("plan.plan"), growth, blocks=1))
+        self._open = card.graph([*self._sampling, planting])
+        self._round = card.graph([*self._summing, *self._scanning])
         close = card.prepare(Kernel("leaves.sum_leaves"), growth, self._columns, pairs, self.leaves)
         self._close = card.graph([close])
 
@@ -130,11 +121,15 @@ class CudaGrower(Grower):
         features = self._growth.layout.features
         self._card.run(Kernel("binning.pack_words"), self._columns, features, self._words)
 
-    def grow(self, output: int, seed: int) -> Grown:
-        pairs, state, report = self._rows.pairs, self._growth.tree.state, self._report.host
+    def _measure_spread(self, output: int, seed: int, anchors: Array) -> None:
+        pairs, state = self._rows.pairs, self._growth.tree.state
         blocks = max(self._card.blocks, pairs.shape[1] // MAX_MEASURED + 2)
         measure = Kernel("opening.measure_spread")
-        self._card.run(measure, pairs, self._spread, state, output, seed, blocks=blocks)
+        self._card.run(measure, pairs, anchors, self._spread, state, output, seed, blocks=blocks)
+
+    def grow(self, output: int, seed: int) -> Grown:
+        report = self._report.host
+        self._measure_spread(output, seed, self._rows.pairs[output, : self._n_rows])
         self._open()
         # A round with nothing to do costs less than a wait, so run as many as trees have needed.
         rounds = self._usual_rounds

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.labels import renumbered
+from gbdt_gpu.share import Share
+from gbdt_kernels.rules.draws import DRAWS
+from gbdt_kernels.rules.fixed_point import sum_bits
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Rows
 from gbdt_kernels.rules.tallies import Pass
@@ -28,6 +32,16 @@ class Labels:
     def __len__(self) -> int:
         return self.targets.shape[1]
 
+    def take(self, rows: np.ndarray) -> "Labels":
+        """Some of the rows, which hold whole queries."""
+        weights, offset, queries, positions = (
+            None if values is None else values[rows]
+            for values in (self.weights, self.offset, self.queries, self.positions)
+        )
+        if queries is not None and len(queries):
+            queries = renumbered(queries)
+        return Labels(self.targets[:, rows], weights, offset, queries, positions)
+
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Over the last axis. BLAS is avoided: its order of summing depends on the machine."""
         return np.average(np.ascontiguousarray(values), axis=-1, weights=self.weights)
@@ -45,6 +59,17 @@ class Placed(NamedTuple):
     backend: Backend
     labels: Labels
     rows: Rows
+    share: Share | None = None  # in a cluster, these are one worker's rows
+
+    def every_row(self, output: int, bits: int | None = None) -> Pass:
+        """A pass with no sampling. By default its amounts are as wide as their sum allows."""
+        bits = bits or sum_bits(len(self.labels) if self.share is None else self.share.n_rows)
+        return Pass(len(self.labels), 0, DRAWS, self.backend.xp.zeros(0, np.int32), output, bits, 0)
+
+    def tally(self, rule: Callable[..., Any], now: Pass, leaves: Array, own: Array) -> Array:
+        """As `Backend.tally`, over all the workers."""
+        counters = self.backend.tally(rule, self.rows, now, leaves, own)
+        return counters if self.share is None else self.share.peers.total(counters)
 
     def total_weight(self) -> float:
         weights = self.labels.weights

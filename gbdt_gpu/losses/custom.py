@@ -44,7 +44,7 @@ class Custom(Loss):
                 f"gradient of shape {g.shape} and a hessian of shape {h.shape}."
             )
         h = xp.maximum(h + xp.zeros(scores.shape), 0.0)
-        return [part.reshape(len(scores), -1).T for part in (g, h)]
+        return [part.reshape(len(scores), self.n_outputs).T for part in (g, h)]
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         """Newton's method from zero, halving a step until the mean gradient shrinks."""

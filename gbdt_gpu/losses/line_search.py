@@ -8,10 +8,9 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses.base import Leaves, Placed
 from gbdt_kernels.rules import tallies
-from gbdt_kernels.rules.draws import DRAWS, WORD
-from gbdt_kernels.rules.fixed_point import sum_bits
+from gbdt_kernels.rules.draws import WORD
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.tallies import DIGIT_BITS, DIGITS, SIGN, Pass
+from gbdt_kernels.rules.tallies import DIGIT_BITS, DIGITS, SIGN
 
 # At a value for each leaf: the Huber loss's downward slope, and the weight within the threshold.
 Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -20,8 +19,8 @@ TOLERANCE = 1e-4  # of the threshold; the last step is then far closer still
 
 
 def one_leaf(placed: Placed, output: int) -> Leaves:
-    count, of_rows = len(placed.labels), placed.backend.xp.zeros(len(placed.rows.weights), np.int32)
-    return Leaves(of_rows, 1, Pass(count, 0, DRAWS, output, sum_bits(count), 0))
+    of_rows = placed.backend.xp.zeros(len(placed.rows.weights), np.int32)
+    return Leaves(of_rows, 1, placed.every_row(output))
 
 
 def quantiles(
@@ -33,7 +32,7 @@ def quantiles(
     wanted: Any = None  # the weight still to pass, among the keys that begin with `known`
     for shift in range(32 - DIGIT_BITS, -1, -DIGIT_BITS):
         now = leaves.now._replace(shift=shift)
-        weights = backend.tally(digit, placed.rows, now, leaves.of_rows, known)[:, :DIGITS]
+        weights = placed.tally(digit, now, leaves.of_rows, known)[:, :DIGITS]
         reached = weights.cumsum(axis=1)
         if wanted is None:
             total = reached[:, -1]
@@ -58,7 +57,7 @@ def huber_pull(placed: Placed, leaves: Leaves) -> Pull:
 
     def pull(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = backend.upload(values.view(np.int64))
-        counters = backend.tally(tallies.huber_pull, placed.rows, leaves.now, leaves.of_rows, own)
+        counters = placed.tally(tallies.huber_pull, leaves.now, leaves.of_rows, own)
         return paired_totals(backend, counters)
 
     return pull

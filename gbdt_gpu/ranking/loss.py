@@ -15,7 +15,6 @@ from gbdt_gpu.ranking.measures import MEASURES
 from gbdt_gpu.ranking.queries import Grouping, label_gains
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules import tallies
-from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 
@@ -34,15 +33,22 @@ class Pairs:
     normalize: bool = False
     equal_pairs: bool = False
 
-    def place(self, backend: Backend, grouping: Grouping) -> Queries:
-        if self.loss == "ranknet":
-            return grouping.place(backend, grouping.grades, equal_pairs=self.equal_pairs)
-        gains = label_gains(grouping.labels, self.label_gain)
-        shares, _ = grouping.shares_of_ideal(gains, self.truncation)
-        return grouping.place(backend, shares, self.truncation, self.normalize)
+    def place(self, backend: Backend, grouping: Grouping, part: Placed | None = None) -> Queries:
+        """For all of `grouping`, or for the `part` of it that is one worker's."""
+        gains, depth, normalize = grouping.grades, None, False
+        if self.loss == "lambdarank":
+            depth, normalize = self.truncation, self.normalize
+            gains, _ = grouping.shares_of_ideal(
+                label_gains(grouping.labels, self.label_gain), depth
+            )
+        if part and part.share:
+            gains, grouping = gains[part.share.rows], Grouping(part.labels, grouping.longest)
+        return grouping.place(backend, gains, depth, normalize, self.equal_pairs)
 
     def emit(self, placed: Placed, queries: Queries, scores: Array) -> None:
         """Write the rows' gradients and hessians at these scores."""
+        if not len(queries.rows):  # a worker may hold none
+            return
         placed.backend.rank(queries, scores)
         placed.backend.sum_pairs(getattr(rules, self.loss), queries)
         placed.backend.emit_pairs(queries, placed.rows)
@@ -79,7 +85,7 @@ class RankingLoss(Loss):
 
     def emit_gradients(self, placed: Placed) -> None:
         if self._queries is None:
-            self._queries = self._pairs.place(placed.backend, self._grouping)
+            self._queries = self._pairs.place(placed.backend, self._grouping, placed)
             self._own_positions = self._positions(placed)
         self._pairs.emit(placed, self._queries, self._biased(placed, self._own_positions))
         if self._own_positions is not None:
@@ -87,9 +93,9 @@ class RankingLoss(Loss):
 
     def _update_bias(self, placed: Placed) -> None:
         backend, bias = placed.backend, np.array(self.state["position_bias"])
-        now = tallies.Pass(len(placed.labels), 0, DRAWS, 0, POSITION_BITS, 0)
+        now = placed.every_row(0, POSITION_BITS)
         unused = backend.xp.zeros(len(bias), np.int64)
-        counters = backend.tally(tallies.pair_sums, placed.rows, now, self._own_positions, unused)
+        counters = placed.tally(tallies.pair_sums, now, self._own_positions, unused)
         g, h = paired_totals(backend, counters)
         bias -= POSITION_RATE * (g / (h + 2.0**POSITION_BITS)).clip(-1, 1)
         self.state = {"position_bias": bias.tolist()}

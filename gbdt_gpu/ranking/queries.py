@@ -29,15 +29,17 @@ def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray
 class Grouping:
     """The places of the rows: query by query, and in the order given within each."""
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: Labels, longest: int | None = None) -> None:
+        """`longest` is the most rows in a query, if these are only some of the queries."""
         assert labels.queries is not None
         self.labels, self.query_of_row = labels.targets[0], labels.queries
         self.sizes = np.bincount(labels.queries)
+        self.longest = longest or int(self.sizes.max())
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
         self.rows = np.argsort(labels.queries, kind="stable")
         self.query_of = labels.queries[self.rows]
         self.ranks = np.arange(len(self.rows)) - self.starts[self.query_of]
-        self.discounts = log(2.0) / log(np.arange(self.sizes.max() + PLACE_PADDING) + 2.0)
+        self.discounts = log(2.0) / log(np.arange(self.longest + PLACE_PADDING) + 2.0)
         self.weights = np.ones(len(self.sizes))
         if labels.weights is not None:
             self.weights = labels.weights[self.rows[self.starts[:-1]]]
@@ -73,7 +75,7 @@ class Grouping:
         normalize: bool = False,
         equal_pairs: bool = False,
     ) -> Queries:
-        xp, longest, places = backend.xp, int(self.sizes.max()), len(self.rows) + PLACE_PADDING
+        xp, longest, places = backend.xp, self.longest, len(self.rows) + PLACE_PADDING
         depth = min(depth or longest, longest)
         return Queries(
             starts=backend.upload(self.starts.astype(np.int32)),

@@ -4,11 +4,10 @@ from gbdt_kernels.cpu.compiler import kernel, stage
 from gbdt_kernels.cpu.leaves import sum_leaves
 from gbdt_kernels.cpu.partition import partition, sample_rows
 from gbdt_kernels.cpu.rows import measure_spread
-from gbdt_kernels.cpu.search import search_children
-from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for
+from gbdt_kernels.cpu.search import SCAN, SUM, search_children
 from gbdt_kernels.cpu.words import Words
 from gbdt_kernels.cpu.workspace import Histograms, RowSpace
-from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, set_precision
+from gbdt_kernels.rules.fixed_point import middle_gradient, set_precision
 from gbdt_kernels.rules.planner import (
     FINISHED,
     ORIGIN,
@@ -16,11 +15,10 @@ from gbdt_kernels.rules.planner import (
     advance,
     by_size,
     plant,
-    publish,
     schedule,
 )
 from gbdt_kernels.rules.primitives import Array, rule
-from gbdt_kernels.rules.records import NO_SLOT, G, H, Layout, Tree
+from gbdt_kernels.rules.records import NO_SLOT, Layout, Tree
 
 # Keeping a line of histogram in memory costs about as much as summing this many rows again.
 KEEP_ROWS_A_LINE = 4
@@ -29,17 +27,12 @@ WORK_A_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Pyth
 
 @stage
 def _begin(team: Array, tree: Tree, pairs: Array, rows: RowSpace, seed: int) -> None:
-    settings, state, spreads = tree.settings[0], tree.state[0], rows.spreads
-    parts = parts_for(team, len(pairs), ROWS_A_PART)
-    in_parallel(team, parts, bind(measure_spread, (pairs, spreads)))
-    for part in range(1, parts):
-        for which in (G, H):
-            spreads[0, which, TOP] = max(spreads[0, which, TOP], spreads[part, which, TOP])
-            spreads[0, which, TOTAL] += spreads[part, which, TOTAL]
-            spreads[0, which, NONZERO] += spreads[part, which, NONZERO]
-    set_precision(state, settings, spreads[0])
+    settings, state = tree.settings[0], tree.state[0]
+    measure_spread(team, pairs, middle_gradient(pairs, settings.rows), rows.spreads)
+    set_precision(state, settings, rows.spreads[0])
     state.seed = seed
-    plant(tree, sample_rows(tree, rows.order, rows.flags))
+    count = sample_rows(tree, rows.order, rows.flags)
+    plant(tree, count, count)
 
 
 @rule
@@ -69,15 +62,11 @@ def grow(
             break
         if work > WORK_A_CALL * len(team):
             return False
-        node, split = tree.nodes[parent], tree.found[parent]
         if parent != ORIGIN:
-            own = rows.order[node.start : node.start + node.count]
-            partition(team, split, columns[split.feature], own, rows)
+            partition(team, tree, parent, columns[tree.found[parent].feature], rows)
         schedule(tree, parent, state.expansions, _offer_slot(tree, words, space, parent))
-        search_children(team, tree, layout, words, space, pairs, rows.order, parent)
+        search_children(team, tree, layout, words, space, pairs, rows.order, parent, SUM | SCAN)
         state.expansions += 1
-        work += node.count * len(layout.first_line) + 4 * layout.first_line[-1]
-    for k in range(state.splits + 1):
-        publish(tree, k)
+        work += tree.nodes[parent].count * len(layout.first_line) + 4 * layout.first_line[-1]
     sum_leaves(team, tree, columns, pairs, rows.leaves, rows.quantized, rows.partial_sums)
     return True

@@ -12,7 +12,7 @@ from gbdt_kernels.cpu.simd import lanes, repeat
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import quantize
-from gbdt_kernels.rules.planner import learns_from
+from gbdt_kernels.rules.planner import learns_from, publish
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
 from gbdt_kernels.rules.records import BINS, BLOCK, ROW_PADDING, Forest, G, H, Tree
 from gbdt_kernels.rules.routing import above_threshold, find_leaf, goes_right
@@ -86,7 +86,9 @@ def sum_leaves(
     team: Array, tree: Tree, columns: Array, pairs: Array, leaves: Array, quantized: Array,
     partial_sums: Array,
 ) -> None:  # fmt: skip
-    """Find each row's leaf in a finished tree, and sum the leaves at full precision."""
+    """Publish a finished tree, find each row's leaf, and sum the leaves at full precision."""
+    for k in range(tree.state[0].splits + 1):
+        publish(tree, k)
     parts = parts_for(team, len(pairs), ROWS_A_PART)
     in_parallel(
         team, parts, bind(_sum_part, (tree, columns, pairs, leaves, quantized, partial_sums))

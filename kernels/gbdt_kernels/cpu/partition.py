@@ -5,8 +5,8 @@ from gbdt_kernels.cpu.simd import compress, count_true, lanes
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.draws import DRAWS
-from gbdt_kernels.rules.planner import learns_from
-from gbdt_kernels.rules.primitives import Array, Record, rule
+from gbdt_kernels.rules.planner import learns_from, place_children
+from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import BINS, Tree
 from gbdt_kernels.rules.routing import goes_right
 
@@ -55,13 +55,19 @@ def _merge_part(part: int, parts: int, rows: Array, spill: Array, lefts: Array) 
 
 
 @stage
-def partition(team: Array, split: Record, column: Array, rows: Array, space: RowSpace) -> None:
-    """Put the rows that go left first."""
+def partition(team: Array, tree: Tree, parent: int, column: Array, space: RowSpace) -> None:
+    """Put the rows that go left first. `column` is that of the node's split."""
+    node, split = tree.nodes[parent], tree.found[parent]
+    rows = space.order[node.start : node.start + node.held]
     for bin_ in range(BINS):
         space.sides[bin_] = goes_right(split, bin_)
     parts = parts_for(team, len(rows), ROWS_A_PART)
     in_parallel(team, parts, bind(_sort_part, (column, rows, space)))
     in_parallel(team, parts, bind(_merge_part, (rows, space.spill, space.lefts)))
+    held_left = 0
+    for part in range(parts):
+        held_left += space.lefts[part, 0]
+    place_children(tree, parent, held_left)
 
 
 @rule

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from numpy import int64
 
-from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.compiler import kernel, routine, stage
 from gbdt_kernels.cpu.simd import lanes, repeat
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
 from gbdt_kernels.rules.elementary import exp64, log64
-from gbdt_kernels.rules.fixed_point import NEIGHBOUR, NONZERO, TOP, TOTAL, exponents
+from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
 from gbdt_kernels.rules.primitives import Array, Number, cast, named_after
 from gbdt_kernels.rules.records import ROW_PADDING, G, H, Rows
@@ -53,11 +53,11 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[[Array, Rows,
 
 
 @routine
-def measure_spread(part: int, parts: int, pairs: Array, spreads: Array) -> None:
+def _measure_part(part: int, parts: int, pairs: Array, middle: Number, spreads: Array) -> None:
     start, stop = share(len(pairs), part, parts, ROW_PADDING)
     g_top = g_total = g_count = h_top = h_total = h_count = repeat(0, WIDTH)
     for first in range(start, stop, WIDTH):
-        size, g, h = exponents(pairs[lanes(first, WIDTH)], pairs[lanes(first ^ NEIGHBOUR, WIDTH)])
+        size, g, h = exponents(pairs[lanes(first, WIDTH)], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + cast(g > 0, int64)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + cast(h > 0, int64)
     for which, top, total, count in ((G, g_top, g_total, g_count), (H, h_top, h_total, h_count)):
@@ -67,6 +67,18 @@ def measure_spread(part: int, parts: int, pairs: Array, spreads: Array) -> None:
             spread[TOP] = max(spread[TOP], top[lane])
             spread[TOTAL] += total[lane]
             spread[NONZERO] += count[lane]
+
+
+@stage
+def measure_spread(team: Array, pairs: Array, middle: Number, spreads: Array) -> None:
+    """Leave the spread of `pairs` in `spreads[0]`."""
+    parts = parts_for(team, len(pairs), ROWS_A_PART)
+    in_parallel(team, parts, bind(_measure_part, (pairs, middle, spreads)))
+    for part in range(1, parts):
+        for which in (G, H):
+            spreads[0, which, TOP] = max(spreads[0, which, TOP], spreads[part, which, TOP])
+            spreads[0, which, TOTAL] += spreads[part, which, TOTAL]
+            spreads[0, which, NONZERO] += spreads[part, which, NONZERO]
 
 
 @kernel

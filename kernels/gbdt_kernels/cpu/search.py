@@ -19,6 +19,7 @@ from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree
 LINE_COST = 4  # of flushing and scanning a line for both children
 COST_A_PART = 600
 ROWS_A_LINE = 2  # the rows that a thread must sum to repay merging a line of its own histogram
+SUM, SCAN = 1, 2  # the steps of a search; a cluster adds up its workers' histograms between them
 
 
 @rule
@@ -69,6 +70,7 @@ def _first_word(words: Words, rows: int, part: int, parts: int) -> int:
 def _search_part(
     part: int, parts: int, tree: Tree, layout: Layout, words: Words, space: Histograms,
     pairs: Array, order: Array, children: tuple[int, int], rows_to_sum: int, partials: int,
+    steps: int,
 ) -> None:  # fmt: skip
     space.best[part, 0].key = space.best[part, 1].key = 0
     first = _first_word(words, rows_to_sum, part, parts)
@@ -80,8 +82,8 @@ def _search_part(
             node, histogram = tree.nodes[children[child]], space.passing[part, child]
             if node.slot != NO_SLOT:
                 histogram = space.pool[node.slot, top:]
-            if node.summed and not partials:
-                rows = order[node.start : node.start + node.count]
+            if steps & SUM and node.summed and not partials:
+                rows = order[node.start : node.start + node.held]
                 sum_rows(
                     tree.state[0], pairs, words, start, stop, rows, space.tiles[part],
                     space.cells[part], histogram,
@@ -89,11 +91,11 @@ def _search_part(
             for block in range(words.first_block[start], words.first_block[stop]):
                 low, high = layout.first_line[block], layout.first_line[block + 1]
                 lines = histogram[low - top : high - top]
-                if node.subtracted:
+                if steps & SCAN and node.subtracted:
                     _combine(sibling[low - top :], -1, lines)
                 for other in range(partials if node.summed else 0):
                     _combine(space.partials[other, low:], other, lines)
-                if node.searched:
+                if steps & SCAN and node.searched:
                     scan_block(
                         tree, layout, node, block, lines, space.category_cells[part],
                         space.ranking[part], space.best[part, child],
@@ -104,13 +106,13 @@ def _search_part(
 @stage
 def search_children(
     team: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, pairs: Array,
-    order: Array, parent: int,
+    order: Array, parent: int, steps: int,
 ) -> None:  # fmt: skip
     """Find and adopt the best split of each child of a scheduled node."""
     children = by_size(tree, parent)
     small, large = tree.nodes[children[0]], tree.nodes[children[1]]
     count, lines = len(words.first_block) - 1, layout.first_line[-1]
-    rows_to_sum = small.summed * small.count + large.summed * large.count
+    rows_to_sum = small.summed * small.held + large.summed * large.held if steps & SUM else 0
 
     partials = min(len(space.partials), rows_to_sum // max(ROWS_A_LINE * lines, COST_A_PART))
     if partials < 2 or (small.summed and large.summed):
@@ -121,7 +123,7 @@ def search_children(
         in_parallel(team, partials, bind(_sum_partial, (tree.state[0], words, space, pairs, rows)))
 
     parts = min(count, parts_for(team, count * rows_to_sum + lines * LINE_COST, COST_A_PART))
-    arguments = tree, layout, words, space, pairs, order, children, rows_to_sum, partials
+    arguments = tree, layout, words, space, pairs, order, children, rows_to_sum, partials, steps
     in_parallel(team, parts, bind(_search_part, arguments))
 
     for child in range(2):

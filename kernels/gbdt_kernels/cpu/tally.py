@@ -9,7 +9,7 @@ from numpy import int64, uint64
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.simd import count_true, lanes
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
-from gbdt_kernels.rules.draws import DRAWS, draw
+from gbdt_kernels.rules.draws import DRAWS, is_sampled
 from gbdt_kernels.rules.primitives import Array, cast, named_after
 from gbdt_kernels.rules.records import BLOCK, ROW_PADDING, Rows
 from gbdt_kernels.rules.tallies import COUNTERS, Pass
@@ -40,7 +40,8 @@ def tally_rows(tally: Callable[..., Any]) -> Callable[..., None]:
                 cells[here] = cell + cast(found[here], int64) * COUNTERS
             if now.sample_below < DRAWS or stop - first < ROW_PADDING:
                 for at in range(ROW_PADDING):
-                    used = (draw(now.seed, first + at) < now.sample_below) & (first + at < stop)
+                    used = is_sampled(now.seed, now.sample_below, now.units, first + at)
+                    used &= first + at < stop
                     amounts[at], extras[at] = amounts[at] * used, extras[at] * used
             for at in range(0, ROW_PADDING, BLOCK):
                 here = lanes(at, BLOCK)

@@ -43,11 +43,11 @@ class RowSpace(NamedTuple):
     partial_sums: Array
 
 
-def histogram_space(lines: int, max_leaves: int, threads: int) -> Histograms:
+def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
     size = lines * LINE_BYTES
     dividing = threads if threads > 1 and threads * size <= PARTIAL_BYTES else 0
     return Histograms(
-        pool=aligned_zeros((min(max_leaves, POOL_BYTES // size), lines, *LINE), np.int64),
+        pool=aligned_zeros((slots, lines, *LINE), np.int64),
         partials=aligned_zeros((dividing, lines, *LINE), np.int64),
         passing=aligned_zeros((threads, 2, min(lines, RUN * MAX_WORD_LINES), *LINE), np.int64),
         tiles=aligned_zeros((threads, FIRST_WORD + RUN, 2 * (TILE + 1) + APART), np.int64),

@@ -6,8 +6,8 @@ from these lists, so a round is one CUDA graph, and the host need not see it.
 
 from typing import NamedTuple
 
-from gbdt_kernels.rules.planner import by_size
-from gbdt_kernels.rules.primitives import Array, Record, rule
+from gbdt_kernels.rules.planner import by_size, child_rows
+from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree, record_type
 
 MAX_TASKS = 512  # nodes expanded in a round
@@ -60,8 +60,16 @@ def slot_of(growth: Growth, search: int) -> int:
 
 
 @rule
-def first_entry(growth: Growth, node: Record) -> int:
-    return (node.depth & 1) * growth.tree.settings[0].rows + node.start
+def first_entry(growth: Growth, depth: int, start: int) -> int:
+    return (depth & 1) * growth.tree.settings[0].rows + start
+
+
+@rule
+def searched_rows(growth: Growth, search: int) -> tuple[int, int]:
+    """The `start` and `held` of a search's node, which the round's partition has just settled."""
+    parent = growth.tree.nodes[growth.tasks[NODE, search >> 1]]
+    side = searched_node(growth, search) - parent.left
+    return child_rows(parent, side, growth.tasks[LEFT_FILL, search >> 1])
 
 
 @rule

@@ -5,10 +5,18 @@ from collections.abc import Callable
 from numpy import int32, int64, uint32, uint64
 
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import LINE, Growth, first_entry, locate, searched_node, slot_of
+from gbdt_kernels.cuda.growth import (
+    LINE,
+    Growth,
+    first_entry,
+    locate,
+    searched_node,
+    searched_rows,
+    slot_of,
+)
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_pair, limb_of
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule
-from gbdt_kernels.rules.records import BLOCK, COUNT, G, H
+from gbdt_kernels.rules.records import BLOCK, COUNT, NO_SLOT, G, H
 
 
 @rule
@@ -89,9 +97,12 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
         ):
             group, first = unit % groups, unit % groups * group_blocks
             search, piece = locate(growth.chunk_ends, searches, unit // groups)
-            node = growth.tree.nodes[searched_node(growth, search)]
-            start = first_entry(growth, node) + piece * control.chunk + t // group_blocks
-            stop = first_entry(growth, node) + min((piece + 1) * control.chunk, node.count)
+            top, held = searched_rows(growth, search)
+            if piece * control.chunk >= held:  # the plan counted the rows of other workers too
+                continue
+            top = first_entry(growth, growth.tree.nodes[searched_node(growth, search)].depth, top)
+            start = top + piece * control.chunk + t // group_blocks
+            stop = top + min((piece + 1) * control.chunk, held)
             own_words = words[group * rows * group_blocks + own :]
             size = growth.layout.bins[first * BLOCK] * 3 * width
             has_block = (first + own) * BLOCK < len(growth.layout.features)
@@ -115,3 +126,12 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
                 _flush(growth, cells, width, size, first, slot_of(growth, search), limb)
 
     return histogram
+
+
+def list_summed(growth: Growth, slots: Array) -> None:
+    """By search, the slot that this round has summed, or NO_SLOT: a cluster adds those up."""
+    for search in range(cuda.grid(1), len(slots), cuda.gridsize(1)):
+        slots[search] = NO_SLOT
+        active = search < 2 * growth.control[0].tasks
+        if active and growth.tree.nodes[searched_node(growth, search)].summed:
+            slots[search] = slot_of(growth, search)

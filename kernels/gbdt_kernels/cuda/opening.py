@@ -6,13 +6,13 @@ from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import LEFT_FILL, Growth
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import (
-    NEIGHBOUR,
     NONZERO,
     TOP,
     TOTAL,
     exponents,
     histogram_pair,
     limb_of,
+    middle_gradient,
     set_precision,
 )
 from gbdt_kernels.rules.planner import learns_from
@@ -20,7 +20,9 @@ from gbdt_kernels.rules.primitives import Array, Record, rule
 from gbdt_kernels.rules.records import G, H
 
 
-def measure_spread(pairs: Array, spread: Array, state: Array, output: int, seed: int) -> None:
+def measure_spread(
+    pairs: Array, anchors: Array, spread: Array, state: Array, output: int, seed: int
+) -> None:
     """Add to `spread`, which starts at zero. A block takes at most 2 ** 23 rows."""
     shared = cuda.shared.array((2, 3), int32)
     t = cuda.threadIdx.x
@@ -30,8 +32,9 @@ def measure_spread(pairs: Array, spread: Array, state: Array, output: int, seed:
         state[0].output, state[0].seed = output, seed
     cuda.syncthreads()
     g_top = g_total = g_count = h_top = h_total = h_count = 0
+    middle = middle_gradient(anchors, len(anchors))
     for row in range(cuda.grid(1), pairs.shape[1], cuda.gridsize(1)):
-        size, g, h = exponents(pairs[output, row], pairs[output, row ^ NEIGHBOUR])
+        size, g, h = exponents(pairs[output, row], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + (g > 0)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + (h > 0)
     _add_spread(shared, G, g_top, g_total, g_count)

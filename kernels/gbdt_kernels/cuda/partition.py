@@ -34,7 +34,7 @@ def _clear_slots(growth: Growth, searches: int) -> None:
 
 
 def partition(growth: Growth, columns: Array) -> None:
-    """One unstable pass: the counts are known from the histogram, and integer sums ignore order."""
+    """One unstable pass, since integer sums ignore order. The children fill from either end."""
     fill = cuda.shared.array(4, int32)  # the tile's rows on each side, then where they start
     entries = cuda.local.array(ROWS_A_THREAD, int64)
     places = cuda.local.array(ROWS_A_THREAD, int32)
@@ -48,8 +48,8 @@ def partition(growth: Growth, columns: Array) -> None:
     for unit in range(cuda.blockIdx.x, growth.tasks[TILE_END, tasks - 1], cuda.gridDim.x):
         task, tile = locate(growth.tasks[TILE_END], tasks, unit)
         node, split = tree.nodes[growth.tasks[NODE, task]], tree.found[growth.tasks[NODE, task]]
-        source = first_entry(growth, node)
-        count = node.count
+        source = first_entry(growth, node.depth, node.start)
+        count = node.held
         first = tile * ROWS_A_THREAD * threads + t
         column = columns[split.feature]
         if t < 2:
@@ -68,10 +68,10 @@ def partition(growth: Growth, columns: Array) -> None:
         cuda.syncthreads()
         if t < 2:
             fill[2 + t] = cuda.atomic.add(growth.tasks, (LEFT_FILL + t, task), fill[t])
-            fill[2 + t] += t * tree.nodes[node.left].count
         cuda.syncthreads()
-        target = first_entry(growth, tree.nodes[node.left])
+        target = first_entry(growth, node.depth + 1, node.start)
         for k in range(ROWS_A_THREAD):
             if first + k * threads < count:
                 place = fill[uint32(2 + (places[k] & 1))] + (places[k] >> 1)
+                place = count - 1 - place if places[k] & 1 else place
                 growth.entries[uint64(target + place)] = entries[k]

@@ -1,10 +1,11 @@
 """Choosing the nodes of the next round. These kernels run as one block.
 
 The planner alone decides the tree, and needs one node expanded. To save rounds, the card also
-expands the nodes that look likely to be needed. A wrong guess costs time and changes nothing.
+expands the nodes that look likely to be needed. A wrong guess costs time and changes nothing. The
+guesses and their order owe nothing to timing, so the cards of a cluster make the same ones.
 """
 
-from numpy import float32, int32
+from numpy import int32
 
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import (
@@ -17,30 +18,39 @@ from gbdt_kernels.cuda.growth import (
     Growth,
     chunk_rows,
     searched_node,
+    searched_rows,
 )
 from gbdt_kernels.rules.gain import unpack_key
-from gbdt_kernels.rules.planner import FINISHED, ORIGIN, adopt, advance, plant, publish, schedule
-from gbdt_kernels.rules.primitives import Array, Number, rule, view
-from gbdt_kernels.rules.records import NO_SLOT, Tree
+from gbdt_kernels.rules.planner import (
+    FINISHED,
+    ORIGIN,
+    adopt,
+    advance,
+    plant,
+    publish,
+    reach,
+    schedule,
+)
+from gbdt_kernels.rules.primitives import Array, rule, view
+from gbdt_kernels.rules.records import NO_SLOT
 
-# A reach is compared on its exponent and five more bits. It fades by one step of those at each
-# level, so that the many nodes under one weak split do not all tie.
-REACH_BITS = 13
-FADE = float32(1 - 2**-5)
+REACH_BITS = 13  # a reach is compared on its exponent and five more bits, one step of its fading
 
-# The block's counters. After them is one for each bit of a reach.
-NEEDED, GUESSES, ROWS_TO_SUM, FIRST_BIT = range(4)
-TALLY = FIRST_BIT + REACH_BITS
+# The block's counters. After them is one for each bit of a reach, and one for each warp's guesses.
+NEEDED, ROWS_TO_SUM, FIRST_BIT = range(3)
+FIRST_WARP = FIRST_BIT + REACH_BITS
+WARP, MAX_THREADS = 32, 1024
+TALLY = FIRST_WARP + MAX_THREADS // WARP
 
 
-def plant_root(growth: Growth) -> None:
-    """One thread."""
-    tree, control = growth.tree, growth.control[0]
-    plant(tree, growth.tasks[LEFT_FILL, 0])
+def plant_root(growth: Growth, sampled: Array) -> None:
+    """One thread. `sampled[0]` counts the tree's rows over all the workers."""
+    tree, control, held = growth.tree, growth.control[0], growth.tasks[LEFT_FILL, 0]
+    plant(tree, sampled[0], held)
     _start_task(growth, 0, ORIGIN)
-    control.chunk = chunk_rows(tree.nodes[ORIGIN].count * growth.groups, growth.blocks)
+    control.chunk = chunk_rows(held * growth.groups, growth.blocks)
     growth.chunk_ends[0], growth.chunk_ends[1] = 0, _chunks(growth, 1, control.chunk)
-    growth.tasks[TILE_END, 0] = 0
+    growth.tasks[TILE_END, 0], growth.tasks[LEFT_FILL, 0] = 0, held
     control.tasks, control.rounds, tree.state[0].expansions = 1, 0, 1
 
 
@@ -68,22 +78,13 @@ def _chunks(growth: Growth, search: int, chunk: int) -> int:
 @rule
 def _adopt_best(growth: Growth) -> None:
     for search in range(cuda.threadIdx.x, 2 * growth.control[0].tasks, cuda.blockDim.x):
+        node = growth.tree.nodes[searched_node(growth, search)]
+        node.start, node.held = searched_rows(growth, search)
         if growth.best_keys[search]:
             position = growth.layout.positions[unpack_key(growth.best_keys[search])[1]]
             best = growth.candidates[search, growth.candidate_columns[position]]
             adopt(growth.tree, growth.layout, searched_node(growth, search), best)
             growth.best_keys[search] = 0
-
-
-@rule
-def _reach(tree: Tree, index: int) -> Number:
-    """The least gain on the way to a node's split from the splits already made; 0 if it is one."""
-    node = tree.nodes[index]
-    least, fade = node.gain if node.rank < 0 else float32(0), float32(1)
-    while tree.nodes[node.parent].rank < 0:
-        node, fade = tree.nodes[node.parent], fade * FADE
-        least = min(least, node.gain * fade)
-    return view(least, int32)
 
 
 @rule
@@ -96,7 +97,7 @@ def _least_useful_reach(growth: Growth, known: int, splits_left: int, tally: Arr
     """About the reach that `splits_left` of the known splits attain, by bisection."""
     t, floor = cuda.threadIdx.x, 0
     for at in range(t, known, cuda.blockDim.x):
-        growth.reaches[at] = _reach(growth.tree, _known_node(growth, at))
+        growth.reaches[at] = view(reach(growth.tree, _known_node(growth, at)), int32)
     for step in range(REACH_BITS):
         trial, count = floor | 1 << 30 - step, 0
         for at in range(t, known, cuda.blockDim.x):
@@ -110,7 +111,31 @@ def _least_useful_reach(growth: Growth, known: int, splits_left: int, tally: Arr
 
 
 @rule
-def _choose_tasks(growth: Growth, tally: Array) -> int:
+def _is_guess(growth: Growth, known: int, floor: int, needed: int) -> bool:
+    index = _known_node(growth, known)
+    likely = growth.reaches[known] >= floor and index != needed
+    return likely and not growth.tree.nodes[index].expanded
+
+
+@rule
+def _count_earlier(own: int, counts: Array, tally: Array) -> tuple[int, int]:
+    """The sum of `own` over the threads before this one, and over them all."""
+    t = cuda.threadIdx.x
+    counts[t] = own
+    if own:
+        cuda.atomic.add(tally, FIRST_WARP + t // WARP, own)
+    cuda.syncthreads()
+    earlier = total = 0
+    for warp in range(MAX_THREADS // WARP):
+        total += tally[FIRST_WARP + warp]
+        earlier += tally[FIRST_WARP + warp] if warp < t // WARP else 0
+    for other in range(t // WARP * WARP, t):
+        earlier += counts[other]
+    return earlier, total
+
+
+@rule
+def _choose_tasks(growth: Growth, tally: Array, counts: Array) -> int:
     """Start a task for the needed node and for each likely one, and return how many there are."""
     tree, t, needed = growth.tree, cuda.threadIdx.x, tally[NEEDED]
     expansions = tree.state[0].expansions
@@ -118,16 +143,18 @@ def _choose_tasks(growth: Growth, tally: Array) -> int:
     floor = _least_useful_reach(growth, 2 * expansions, splits_left, tally)
     # Guesses must leave room for an expansion of each split that is still to be made.
     room = min(growth.tasks.shape[1] - 1, max(len(growth.expanded) - expansions - splits_left, 0))
+    own = 0
     for at in range(t, 2 * expansions, cuda.blockDim.x):
-        index = _known_node(growth, at)
-        if index == needed:
-            growth.tasks[NODE, 0] = index
-        elif growth.reaches[at] >= floor and not tree.nodes[index].expanded:
-            guess = cuda.atomic.add(tally, GUESSES, 1)
-            if guess < room:
-                growth.tasks[NODE, 1 + guess] = index
+        own += _is_guess(growth, at, floor, needed)
+    guess, guesses = _count_earlier(own, counts, tally)
+    for at in range(t, 2 * expansions, cuda.blockDim.x):
+        if guess < room and _is_guess(growth, at, floor, needed):
+            guess += 1
+            growth.tasks[NODE, guess] = _known_node(growth, at)
+    if t == 0:
+        growth.tasks[NODE, 0] = needed
     cuda.syncthreads()
-    tasks = 1 + min(tally[GUESSES], room)
+    tasks = 1 + min(guesses, room)
     if t < tasks:
         _start_task(growth, t, growth.tasks[NODE, t])
         rows = _rows_to_sum(growth, 2 * t) + _rows_to_sum(growth, 2 * t + 1)
@@ -141,7 +168,7 @@ def _list_units(growth: Growth, tasks: int, chunk: int, units: Array) -> None:
     """Write the running totals by which the other kernels find their work."""
     t, tile = cuda.threadIdx.x, ROWS_A_THREAD * cuda.blockDim.x
     if t < tasks:
-        units[0, t] = (growth.tree.nodes[growth.tasks[NODE, t]].count + tile - 1) // tile
+        units[0, t] = (growth.tree.nodes[growth.tasks[NODE, t]].held + tile - 1) // tile
         units[1, t] = _chunks(growth, 2 * t, chunk) + _chunks(growth, 2 * t + 1, chunk)
     cuda.syncthreads()
     if t < tasks:
@@ -155,11 +182,12 @@ def _list_units(growth: Growth, tasks: int, chunk: int, units: Array) -> None:
 def plan(growth: Growth) -> None:
     tally = cuda.shared.array(TALLY, int32)
     units = cuda.shared.array((2, MAX_TASKS), int32)
+    counts = cuda.shared.array(MAX_THREADS, int32)
     tree, control, t = growth.tree, growth.control[0], cuda.threadIdx.x
     if control.tasks == 0:
         return
-    if t < TALLY:
-        tally[t] = 0
+    for counter in range(t, TALLY, cuda.blockDim.x):
+        tally[counter] = 0
     _adopt_best(growth)
     cuda.syncthreads()
     if t == 0:
@@ -170,8 +198,9 @@ def plan(growth: Growth) -> None:
         for k in range(t, tree.state[0].splits + 1, cuda.blockDim.x):
             publish(tree, k)
         return
-    tasks = _choose_tasks(growth, tally)
-    chunk = chunk_rows(tally[ROWS_TO_SUM] * growth.groups, growth.blocks)
+    tasks = _choose_tasks(growth, tally, counts)
+    held = tally[ROWS_TO_SUM] * tree.settings[0].rows // tree.settings[0].all_rows  # or about that
+    chunk = chunk_rows(held * growth.groups, growth.blocks)
     _list_units(growth, tasks, chunk, units)
     if t == 0:
         control.tasks, control.chunk = tasks, chunk

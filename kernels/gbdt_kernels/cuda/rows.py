@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.rules.draws import draw
+from gbdt_kernels.rules.draws import is_sampled
 from gbdt_kernels.rules.elementary import exp64
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
 from gbdt_kernels.rules.primitives import Array, named_after
@@ -40,7 +40,7 @@ def tally_rows(tally: Callable[..., Any]) -> Callable[..., None]:
 
     def count(rows: Rows, now: Pass, leaves: Array, own: Array, counters: Array) -> None:
         for row in range(cuda.grid(1), now.rows, cuda.gridsize(1)):
-            if draw(now.seed, row) < now.sample_below:
+            if is_sampled(now.seed, now.sample_below, now.units, row):
                 leaf = leaves[row]
                 counter, amount, extra = tally(rows, row, now, own[leaf])
                 if amount:

@@ -1,6 +1,6 @@
 """Random draws as hashes, so that they depend on no order and no device."""
 
-from gbdt_kernels.rules.primitives import Number, rule
+from gbdt_kernels.rules.primitives import Array, Number, rule
 
 WORD = 0xFFFFFFFF
 DRAWS = WORD + 1  # a draw is less than this
@@ -18,6 +18,12 @@ def _mix(x: Number) -> Number:
 def draw(seed: Number, item: Number) -> Number:
     """A uniform 32-bit number for an item. It may serve as the seed of further draws."""
     return _mix((_mix((item + 0x9E3779B9) & WORD) + seed) & WORD)
+
+
+@rule
+def is_sampled(seed: int, below: int, units: Array, row: int) -> bool:
+    """Rows of one unit are drawn together. `units` is by padded row, or empty for single rows."""
+    return draw(seed, units[row] if len(units) else row) < below
 
 
 @rule

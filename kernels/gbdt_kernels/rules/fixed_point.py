@@ -19,7 +19,6 @@ TYPICAL_BITS = 5  # the least that a row of typical size may keep
 
 # A tree's spread is int64 [G or H, statistic], over the float32 exponents of non-zero values.
 TOP, TOTAL, NONZERO = range(3)
-NEIGHBOUR = 128  # flips a bit of a row's number, within its padding
 LEAST_EXPONENT = 47  # 2 ** -80; a smaller top would need a scale past the range of float32
 NOT_FINITE = 255
 MAX_PENALTY = 2.0**100  # stops every split, and still leaves float32 room to compute with
@@ -37,13 +36,22 @@ def pack_pair(g: Number, h: Number) -> Number:
 
 
 @rule
-def exponents(pair: Number, other: Number) -> tuple[Number, Number, Number]:
+def middle_gradient(pairs: Array, rows: int) -> Number:
+    """The median over the first, middle and last rows, so that one outlier cannot be it."""
+    first = view(cast(pairs[0], int32), float32)
+    middle = view(cast(pairs[rows // 2], int32), float32)
+    last = view(cast(pairs[rows - 1], int32), float32)
+    return max(min(first, last), min(max(first, last), middle))
+
+
+@rule
+def exponents(pair: Number, middle: Number) -> tuple[Number, Number, Number]:
     """The biased exponents of a pair's gradient, of its detail, and of its hessian; 0 for a zero.
 
     An outlier shifts the starting score, and so every gradient alike. The detail that tells rows
-    apart is then the difference from the row NEIGHBOUR away, whose pair is `other`.
+    apart is then the difference from the `middle_gradient`.
     """
-    gap = view(cast(pair, int32), float32) - view(cast(other, int32), float32)
+    gap = view(cast(pair, int32), float32) - middle
     size, apart = pair >> 23 & 255, cast(view(gap, int32), int64) >> 23 & 255
     return size, select(apart > 0, min(size, apart), size), pair >> 55 & 255
 
@@ -89,7 +97,7 @@ def _scale(spread: Array, which: int, bits: int) -> Number:
 def set_precision(state: Record, settings: Record, spread: Array) -> None:
     """Choose a tree's width and scales, and put the penalties in their units."""
     needed = max(_bits_needed(spread, G), _bits_needed(spread, H))
-    if settings.rows < FEW_ROWS:
+    if settings.all_rows < FEW_ROWS:
         needed = MAX_BITS
     state.limbs = min((needed + LIMB_BITS - 1) // LIMB_BITS, MAX_LIMBS)
     bits = min(state.limbs * LIMB_BITS, settings.sum_bits)

@@ -10,14 +10,15 @@ Node 0 is a notional parent of the root, so that the root is searched like any o
 from numpy import float32, inf, int32, int64
 
 from gbdt_kernels.rules.constraints import bound_children
-from gbdt_kernels.rules.draws import draw
+from gbdt_kernels.rules.draws import draw, is_sampled
 from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, unpack_key
-from gbdt_kernels.rules.primitives import Array, Record, cast, rule, view
+from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, view
 from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
 
 ORIGIN, ROOT = 0, 1
 FINISHED = -1
 NODE_DRAWS = -2  # an item of a tree's seed that is no row
+FADE = float32(1 - 2**-5)  # of a reach at each level, or all the nodes under a weak split would tie
 
 
 def nodes_needed(expansions: int) -> int:
@@ -28,8 +29,7 @@ def nodes_needed(expansions: int) -> int:
 @rule
 def learns_from(tree: Tree, row: int) -> bool:
     """Whether a row is in the tree's sample."""
-    unit = tree.units[row] if len(tree.units) else row
-    return draw(tree.state[0].seed, unit) < tree.settings[0].sample_below
+    return is_sampled(tree.state[0].seed, tree.settings[0].sample_below, tree.units, row)
 
 
 @rule
@@ -38,7 +38,6 @@ def _open_children(tree: Tree, parent: int, left_count: int) -> None:
     node.expanded = True  # unless a child proves worth searching
     for side in range(2):
         child = tree.nodes[node.left + side]
-        child.start = node.start + side * left_count
         child.count = node.count - left_count if side else left_count
         child.depth, child.parent, child.rank = node.depth + 1, parent, -1
         child.path, child.gain = draw(node.path, side), ZERO
@@ -48,12 +47,27 @@ def _open_children(tree: Tree, parent: int, left_count: int) -> None:
 
 
 @rule
-def plant(tree: Tree, rows: int) -> None:
+def child_rows(parent: Record, side: int, held_left: int) -> tuple[int, int]:
+    """A child's `start` and `held`, once the partition has sent `held_left` rows left."""
+    return parent.start + side * held_left, parent.held - held_left if side else held_left + 0
+
+
+@rule
+def place_children(tree: Tree, parent: int, held_left: int) -> None:
+    node = tree.nodes[parent]
+    for side in range(2):
+        child = tree.nodes[node.left + side]
+        child.start, child.held = child_rows(node, side, held_left)
+
+
+@rule
+def plant(tree: Tree, rows: int, held: int) -> None:
     """Start a tree on `rows` rows. ORIGIN is then to be expanded, with nothing to divide."""
     state, origin = tree.state[0], tree.nodes[ORIGIN]
-    origin.start, origin.count, origin.depth, origin.left = 0, rows, -1, ROOT
+    origin.start, origin.held, origin.count, origin.depth, origin.left = 0, held, rows, -1, ROOT
     origin.slot, origin.path, origin.rank = NO_SLOT, draw(state.seed, NODE_DRAWS), 0
     _open_children(tree, ORIGIN, rows)
+    place_children(tree, ORIGIN, held)
     root = tree.nodes[ROOT]
     root.low, root.high, root.leaf = float32(-inf), float32(inf), 0
     tree.leaf_nodes[0] = ROOT
@@ -159,6 +173,20 @@ def advance(tree: Tree) -> int:
             tree.leaf_nodes[child.leaf] = node.left + side
             _enqueue(state, tree.queue, child)
     return FINISHED
+
+
+@rule
+def reach(tree: Tree, index: int) -> Number:
+    """The least gain on the way to a node's split from the splits already made; 0 if it is one.
+
+    The nodes of greatest reach are those that `advance` is likeliest to need.
+    """
+    node = tree.nodes[index]
+    least, fade = node.gain if node.rank < 0 else float32(0), float32(1)
+    while tree.nodes[node.parent].rank < 0:
+        node, fade = tree.nodes[node.parent], fade * FADE
+        least = min(least, node.gain * fade)
+    return least
 
 
 @rule

@@ -37,7 +37,8 @@ LEAF = record_type(count="i8", low="f4", high="f4")
 
 # The user's parameters. Gradients and hessians are in the units that the loss emits.
 SETTINGS = record_type(
-    rows="i8",
+    rows="i8",  # that this process holds
+    all_rows="i8",  # over the workers of a cluster
     max_leaves="i8",
     max_depth="i8",
     min_rows="i8",
@@ -90,10 +91,11 @@ CANDIDATE = record_type(
     categories=("u1", BINS // 8),
 )
 
-# A node while the tree grows. Its rows are positions `start` to `start + count` of the row order.
+# A node while the tree grows. Its rows are positions `start` to `start + held` of the row order.
 NODE = record_type(
     start="i4",
-    count="i4",
+    held="i4",
+    count="i4",  # of its rows, over the workers of a cluster
     depth="i4",
     parent="i4",
     left="i4",  # the right child follows it
@@ -131,9 +133,7 @@ class Tree(NamedTuple):
     """A growing tree. `splits`, `leaves` and `leaf_sums` are the result."""
 
     settings: Array  # one SETTINGS
-    units: (
-        Array  # int32 by padded row: rows of one unit are sampled together. Empty if each is one.
-    )
+    units: Array  # see `is_sampled`
     state: Array  # one STATE
     nodes: Array  # NODE
     found: Array  # SPLIT by node

@@ -12,7 +12,7 @@ from gbdt_kernels.rules.draws import WORD
 from gbdt_kernels.rules.elementary import clip, power_of_two
 from gbdt_kernels.rules.fixed_point import quantize
 from gbdt_kernels.rules.losses import residual
-from gbdt_kernels.rules.primitives import Number, cast, rule, select, view
+from gbdt_kernels.rules.primitives import Array, Number, cast, rule, select, view
 from gbdt_kernels.rules.records import Rows
 
 DIGIT_BITS = 8
@@ -27,6 +27,7 @@ class Pass(NamedTuple):
     rows: int
     seed: int
     sample_below: int
+    units: Array  # see `is_sampled`
     output: int
     bits: int  # of an amount
     shift: int  # of the digit in a residual's key

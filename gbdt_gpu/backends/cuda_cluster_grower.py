@@ -1,0 +1,58 @@
+"""A GPU's steps in growing a cluster's trees."""
+
+import cupy
+import numpy as np
+
+from gbdt_gpu.backends.base import Grown, Problem, finished
+from gbdt_gpu.backends.cluster_grower import ClusterGrower
+from gbdt_gpu.backends.cuda_grower import REPORT, CudaGrower
+from gbdt_gpu.share import Share
+from gbdt_kernels.cuda.card import Card, upload
+from gbdt_kernels.cuda.growth import LEFT_FILL
+from gbdt_kernels.cuda.signatures import Kernel
+
+
+class CudaClusterGrower(ClusterGrower, CudaGrower):
+    def __init__(self, card: Card, problem: Problem, share: Share) -> None:
+        ClusterGrower.__init__(self, share, problem.settings)
+        CudaGrower.__init__(self, card, problem)
+        self.pool, self._slots = (
+            self._growth.pool,
+            cupy.empty(len(self._growth.best_keys), np.int64),
+        )
+        listing = card.prepare(Kernel("histogram.list_summed"), self._growth, self._slots, blocks=1)
+        self._sum, self._scan = card.graph([*self._summing, listing]), card.graph(self._scanning)
+
+    def _pool_bytes(self) -> int:
+        """The pool decides which nodes are summed, so it has one size on every card."""
+        return min(self._peers.gather(super()._pool_bytes()))
+
+    def _pairs_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        return self._rows.pairs[output][upload(places)].get()
+
+    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
+        self._measure_spread(output, seed, upload(anchors))
+        return self._spread.get()
+
+    def _sample(self, spread: np.ndarray) -> int:
+        self._spread.set(spread)
+        for launch in self._sampling:
+            launch()
+        return int(self._growth.tasks[LEFT_FILL, 0])
+
+    def _plant(self, rows: int, held: int) -> None:
+        sampled = upload(np.array([rows], np.int32))
+        self._card.run(Kernel("plan.plant_root"), self._growth, sampled, blocks=1, threads=1)
+
+    def _sum_round(self, output: int) -> np.ndarray:
+        self._sum()
+        return self._slots.get()
+
+    def _scan_round(self, output: int) -> bool:
+        self._scan()
+        self._close()  # does nothing until the tree is finished
+        self._report.fetch()
+        return bool(self._report.host["control"][0].tasks)
+
+    def _finish(self, output: int) -> Grown:
+        return finished(*(self._report.host[name] for name in REPORT))

@@ -1,0 +1,79 @@
+"""A worker's part in a cluster's fit. Every worker runs the same loop, in step, on its own rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gbdt_kernels.rules.primitives import Array
+
+BYTES_WORTH_DIVIDING = 1 << 16  # under this, a second exchange costs more than the bytes it saves
+
+
+class Peers(ABC):
+    """The workers of one fit. All of them must make the same calls in the same order."""
+
+    rank: int
+    count: int
+
+    @abstractmethod
+    def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
+        """Send `outgoing[k]` to worker k, and return what each worker sent to this one."""
+
+    def gather(self, value: Any) -> list[Any]:
+        return self.exchange([value] * self.count)
+
+    def total(self, array: Array) -> Array:
+        """The sum of an int64 array over the workers, on the device that it came from."""
+        if not isinstance(array, np.ndarray):
+            import cupy
+
+            return cupy.asarray(self.total(array.get()))
+        if self.count <= 2 or array.nbytes < BYTES_WORTH_DIVIDING:
+            return _added(self.gather(array))
+        own = _added(self.exchange(np.array_split(array.reshape(-1), self.count)))
+        return np.concatenate(self.gather(own)).reshape(array.shape)
+
+
+def _added(arrays: list[np.ndarray]) -> np.ndarray:
+    return sum(arrays[1:], arrays[0])
+
+
+@dataclass(frozen=True)
+class Share:
+    """Which worker holds each row of a table."""
+
+    peers: Peers
+    holders: np.ndarray  # int16 by row: a worker's rank
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The numbers of this worker's rows, rising."""
+        return np.flatnonzero(self.holders == self.peers.rank)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.holders)
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Of each row, when the workers' rows are laid end to end."""
+        places = np.empty(self.n_rows, np.int32)
+        places[np.argsort(self.holders, kind="stable")] = np.arange(self.n_rows)
+        return places
+
+    def gather(self, own: np.ndarray) -> np.ndarray:
+        """[..., row] for all the rows, from each worker's [..., its row]."""
+        return np.concatenate(self.peers.gather(own), axis=-1).take(self._places, axis=-1)
+
+    def move(self, own: np.ndarray, new: "Share") -> np.ndarray:
+        """[..., its row] for this worker's rows under another division of the same table."""
+        targets, sources = new.holders[self.rows], self.holders[new.rows]
+        moved = np.empty((*own.shape[:-1], len(sources)), own.dtype)
+        outgoing = [own.compress(targets == rank, axis=-1) for rank in range(self.peers.count)]
+        for rank, part in enumerate(self.peers.exchange(outgoing)):
+            moved[..., sources == rank] = part
+        return moved
