@@ -54,7 +54,7 @@ def schema_of(summaries: Iterable[Summary]) -> Schema:
     if first is None:
         raise ValueError("The table has no rows.")
     names = _names(first)
-    columns = [Column(name) for name in names]
+    columns = _numbers(first)
     for index in sorted(totals):
         totals[index].floats |= floats
         with Naming(names[index], index):
@@ -67,7 +67,7 @@ def learn_table(
 ) -> Table:
     """Infer each column's kind and categories from `rows`. The table still has every row."""
     listed, names = _listed_columns(categorical_features, source), _names(source)
-    columns = [Column(name) for name in names]
+    columns = _numbers(source)
     encoders = {}
     for index in _inspected(source, listed):
         with Naming(names[index], index):
@@ -81,6 +81,11 @@ def learn_table(
 
 def _names(part: Source | Summary) -> list[Any]:
     return part.names or [None] * part.n_columns
+
+
+def _numbers(part: Source | Summary) -> list[Column]:
+    """Unnamed columns, of which there may be millions, share one object."""
+    return list(map(Column, part.names)) if part.names else [Column(None)] * part.n_columns
 
 
 def _inspected(source: Source, listed: set[int]) -> Iterable[int]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, groupby, repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Schema:
         names = [column.name for column in self.columns if column.name is not None]
         return names or None
 
-    @property
+    @cached_property
     def categorical(self) -> np.ndarray:
         return np.array([column.kind == "category" for column in self.columns])
 
@@ -81,7 +82,9 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
-        columns = tuple(_column_from_json(entry) for entry in data)
+        # Like entries share a Column, since a sparse table may have millions.
+        runs = ((_column_from_json(entry), len(list(run))) for entry, run in groupby(data))
+        columns = tuple(chain.from_iterable(starmap(repeat, runs)))
         names = {column.name for column in columns}
         if not columns or (names != {None} and len(names - {None}) != len(columns)):
             raise ValueError("the schema's columns are absent, repeated or only partly named")

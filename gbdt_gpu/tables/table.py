@@ -26,17 +26,17 @@ class Table:
         self.schema = schema
         self.n_rows = source.n_rows
         self.device = source.device
-        self._source = source
+        self.source = source
         self._encoders = encoders
 
     def like_input(self, result: Any) -> Any:
         """A CuPy result as a tensor, if the table is a PyTorch tensor."""
-        return self._source.like_input(result)
+        return self.source.like_input(result)
 
     def blocks(self, rows: Rows, columns: slice) -> Iterator[tuple[int, Any]]:
         """Cover the columns with (first column, two-dimensional array). Threads may share this."""
         start, stop, _ = columns.indices(len(self.schema.columns))
-        source = self._source
+        source = self.source
         if not isinstance(source, Matrix):
             for index in range(start, stop):
                 yield index, self._column(rows, index)
@@ -53,8 +53,8 @@ class Table:
     def _column(self, rows: Rows, index: int) -> Any:
         column = self.schema.columns[index]
         with Naming(column.name, index):
-            if isinstance(self._source, Matrix) and index not in self._encoders:
-                return self._source.recode(rows, index, column)
+            if isinstance(self.source, Matrix) and index not in self._encoders:
+                return self.source.recode(rows, index, column)
             return self._encoders[index](rows)[:, None]
 
 
