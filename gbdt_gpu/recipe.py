@@ -49,6 +49,13 @@ class Recipe:
         plain: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in values]
         return cls(*plain)
 
+    def most_leaves(self, rows: int) -> int:
+        reachable = min(max(rows // self.min_samples_leaf, 2), 1 << min(self.max_depth or 31, 31))
+        return min(self.max_leaf_nodes or MAX_LEAVES, reachable)
+
+    def tree_features(self, among: int) -> int:
+        return _count(self.max_features_per_tree, among)
+
     def settings(
         self, labels: Labels, weight_unit: float, loss: Loss, features: Features
     ) -> np.ndarray:
@@ -58,8 +65,7 @@ class Recipe:
         record.rows = record.all_rows = rows
         record.min_rows = self.min_samples_leaf
         record.max_depth = self.max_depth or MAX_LEAVES
-        reachable = min(max(rows // self.min_samples_leaf, 2), 1 << min(self.max_depth or 31, 31))
-        record.max_leaves = min(self.max_leaf_nodes or MAX_LEAVES, reachable)
+        record.max_leaves = self.most_leaves(rows)
         record.sum_bits = sum_bits(rows)
 
         typical = labels.typical_weight()
@@ -74,7 +80,7 @@ class Recipe:
         record.category_step = min(CATEGORY_STEP, rows // STEPS_IN_A_TABLE + 1)
 
         record.sample_below = math.ceil(self.subsample * DRAWS)
-        record.tree_features = _count(self.max_features_per_tree, len(features.usable))
+        record.tree_features = self.tree_features(len(features.usable))
         record.split_features = _count(self.max_features, int(record.tree_features))
         return settings
 

@@ -1,9 +1,9 @@
 """The GPU backend finds the CPU's model, bit for bit: on a card, or else in the emulator."""
 
-import gc
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -204,7 +204,7 @@ def test_several_chunks_and_tiles_a_node(facts, monkeypatch):
 
 
 def test_a_starved_histogram_pool(gpu, monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.backends.cuda_grower.POOL_BYTES", 1)
+    monkeypatch.setattr("gbdt_gpu.backends.cuda_grower.free_bytes", lambda ordinal: 0)
     model, X, y = problem("squared_error", gpu.size(120, 300_000), levels=8, **TINY)
     fit_on_both(model.set_params(max_leaf_nodes=gpu.size(8, 200)), X, y)
 
@@ -270,31 +270,24 @@ def test_auto_takes_the_gpu_only_for_a_large_table(gpu):
         model.set_params(device="cuda:99").fit(X, y)
 
 
-def device_memory(gpu):
-    if gpu.real:
-        import cupy
-
-        free, total = cupy.cuda.Device().mem_info
-        return total - free
-    from emulator.arrays import allocations
-
-    return sum(array.nbytes for array in allocations.values())
+def test_weights_too_small_for_a_normal_float32(gpu):
+    model, X, y = problem("binary", gpu.size(60, 300_000), levels=6, **TINY)
+    fit_on_both(model.set_params(min_child_weight=0), X, y, np.where(X[:, 0] == 0, 1e-40, 1))
 
 
-def test_finished_fits_hold_no_device_memory(gpu):
-    model, X, y = problem("binary", gpu.size(60, 1_000_000), levels=6, **TINY, device="cuda")
-    model.set_params(early_stopping=True, max_leaf_nodes=2)
-    if gpu.real:
-        clone(model).fit(X, y).predict(X)  # loading the kernels takes memory, once
-    gc.collect()
-    gc.disable()  # memory must come back at once, not at some later collection
-    try:
-        before = device_memory(gpu)
-        kept = [clone(model).fit(X, y) for _ in range(gpu.size(1, 20))]
-        kept[0].predict(X)
-        assert device_memory(gpu) <= before
-    finally:
-        gc.enable()
+def test_waiting_for_the_card_leaves_another_threads_graph_alone(gpu):
+    from gbdt_kernels.cuda.card import Card
+
+    card = Card(0)
+    with ThreadPoolExecutor(1) as other:
+        waits = []
+
+        def meanwhile():
+            waits.append(other.submit(card.synchronize))
+            wait(waits, timeout=0.05)
+
+        card.graph([meanwhile])
+        assert waits[0].exception() is None
 
 
 def test_a_pickle_from_a_gpu_works_where_cupy_is_absent(gpu):

@@ -1,5 +1,6 @@
 """Choosing a device. CUDA is not touched until one is asked for, or would pay."""
 
+from gbdt_gpu.backends import memory
 from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.cpu import CpuBackend
 from gbdt_gpu.threads import thread_count
@@ -27,13 +28,13 @@ def choose_device(device: str, work: int, n_jobs: int | None, data_on: int | Non
     return f"cuda:{ordinal}"
 
 
-def open_backend(device: str, n_jobs: int | None) -> Backend:
-    """`device` is a result of `choose_device`."""
+def open_backend(device: str, n_jobs: int | None, pool_bytes: int = memory.POOL_BYTES) -> Backend:
+    """`device` is a result of `choose_device`. `pool_bytes` bounds a GPU run's histograms."""
     if device == "cpu":
         return CpuBackend(thread_count(n_jobs))
     from gbdt_gpu.backends.cuda import CudaBackend
 
-    return CudaBackend(int(device.removeprefix("cuda:")), thread_count(n_jobs))
+    return CudaBackend(int(device.removeprefix("cuda:")), thread_count(n_jobs), pool_bytes)
 
 
 def describe_devices() -> list[str]:

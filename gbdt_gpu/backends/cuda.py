@@ -11,6 +11,7 @@ from gbdt_gpu.backends.base import Backend, Grower, Problem, padded, tiles
 from gbdt_gpu.backends.cuda_cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda_grower import CudaGrower
 from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.memory import COLUMNS_A_TILE, UPLOADERS
 from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks, host_blocks
 from gbdt_gpu.model import Model
@@ -24,8 +25,6 @@ from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import Forest, Rows
 from gbdt_kernels.rules.tallies import COUNTERS, Pass
 
-UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
-COLUMNS_A_TILE = 512
 ROW_THREADS = 256  # small blocks leave a loss's arithmetic all the registers that it wants
 ROW_BLOCKS = 4  # for each full-sized block
 
@@ -33,13 +32,17 @@ ROW_BLOCKS = 4  # for each full-sized block
 class CudaBackend(Backend):
     xp = cupy
 
-    def __init__(self, ordinal: int, threads: int) -> None:
+    def __init__(self, ordinal: int, threads: int, pool_bytes: int) -> None:
         super().__init__(threads)
         self.name, self.card = f"cuda:{ordinal}", Card(ordinal)
+        self._pool_bytes = pool_bytes
 
     def __enter__(self) -> Self:
         self._resources.enter_context(self.card.in_use())
         return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._resources.__exit__(*error)  # the card explains an error of its memory
 
     def upload(self, array: np.ndarray) -> Array:
         return upload(array)
@@ -59,7 +62,7 @@ class CudaBackend(Backend):
         work, tile_cells = tiles(rows, n_features, COLUMNS_A_TILE)
         in_place = table.device == self.card.ordinal
         read = table.blocks if in_place else functools.partial(host_blocks, table)
-        self.card.device.synchronize()  # for the arrays above, and for whatever is writing X
+        self.card.synchronize()  # for the arrays above, and for whatever is writing X
 
         def bin_tiles(job: tuple[int, _Stage | None]) -> None:
             worker, stage = job
@@ -78,7 +81,7 @@ class CudaBackend(Backend):
         try:
             run_tasks(bin_tiles, list(enumerate(stages)), len(stages))
         finally:
-            self.card.device.synchronize()
+            self.card.synchronize()
         return columns
 
     def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
@@ -109,8 +112,8 @@ class CudaBackend(Backend):
 
     def grower(self, problem: Problem, share: Share | None) -> Grower:
         if share is None:
-            return CudaGrower(self.card, problem)
-        return CudaClusterGrower(self.card, problem, share)
+            return CudaGrower(self.card, problem, self._pool_bytes)
+        return CudaClusterGrower(self.card, problem, self._pool_bytes, share)
 
     def predict(self, forest: Forest, columns: Array, scores: Array) -> None:
         self._by_row("leaves.predict", None, forest, columns, scores)

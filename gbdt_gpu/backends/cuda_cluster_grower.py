@@ -13,9 +13,9 @@ from gbdt_kernels.cuda.signatures import Kernel
 
 
 class CudaClusterGrower(ClusterGrower, CudaGrower):
-    def __init__(self, card: Card, problem: Problem, share: Share) -> None:
+    def __init__(self, card: Card, problem: Problem, pool_bytes: int, share: Share) -> None:
         ClusterGrower.__init__(self, share, problem.settings)
-        CudaGrower.__init__(self, card, problem)
+        CudaGrower.__init__(self, card, problem, pool_bytes)
         self.pool, self._slots = (
             self._growth.pool,
             cupy.empty(len(self._growth.best_keys), np.int64),
@@ -23,9 +23,9 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         listing = card.prepare(Kernel("histogram.list_summed"), self._growth, self._slots, blocks=1)
         self._sum, self._scan = card.graph([*self._summing, listing]), card.graph(self._scanning)
 
-    def _pool_bytes(self) -> int:
+    def _pool_bytes(self, allowed: int) -> int:
         """The pool decides which nodes are summed, so it has one size on every card."""
-        return min(self._peers.gather(super()._pool_bytes()))
+        return min(self._peers.gather(super()._pool_bytes(allowed)))
 
     def _pairs_at(self, output: int, places: np.ndarray) -> np.ndarray:
         return self._rows.pairs[output][upload(places)].get()

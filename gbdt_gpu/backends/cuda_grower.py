@@ -12,20 +12,19 @@ from gbdt_gpu.backends.base import (
     finished,
     tree_shapes,
 )
-from gbdt_kernels.cuda.card import Bundle, Card, upload
+from gbdt_kernels.cuda.card import Bundle, Card, free_bytes, upload
 from gbdt_kernels.cuda.growth import CONTROL, LEFT_FILL, LINE, MAX_TASKS, SCAN_THREADS, Growth
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Tree
 
-POOL_BYTES = 8 << 30
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
 REPORT = ("state", "splits", "leaves", "leaf_sums")
 
 
 class CudaGrower(Grower):
-    def __init__(self, card: Card, problem: Problem) -> None:
+    def __init__(self, card: Card, problem: Problem, pool_bytes: int) -> None:
         columns, rows, settings, units, widest = problem
         self._card, self._columns, self._rows = card, columns, rows
         n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
@@ -38,7 +37,8 @@ class CudaGrower(Grower):
         self.leaves = cupy.zeros(columns.shape[1], np.int32)
         entries = cupy.empty(2 * n_rows, np.int64)
         tasks = min(MAX_TASKS, card.threads, max_leaves)
-        slots, kept, tasks = divide_pool(self._pool_bytes() // (8 * slot_cells), expansions, tasks)
+        slots = self._pool_bytes(pool_bytes) // (8 * slot_cells)
+        slots, kept, tasks = divide_pool(slots, expansions, tasks)
 
         shapes = tree_shapes(max_leaves, expansions)
         self._report = Bundle({"control": ((1,), CONTROL), **{n: shapes.pop(n) for n in REPORT}})
@@ -74,9 +74,9 @@ class CudaGrower(Grower):
         self._capture(group_blocks, categorical > 0)
         self._usual_rounds, self._n_rows = 1, n_rows
 
-    def _pool_bytes(self) -> int:
-        free, _ = self._card.device.mem_info
-        return min(POOL_BYTES, free // 2)
+    def _pool_bytes(self, allowed: int) -> int:
+        """Another process may have taken memory since the fit was planned."""
+        return min(allowed, free_bytes(self._card.ordinal) // 2)
 
     def _capture(self, group_blocks: int, categorical: bool) -> None:
         card = self._card

@@ -50,7 +50,9 @@ class _Batch:
     def __init__(self, backend: Backend, inputs: np.ndarray, own: Labels, pairs: Pairs) -> None:
         xp, width = backend.xp, padded(len(own))
         weights = xp.zeros(width, np.float32)
-        weights[: len(own)] = 1 if own.weights is None else backend.upload(own.weights)
+        weights[: len(own)] = (
+            1 if own.weights is None else backend.upload(own.weights.astype(np.float32))
+        )
         scores, nothing = xp.zeros((1, width)), xp.zeros((0, width))
         rows = Rows(scores, nothing, weights, xp.zeros((1, width), np.int64), xp.zeros(0))
         self.inputs, self._placed = backend.upload(inputs), Placed(backend, own, rows)

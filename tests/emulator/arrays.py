@@ -1,4 +1,4 @@
-"""The part of CuPy's array interface that the product uses, as strict as CuPy about host arrays."""
+"""The part of CuPy's array interface that the product uses, at least as strict as CuPy."""
 
 import weakref
 from types import SimpleNamespace
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from emulator.heap import get_allocator
 from emulator.memory import garbage
 
 allocations = weakref.WeakValueDictionary()  # address -> the NumPy array that owns it
@@ -16,14 +17,34 @@ def _unwrap(value, host_allowed=False):
         return value._array
     if isinstance(value, tuple | list):
         return type(value)(_unwrap(item, host_allowed) for item in value)
-    if isinstance(value, np.ndarray) and value.ndim and not host_allowed:
+    if isinstance(value, np.ndarray) and not host_allowed:
         raise TypeError("a host array was used where a device array is needed")
     return value
 
 
-def on_device(function):
+def _operand(value):
+    if isinstance(value, tuple | list):
+        raise TypeError("a list was used where a device array is needed")
+    return _unwrap(value)
+
+
+def _flushed(array):
+    """CuPy compiles its own kernels with -ftz=true, which makes zeros of float32's subnormals."""
+    if array.dtype == np.float32:
+        array[abs(array) < np.finfo(np.float32).tiny] *= 0
+    return array
+
+
+def on_device(function, copies=0):
+    """`copies` of the result are the scratch that CuPy takes while it works."""
+
     def wrapped(*arguments, **options):
-        return DeviceArray(np.asarray(function(*_unwrap(arguments), **options)))
+        if options.get("kind", "stable") != "stable" or "casting" in options:
+            raise ValueError(f"CuPy does not take {options}")
+        options = {name: _unwrap(value) for name, value in options.items()}
+        result = DeviceArray(np.asarray(function(*_unwrap(arguments), **options)))
+        get_allocator()(copies * result.nbytes)
+        return result
 
     return wrapped
 
@@ -38,9 +59,12 @@ class DeviceArray(NDArrayOperatorsMixin):
         self._array, owner = array, array
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        allocations[owner.ctypes.data] = owner
+        if allocations.get(owner.ctypes.data) is not owner:
+            weakref.finalize(owner, id, get_allocator()(owner.nbytes))  # holds it until then
+            allocations[owner.ctypes.data] = owner
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
         self.ndim, self.size, self.flags = array.ndim, array.size, array.flags
+        self.nbytes = array.nbytes
         self.data = SimpleNamespace(ptr=array.ctypes.data)
 
     def __array__(self, *arguments, **options):
@@ -48,15 +72,22 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=None):
         with np.errstate(all="ignore"):
-            return on_device(getattr(ufunc, method))(
-                *inputs, **{"out": _unwrap(out)} if out else {}
-            )
+            options = {"out": _unwrap(out)} if out else {}
+            result = getattr(ufunc, method)(*map(_operand, inputs), **options)
+        return DeviceArray(_flushed(np.asarray(result)))
 
     def __getitem__(self, index):
         return DeviceArray(np.asarray(self._array[_unwrap(index, host_allowed=True)]))
 
     def __setitem__(self, index, value):
-        self._array[_unwrap(index, host_allowed=True)] = _unwrap(value)
+        value = _operand(value)
+        if isinstance(value, np.ndarray) and value.dtype != self.dtype:
+            value = _flushed(value.astype(self.dtype))
+        self._array[_unwrap(index, host_allowed=True)] = value
+
+    def astype(self, dtype, order="K", copy=True):
+        result = self._array.astype(dtype, order, copy=copy)
+        return DeviceArray(result if result.dtype == self.dtype else _flushed(result))
 
     def __len__(self):
         return len(self._array)
@@ -74,6 +105,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return float(self._array)
 
     def get(self, out=None):
+        get_allocator()(0 if self.flags.c_contiguous else self.nbytes)
         if out is None:
             return self._array.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
@@ -81,6 +113,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return out
 
     def set(self, array, stream=None):
+        assert isinstance(array, np.ndarray)
         assert (array.shape, array.dtype) == (self.shape, self.dtype)
         assert self.flags.c_contiguous
         self._array[...] = array
@@ -91,7 +124,6 @@ class DeviceArray(NDArrayOperatorsMixin):
 for name in [
     "all",
     "argmax",
-    "astype",
     "clip",
     "copy",
     "cumsum",
@@ -119,17 +151,17 @@ FUNCTIONS = {
     "ndarray": DeviceArray,
     "asarray": asarray,
     "empty": empty,
+    "argsort": on_device(np.argsort, copies=3),  # the keys, and a second buffer for each array
+    "sort": on_device(np.sort, copies=4),
     **{
         name: on_device(getattr(np, name))
         for name in [
             "arange",
-            "argsort",
             "concatenate",
             "cumsum",
             "maximum",
             "minimum",
             "searchsorted",
-            "sort",
             "stack",
             "take",
             "where",

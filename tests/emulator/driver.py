@@ -3,13 +3,14 @@
 import contextlib
 import sys
 import threading
+import time
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
-from emulator import arrays
+from emulator import arrays, heap
 from emulator.memory import Array, KernelFault
 from emulator.threads import Cuda
 from gbdt_kernels.cuda import compiler, cubins
@@ -21,11 +22,15 @@ SMALL_CARD = {
     "MaxThreadsPerMultiProcessor": 2048,
     "MaxSharedMemoryPerBlockOptin": 99 * 1024,
     "MultiProcessorCount": 1,
-    "free_bytes": 1 << 30,
+    "ClockRate": 1,
+    "MemoryClockRate": 1,
+    "GlobalMemoryBusWidth": 8,
+    "runs": lambda kernel: True,  # a test of memory alone may skip the slow ones
 }
+PARAMETER_BYTES = 4096
 facts = dict(SMALL_CARD)
-launched = {}  # entry name -> (kernel, kinds of its arguments)
-launched_words = {}  # entry name -> how many parameters it was given
+launched = {}  # entry name -> (kernel, kinds of its arguments, most threads a block)
+capturing = set()  # streams
 _cuda, _card_busy, _local = Cuda(), threading.Lock(), threading.local()
 
 
@@ -58,6 +63,10 @@ class Function:
 
     def __call__(self, grid, block, words, shared_mem=0):
         assert all(type(word) is np.int64 for word in words)
+        kernel, kinds, most_threads = launched[self._entry]
+        assert 8 * len(words) <= PARAMETER_BYTES
+        assert (type(grid), type(block)) == (tuple, tuple)
+        assert block[0] <= most_threads <= 1024
         assert (
             shared_mem
             <= self.max_dynamic_shared_size_bytes
@@ -66,8 +75,8 @@ class Function:
         if getattr(_local, "capture", None) is not None:
             _local.capture.append(lambda: self(grid, block, words, shared_mem))
             return
-        kernel, kinds = launched[self._entry]
-        launched_words[self._entry] = len(words)
+        if not facts["runs"](kernel.name):
+            return
         source = compiler.source_of(kernel)
         with _card_busy, mock.patch.dict(source.__globals__, cuda=_cuda):
             numbers = map(int, words)
@@ -76,28 +85,54 @@ class Function:
 
 class Stream(contextlib.nullcontext):
     def __init__(self, non_blocking=False):
-        super().__init__(self)
+        super().__init__()
+
+    def __enter__(self):
+        return self
 
     def synchronize(self):
-        pass
+        assert self not in capturing
 
     def begin_capture(self):
+        capturing.add(self)
         _local.capture = []
 
     def end_capture(self):
+        capturing.remove(self)
         launches, _local.capture = _local.capture, None
         return SimpleNamespace(launch=lambda: [launch() for launch in launches])
 
 
-class Device(Stream):
+class Device(contextlib.nullcontext):
     attributes = facts
     compute_capability = "89"
-    mem_info = property(lambda self: (facts["free_bytes"], 2 * facts["free_bytes"]))
+
+    @property
+    def mem_info(self):
+        return max(heap.heap.capacity - heap.heap.taken, 0), heap.heap.capacity
+
+    def synchronize(self):
+        if capturing:  # by any thread
+            raise CudaError(900, "operation not permitted when stream is capturing")
+
+
+class Event:
+    def record(self):
+        self.milliseconds = 1000 * time.perf_counter()
+
+    def synchronize(self):
+        pass
+
+
+class CudaError(RuntimeError):
+    def __init__(self, status, text):
+        super().__init__(text)
+        self.status = status
 
 
 def _cubin_for(kernel, kinds, capability, bounds):
-    entry = f"{kernel}{kinds}"
-    launched[entry] = kernel, kinds
+    entry = f"{kernel}{kinds}{bounds}"
+    launched[entry] = kernel, kinds, bounds[0]
     return Path("emulated.cubin"), entry
 
 
@@ -109,10 +144,16 @@ vars(cupy).update(
         Device=Device,
         Stream=Stream,
         get_current_stream=Stream,
-        MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=lambda: None),
-        using_allocator=contextlib.nullcontext,
+        Event=Event,
+        get_elapsed_time=lambda start, end: end.milliseconds - start.milliseconds,
+        MemoryPool=heap.MemoryPool,
+        get_allocator=heap.get_allocator,
+        using_allocator=heap.using_allocator,
+        memory=SimpleNamespace(OutOfMemoryError=heap.OutOfMemoryError),
+        driver=SimpleNamespace(CUDADriverError=CudaError),
         alloc_pinned_memory=bytearray,
         runtime=SimpleNamespace(
+            CUDARuntimeError=CudaError,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda _: {
                 "name": b"emulated card", "major": 8, "minor": 9, "totalGlobalMem": 1 << 31,
@@ -128,6 +169,7 @@ def emulated_card():
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy
     facts.update(SMALL_CARD)
+    heap.heap.leave(heap.CAPACITY)
     try:
         with mock.patch.object(cubins, "cubin_for", _cubin_for):
             yield

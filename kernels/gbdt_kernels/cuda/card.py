@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import math
+import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +12,13 @@ import cupy
 import numpy as np
 
 from gbdt_kernels.cuda import cubins
+from gbdt_kernels.cuda.allocator import Allocator
 from gbdt_kernels.cuda.signatures import Kernel, View, kind_of, words_of
 
 Launch = Callable[[], None]
 ALIGNMENT = 256  # as CUDA's own allocations
+OUT_OF_MEMORY = 2  # as a status of CUDA's runtime or of its driver
+_capturing = threading.Lock()  # CUDA refuses to wait for a card while any thread captures a graph
 
 
 @functools.cache
@@ -23,6 +28,23 @@ def _load(ordinal: int, shared: int, *wanted: Any) -> Any:
     if shared:
         function.max_dynamic_shared_size_bytes = shared
     return function
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """Starting CUDA, loading a kernel and building a graph all take memory beside the arrays."""
+    cuda = cupy.cuda
+    if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+        return error.status == OUT_OF_MEMORY
+    return isinstance(error, cuda.memory.OutOfMemoryError)
+
+
+def free_bytes(ordinal: int) -> int:
+    try:
+        return cupy.cuda.Device(ordinal).mem_info[0]
+    except RuntimeError as error:
+        if _is_out_of_memory(error):
+            return 0
+        raise
 
 
 class Card:
@@ -44,14 +66,35 @@ class Card:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """Allocate from a pool of our own, which gives its memory back with its last array."""
-        pool = cupy.cuda.MemoryPool()
-        with self.device, cupy.cuda.using_allocator(pool.malloc):
+        """Make this the current card. Afterwards, only the arrays that remain hold its memory."""
+        allocator = cupy.cuda.get_allocator()
+        nested = isinstance(allocator, Allocator) and allocator.ordinal == self.ordinal
+        allocator = allocator if nested else Allocator(self.ordinal)
+        with self.device, cupy.cuda.using_allocator(allocator):
             try:
                 yield
+            except KeyboardInterrupt as error:
+                traceback.clear_frames(error.__traceback__)  # a notebook would keep their arrays
+                raise
+            except Exception as error:
+                if not _is_out_of_memory(error):
+                    raise
+                free = free_bytes(self.ordinal)
+                traceback.clear_frames(error.__traceback__)
+                raise MemoryError(
+                    f"GPU {self.ordinal} ran out of memory, with {free >> 20:,} MiB left "
+                    f"({error}). Another process may have taken some; `nvidia-smi` lists them. "
+                    "Free it, or pass device='cpu', which gives the same result."
+                ) from error
             finally:
-                self.device.synchronize()
-                pool.free_all_blocks()
+                if not nested:
+                    allocator.release()
+                    self.synchronize()
+
+    def synchronize(self) -> None:
+        """Wait for every stream."""
+        with _capturing:
+            self.device.synchronize()
 
     def prepare(
         self, kernel: Kernel, *arguments: Any, blocks: int = 0, threads: int = 0, shared: int = 0
@@ -69,19 +112,26 @@ class Card:
 
     def graph(self, launches: Sequence[Launch]) -> Launch:
         """Several launches for the price of one."""
-        with cupy.cuda.Stream(non_blocking=True) as stream:
+        with _capturing, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
-            for launch in launches:
-                launch()
-            return stream.end_capture().launch
+            try:
+                for launch in launches:
+                    launch()
+            finally:  # an interrupt must not leave the card capturing
+                graph = stream.end_capture()
+        return graph.launch
 
 
 def upload(array: np.ndarray) -> Any:
     """A CuPy array, or a View if `array` holds records."""
     array = np.ascontiguousarray(array)
-    if not array.dtype.names:
-        return cupy.asarray(array)
-    return View(cupy.asarray(array.reshape(-1).view(np.uint8)), array.shape, array.dtype)
+    if array.dtype.names:
+        return View(upload(array.reshape(-1).view(np.uint8)), array.shape, array.dtype)
+    # `cupy.asarray` would pin as much host memory as the array has, and keep it pinned for good.
+    copy = cupy.empty(array.shape, array.dtype.newbyteorder("="))
+    copy.set(array.astype(copy.dtype, copy=False))
+    cupy.cuda.get_current_stream().synchronize()  # before the host's array can go
+    return copy
 
 
 class Bundle:
