@@ -55,8 +55,14 @@ def voting_splits(
     """All of a splitter's splits, or as many random ones as a table of this size needs."""
     if cv is not None:
         return folds(data, classes, cv)
-    wanted = min(round(ENOUGH_HELD / (fraction * len(data))), MOST_SPLITS, int(1 / fraction))
-    return _random(data, classes, fraction, seed, max(wanted, 1))
+    return _random(data, classes, fraction, seed, most_splits(data, len(data), cv, fraction))
+
+
+def most_splits(data: Dataset, rows: int, cv: Any, fraction: float) -> int:
+    """How many `voting_splits` there can be when `rows` of the rows count, without making any."""
+    if cv is not None:
+        return check_cv(cv).get_n_splits(np.empty((len(data), 0)), data.y, _groups(data))
+    return max(min(round(ENOUGH_HELD / (fraction * rows)), MOST_SPLITS, int(1 / fraction)), 1)
 
 
 def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:

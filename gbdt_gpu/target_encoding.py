@@ -7,6 +7,7 @@ category that it is the first to have gets 0, as an unseen one will.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -91,6 +92,14 @@ def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.unique(keys, return_inverse=True)
     present = np.bincount(keys) > 0
     return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+
+
+def most_derived(schema: Schema, outputs: int) -> int:
+    """The most features that `learn_encodings` can add to a table."""
+    sizes = [len(schema.columns[c].categories) for c in np.flatnonzero(schema.categorical)]
+    large, paired = sum(size >= LEAST_CATEGORIES for size in sizes), min(len(sizes), MOST_PAIRED)
+    pairs = math.comb(paired, 2) - math.comb(max(paired - large, 0), 2)
+    return (large + min(pairs, MOST_PAIRS)) * (min(outputs, MOST_OUTPUTS) + 1)
 
 
 def learn_encodings(

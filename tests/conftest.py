@@ -21,6 +21,17 @@ class Gpu(NamedTuple):
         return real if self.real else emulated
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: uses the `gpu` fixture")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")
+
+
 @functools.cache
 def has_card():
     return discovery.obstacle(0) is None
@@ -40,7 +51,7 @@ def gpu():
         yield Gpu(has_card())
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test once on each backend."""
     if request.param == "cuda":
