@@ -6,16 +6,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from gbdt_gpu import labels
 from gbdt_gpu.backends import Backend, choose_device, open_backend
 from gbdt_gpu.binning import Binning, learn_binning
-from gbdt_gpu.derived import host_column, table_of
+from gbdt_gpu.derived import Derived, WithDerived, host_column, table_of
 from gbdt_gpu.limits import check_limit
 from gbdt_gpu.model import Model
 from gbdt_gpu.parameters import check_parameters
 from gbdt_gpu.share import Share
-from gbdt_gpu.tables import Schema, as_source, learn_table, read_table
+from gbdt_gpu.sparse_bins import SparseBins
+from gbdt_gpu.sparse_values import is_sparse, size_of, sparse_values
+from gbdt_gpu.tables import Schema, Table, as_source, learn_table, read_table
 from gbdt_kernels.rules.primitives import Array
 
 USUAL_TREES = 100  # by which `device="auto"` judges a table
@@ -102,7 +105,7 @@ class Dataset:
         """Where to grow this many trees. With "auto", bins stay where they are."""
         if self._columns is not None and device == "auto":
             return self.device
-        return choose_device(device, len(self) * self.shape[1] * trees, n_jobs, self._source.device)
+        return choose_device(device, size_of(self._source) * trees, n_jobs, self._source.device)
 
     def _open(self, X: Any, **per_row: Any) -> None:
         self._source = as_source(X)
@@ -125,7 +128,7 @@ class Dataset:
         self.codes = {column: host_column(table, everything, column) for column in categorical}
         with open_backend(device, n_jobs) as backend:
             self.binning = learn_binning(table, counted, max_bins, backend.threads)
-            self._columns = backend.bin(table, everything, self.binning)
+            self._columns = _bins(backend, table, everything, self.binning)
 
     def _label(self, given: dict[str, Any]) -> None:
         for name, values in given.items():
@@ -136,6 +139,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the bins are kept as entries, and not as a byte for every cell."""
+        return is_sparse(self._source)
 
     def with_labels(self, y: Any = None, **others: Any) -> "Dataset":
         """The same bins, with a new `y` or other labels, named as in the constructor."""
@@ -174,18 +182,17 @@ class Dataset:
 
         `derived` are values to use for the derived features, in place of the model's own.
         """
-        own = Binning(model.binning.edges[: self.shape[1]])
-        extra = model.binning.edges[self.shape[1] :]
+        own, extra = model.binning[: self.shape[1]], model.binning[self.shape[1] :]
         if not self.has_bins_of(model.schema, own) or any(d.keys is None for d in model.derived):
             # Only the span of the source that holds these rows is read.
-            table = model.features_of(read_table(self._source, model.schema))
-            rows = self._source_rows
+            table, rows = read_table(self._source, model.schema), self._source_rows
             if rows is None:
-                return backend.bin(table, slice(0, table.n_rows), model.binning)
+                return _bins(backend, table, slice(0, table.n_rows), model.binning, model.derived)
             span = slice(int(rows.min()), int(rows.max()) + 1)
-            return backend.take_rows(backend.bin(table, span, model.binning), rows - span.start)
+            columns = _bins(backend, table, span, model.binning, model.derived)
+            return backend.take_rows(columns, rows - span.start)
         columns = self._columns
-        if backend.name != self.device:
+        if backend.name != self.device and not isinstance(columns, SparseBins):
             with open_backend(self.device, self._n_jobs) as home:
                 columns = home.download(columns)
             columns = backend.upload(columns)
@@ -195,8 +202,20 @@ class Dataset:
             derived = [
                 d.compute(self.schema, [self.codes[c] for c in d.columns]) for d in model.derived
             ]
-        more = backend.bin(table_of(derived), slice(0, len(self)), Binning(extra))
+        if isinstance(columns, SparseBins):
+            values = csc_array(np.array(derived, np.float64).T)
+            return columns.beside(SparseBins.of(values, extra, backend.threads))
+        more = backend.bin(table_of(derived), slice(0, len(self)), extra)
         return backend.xp.concatenate([columns, more])
 
     def has_bins_of(self, schema: Schema, binning: Binning) -> bool:
         return self._columns is not None and (schema, binning) == (self.schema, self.binning)
+
+
+def _bins(
+    backend: Backend, table: Table, rows: slice, binning: Binning, derived: Sequence[Derived] = ()
+) -> Array:
+    if is_sparse(table.source):
+        values = sparse_values(table, rows, derived)
+        return SparseBins.of(values, binning, backend.threads, table.schema.categorical)
+    return backend.bin(WithDerived(table, derived) if derived else table, rows, binning)

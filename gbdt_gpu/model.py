@@ -84,7 +84,7 @@ class Model:
 
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
         """Total an amount for each split by the user's columns. A pair shares it equally."""
-        by_feature = np.bincount(self.forest.splits["feature"], amounts, len(self.binning.edges))
+        by_feature = np.bincount(self.forest.splits["feature"], amounts, len(self.binning))
         totals = by_feature[: len(self.schema.columns)].astype(np.float64)
         for derived, amount in zip(self.derived, by_feature[len(totals) :], strict=True):
             totals[list(derived.columns)] += amount / len(derived.columns)

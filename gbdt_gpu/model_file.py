@@ -61,7 +61,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
     arrays: dict[str, Any] = {
         "base_scores": model.base_scores,
         "edge_counts": model.binning.bins.astype(np.int64) - 2,
-        "edges": model.binning.edges[model.binning.edges < np.inf],
+        "edges": model.binning.edges,
         "tree_splits": np.diff(forest.first_split),
         "tree_output": forest.outputs,
         **{f"split_{name}": forest.splits[name] for name in SPLIT_FIELDS},
@@ -173,9 +173,11 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         derived.append(Derived(columns, keys, values, float(from_plain(entry["default"]))))
     edge_counts = array("edge_counts", "i8", len(schema.columns) + len(derived))
     _expect((edge_counts >= 0) & (edge_counts <= BINS - 2), "a column has too many bins")
-    edges = np.full((len(edge_counts), BINS), np.inf)
-    edges[np.arange(BINS) < edge_counts[:, None]] = array("edges", "f8", edge_counts.sum())
-    _expect(edges[:, :-1] <= edges[:, 1:], "the bin edges are out of order")
+    edges = array("edges", "f8", edge_counts.sum())
+    binning = Binning.counted(edges, edge_counts)
+    falls = np.flatnonzero(edges[1:] < edges[:-1]) + 1
+    in_order = np.isin(falls, binning.starts).all() and (edges < np.inf).all()
+    _expect(in_order, "the bin edges are out of order")
 
     sizes, outputs = array("tree_splits", "i8"), len(base_scores)
     n_splits, n_trees = len(array("split_leaf", "i4")), len(sizes)
@@ -189,7 +191,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     for name in SPLIT_FIELDS:
         splits[name] = array(f"split_{name}", SPLIT[name], n_splits)
     feature = splits["feature"]
-    _expect((feature >= 0) & (feature < len(edges)), "a split is on a column that does not exist")
+    _expect((feature >= 0) & (feature < len(binning)), "a split is on a column that does not exist")
     _expect(splits["missing_right"] <= 1, "a split's missing side is not valid")
     first_split = np.cumsum([0, *sizes])
     _link_children(splits, first_split)
@@ -200,9 +202,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     _expect(header["link"] in LINKS, "the link is unknown")
     by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
     link, uses_offset = header["link"], bool(header["uses_offset"])
-    return Model(
-        schema, Binning(edges), link, base_scores, uses_offset, tuple(derived), forest, *by_leaf
-    )
+    return Model(schema, binning, link, base_scores, uses_offset, tuple(derived), forest, *by_leaf)
 
 
 def _link_children(splits: np.ndarray, first_split: np.ndarray) -> None:

@@ -8,13 +8,19 @@ import numpy as np
 from gbdt_gpu import labels
 from gbdt_gpu.backends import Backend, choose_device, open_backend
 from gbdt_gpu.backends.cpu import CpuBackend
+from gbdt_gpu.binning import padded
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.model import Model, forest_of
+from gbdt_gpu.sparse_bins import SparseBins, narrowed
+from gbdt_gpu.sparse_values import is_sparse, sparse_values
 from gbdt_gpu.tables import Table, as_source, read_table
+from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cpu.leaves import predict_few
+from gbdt_kernels.cpu.sparse_binning import bin_rows
 from gbdt_kernels.cuda import discovery
 from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.records import BINS, Forest
 
 BYTES_A_CHUNK = 1 << 25
 FEW_ROWS = 16  # up to here, walking each row beats replaying the splits on a whole vector
@@ -36,18 +42,43 @@ def predict(
     )
     if not plain or data.n_rows > FEW_ROWS:
         return Prediction(model, data, device, n_jobs).scores(offset, finish)
-    count, features, forest = data.n_rows, len(model.binning.edges), model.forest
-    blocks = [
-        block for _, block in model.features_of(data).blocks(slice(0, count), slice(0, features))
-    ]
-    values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
-    columns = np.empty((features, count), np.uint8)
+    count, forest = data.n_rows, model.forest
+    if not is_sparse(data.source):
+        values, edges, columns = _few_dense(model, data)
+    elif model.derived or model.schema.recoded:
+        return Prediction(model, data, device, n_jobs).scores(offset, finish)
+    else:
+        values, edges, columns = _few_sparse(model, data.source)
     scores = np.empty((len(model.base_scores), count))
     predict_few(
-        values, model.binning.edges_for(values.dtype), forest.splits, forest.values,
-        forest.first_split, model.base_scores, columns, np.empty(TREES_AT_ONCE, np.int32), scores,
+        values, edges, forest.splits, forest.values, forest.first_split, model.base_scores, columns,
+        np.empty(TREES_AT_ONCE, np.int32), scores,
     )  # fmt: skip
     return finish(_HOST, scores).T
+
+
+def _few_dense(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values [row, feature], their edges, and room for their bins."""
+    count, features = table.n_rows, len(model.binning)
+    blocks = [
+        block for _, block in model.features_of(table).blocks(slice(0, count), slice(0, features))
+    ]
+    values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
+    return values, model.binning.edges_for(values.dtype), np.empty((features, count), np.uint8)
+
+
+def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `_few_dense`, but the bins are made here, which leaves no values."""
+    matrix, binning = source.array, model.binning
+    if not matrix.has_canonical_format:
+        matrix = matrix.tocsc()  # which keeps duplicates in their order, as a batch does
+        matrix.sum_duplicates()
+        matrix = matrix.tocsr()
+    columns = np.empty((source.n_rows, len(binning)), np.uint8)
+    columns[:] = binning.zero_bins
+    entries = matrix.indptr, matrix.indices, as_floats(matrix.data)
+    bin_rows(*entries, binning.edges, binning.starts, columns.T)
+    return np.empty((source.n_rows, 0)), np.empty((0, BINS)), columns.T
 
 
 def _read(model: Model, X: Any) -> Any:
@@ -55,16 +86,21 @@ def _read(model: Model, X: Any) -> Any:
 
 
 class Prediction:
-    """One table, ready for one model. Results stay on the GPU if the table is there."""
+    """One table, ready for one model. Results stay on the GPU if the table is there.
+
+    Of a sparse table, a chunk has only the features that the trees use.
+    """
 
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
         self._model = model
         self._data = _read(model, X)
         if isinstance(self._data, Dataset):
             self._n_rows, self._on_gpu = len(X), False
+            self._sparse = X.is_sparse
             self._device = X.device if device == "auto" else device
         else:
             self._n_rows, self._on_gpu = self._data.n_rows, self._data.device is not None
+            self._sparse = is_sparse(self._data.source)
             self._device = f"cuda:{self._data.device}" if self._on_gpu else device
         # Both devices give the same bits, so a model from a GPU may run where there is none.
         kind, _, ordinal = self._device.partition(":")
@@ -76,14 +112,14 @@ class Prediction:
     def scores(self, offset: Any, finish: Finish) -> Any:
         offset = self._check_offset(offset)
         with open_backend(self._device, self._n_jobs) as backend:
-            forest = backend.upload_forest(self._model.forest)
+            features, forest = self._forest(backend)
 
             def score(rows: slice, columns: Array) -> Array:
                 scores = self._starting_scores(backend, rows, columns, offset)
                 backend.predict(forest, columns, scores)
                 return finish(backend, scores[:, : rows.stop - rows.start])
 
-            return self._collect(backend, score, 8 * self._model.n_outputs)
+            return self._collect(backend, score, 8 * self._model.n_outputs, features)
 
     def staged(self, offset: Any, finish: Finish) -> Iterator[Any]:
         """The results after each round. No backend stays open while the caller has control."""
@@ -93,28 +129,49 @@ class Prediction:
             scores = self._starting_scores(backend, rows, columns, offset)
         for stage in range(model.n_rounds):
             with open_backend(self._device, 1) as backend:
-                forest = backend.upload_forest(forest_of(model.trees(stage, stage + 1)))
-                backend.predict(forest, columns, scores)
+                backend.add_trees(forest_of(model.trees(stage, stage + 1)), columns, scores)
                 result = finish(backend, scores[:, rows]).T.copy()
                 result = self._deliver(self._placed(backend, result))
             yield result
 
     def leaves(self) -> Any:
         with open_backend(self._device, self._n_jobs) as backend:
-            forest = backend.upload_forest(self._model.forest)
+            features, forest = self._forest(backend)
 
             def find(rows: slice, columns: Array) -> Array:
                 return backend.find_leaves(forest, columns)[:, : rows.stop - rows.start]
 
-            return self._collect(backend, find, 4 * len(forest.outputs))
+            return self._collect(backend, find, 4 * len(forest.outputs), features)
+
+    def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Forest]:
+        """The features that a chunk needs, or None for all, and the uploaded forest over those."""
+        forest = self._model.forest
+        features, forest = narrowed(forest) if self._sparse else (None, forest)
+        return features, backend.upload_forest(forest)
+
+    def _chunks(
+        self, backend: Backend, bytes_a_row: int, features: np.ndarray | None
+    ) -> Iterator[tuple[slice, Array]]:
+        features = np.arange(len(self._model.binning)) if features is None else features
+        step = max(1, BYTES_A_CHUNK // (len(features) + bytes_a_row))
+        if not self._sparse:
+            yield from ((rows, self._columns(backend, rows)) for rows in spans(self._n_rows, step))
+            return
+        bins = self._columns(backend, slice(0, self._n_rows))
+        for rows in spans(self._n_rows, step):
+            width = padded(rows.stop - rows.start)
+            yield rows, backend.upload(bins.dense(features, rows.start, width, backend.threads))
 
     def _collect(
-        self, backend: Backend, compute: Callable[[slice, Array], Array], bytes_a_row: int
+        self,
+        backend: Backend,
+        compute: Callable[[slice, Array], Array],
+        bytes_a_row: int,
+        features: np.ndarray | None = None,
     ) -> Any:
-        step = max(1, BYTES_A_CHUNK // (len(self._model.binning.edges) + bytes_a_row))
         result = None
-        for rows in spans(self._n_rows, step):
-            part = self._placed(backend, compute(rows, self._columns(backend, rows)).T)
+        for rows, columns in self._chunks(backend, bytes_a_row, features):
+            part = self._placed(backend, compute(rows, columns).T)
             if result is None:
                 xp = np if isinstance(part, np.ndarray) else backend.xp
                 result = xp.empty((self._n_rows, *part.shape[1:]), part.dtype)
@@ -133,7 +190,11 @@ class Prediction:
         if isinstance(self._data, Dataset):
             data = self._data if rows == slice(0, self._n_rows) else self._data.subset(rows)
             return data.columns_for(backend, self._model)
-        return backend.bin(self._model.features_of(self._data), rows, self._model.binning)
+        model = self._model
+        if not self._sparse:
+            return backend.bin(model.features_of(self._data), rows, model.binning)
+        values = sparse_values(self._data, rows, model.derived, model.forest.splits["feature"])
+        return SparseBins.of(values, model.binning, backend.threads)
 
     def _starting_scores(
         self, backend: Backend, rows: slice, columns: Array, offset: np.ndarray | None

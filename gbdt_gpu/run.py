@@ -9,7 +9,7 @@ import numpy as np
 
 from gbdt_gpu import constraints
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning import Binning, learn_binning
+from gbdt_gpu.binning import learn_binning
 from gbdt_gpu.boosting import Booster, Examples, place
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.derived import table_of
@@ -99,7 +99,7 @@ class Run:
         values, unused = encodings.values, encodings.replaced
         if encodings.derived != start.derived:
             # These rows may have gone into the old encodings, so new trees must not use them.
-            values, unused = [], list(range(data.shape[1], len(start.binning.edges)))
+            values, unused = [], list(range(data.shape[1], len(start.binning)))
 
         features = _features(start, loss, job.parameters, unused)
         examples = Examples(
@@ -117,7 +117,7 @@ class Run:
         backend, loss, binning = self._job.backend, self.loss, data.binning
         if encodings.derived:
             more = learn_binning(table_of(encodings.values), None, data.max_bins, backend.threads)
-            binning = Binning(np.concatenate([binning.edges, more.edges]))
+            binning += more
         scores, uses_offset = loss.best_constants(backend, labels), data.offset is not None
         return Model(data.schema, binning, loss.link, scores, uses_offset, encodings.derived)
 

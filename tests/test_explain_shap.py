@@ -53,7 +53,7 @@ def with_derived(estimator):
     moved = splits["feature"] == 0
     splits["feature"][moved] = np.resize([7, 5, 6, 0], moved.sum())
     assert {5, 6, 7} <= set(splits["feature"])
-    edges = Binning(model.binning.edges[[0, 1, 2, 3, 4, 0, 0, 0]])
+    edges = Binning.of(map(model.binning.edges_of, [0, 1, 2, 3, 4, 0, 0, 0]))
     forest = model.forest._replace(splits=splits)
     return changed(estimator, derived=derived, binning=edges, forest=forest)
 

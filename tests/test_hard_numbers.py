@@ -158,7 +158,7 @@ def test_rows_at_a_threshold_and_a_step_either_side(device, tmp_path):
     x = np.array([-1e30, -0.3, 1e-42, 0.1, 0.7, 1e39, 3e39])
     GBDTRegressor(**EXACT).fit(x[:, None], np.arange(len(x))).save(tmp_path / "model")
     model = load(tmp_path / "model").set_params(device=device)
-    thresholds = model._fit.model.binning.edges[0, : len(x) - 1]
+    thresholds = model._fit.model.binning.edges_of(0)
     for dtype in (np.float32, np.float64):
         with np.errstate(over="ignore"):
             at = thresholds.astype(dtype)

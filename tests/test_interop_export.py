@@ -84,7 +84,7 @@ def fitted(case):
 
 def hard_rows(model, dtype=np.float64):
     """At every edge and a step to either side, with unseen and missing categories."""
-    edges = model._fit.model.binning.edges[:2]
+    edges = model._fit.model.binning[:2].edges
     with np.errstate(over="ignore"):
         edges = np.append(edges[edges < np.inf], [np.inf, -np.inf, np.nan]).astype(dtype)
         values = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
@@ -187,7 +187,7 @@ def with_encodings(pairs):
             splits["feature"], splits["bin"], splits["missing_right"] = feature, bin_, bin_ % 2
             splits["left"], splits["right"] = ~0, ~1
             trees.append(FittedTree(0, splits, random.normal(size=2), np.ones(2, int), np.ones(2)))
-    binning = Binning(np.vstack([model.binning.edges, edges]))
+    binning = model.binning + Binning.of(edges)
     model = replace(model, derived=tuple(derived), binning=binning).with_trees(trees)
     estimator._fit = replace(estimator._fit, model=model)
     return estimator

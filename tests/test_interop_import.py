@@ -98,7 +98,7 @@ def hard_rows(model, dtype, ends):
     fitted, blocks = model._fit.model, []
     for column in range(3):
         features = [f for f, own in enumerate(fitted.feature_columns()) if own == (column,)]
-        edges = fitted.binning.edges[features]
+        edges = np.concatenate([fitted.binning.edges_of(f) for f in features])
         values = [np.array([0, 1e-36, -1e-36, *ends])]
         for each in (edges[edges < 1e30], edges[edges < 1e30].astype(np.float32)):
             values += [each, np.nextafter(each, np.inf), np.nextafter(each, -np.inf)]

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gbdt_gpu.backends.explainer import Explainer
-from gbdt_gpu.binning import Binning
+from gbdt_gpu.binning import Binning, padded
 from gbdt_gpu.derived import Blocks
 from gbdt_gpu.model import Model
 from gbdt_gpu.share import Share
+from gbdt_gpu.sparse_bins import SparseBins, narrowed
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
 from gbdt_kernels.rules.planner import nodes_needed
@@ -22,6 +23,7 @@ from gbdt_kernels.rules.records import ROW_PADDING, Forest, Layout, Rows
 from gbdt_kernels.rules.tallies import Pass
 
 CELLS_A_TILE = 1 << 20  # about a millisecond of binning on a CPU
+SPREAD_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_A_LEAF = (
     4  # in a tree that grows by rounds: room for wrong guesses, of which half is used
 )
@@ -144,7 +146,17 @@ class Backend(ABC):
 
     def add_trees(self, forest: Forest, columns: Array, scores: Array) -> None:
         """As `predict`, for a forest on the host."""
-        self.predict(self.upload_forest(forest), columns, scores)
+        if not isinstance(columns, SparseBins):
+            self.predict(self.upload_forest(forest), columns, scores)
+            return
+        features, forest = narrowed(forest)
+        forest = self.upload_forest(forest)
+        step = -(-SPREAD_BYTES // (len(features) * ROW_PADDING)) * ROW_PADDING
+        for rows in spans(scores.shape[1], step):
+            dense = columns.dense(features, rows.start, rows.stop - rows.start, self.threads)
+            part = scores[:, rows].copy()
+            self.predict(forest, self.upload(dense), part)
+            scores[:, rows] = part
 
     def starting_scores(self, base: np.ndarray, offset: np.ndarray | None, width: int) -> Array:
         """[output, padded row], from an offset that is [row, output]."""
@@ -155,14 +167,11 @@ class Backend(ABC):
         return scores
 
     def take_rows(self, columns: Array, rows: np.ndarray) -> Array:
+        if isinstance(columns, SparseBins):
+            return columns.take(rows)
         index = np.zeros(padded(len(rows)), np.intp)
         index[: len(rows)] = rows
         return self.xp.take(columns, self.upload(index), axis=1)
-
-
-def padded(rows: int) -> int:
-    """An odd multiple of the padding, so that the same row of each column has its own cache set."""
-    return (-(-rows // ROW_PADDING) | 1) * ROW_PADDING
 
 
 def tiles(rows: slice, features: int, most_columns: int) -> tuple[list[tuple[slice, slice]], int]:

@@ -16,11 +16,13 @@ from gbdt_gpu.backends.base import (
 )
 from gbdt_gpu.backends.cpu_cluster_grower import CpuClusterGrower
 from gbdt_gpu.backends.cpu_grower import CpuGrower
+from gbdt_gpu.backends.cpu_sparse_grower import CpuSparseGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks, host_blocks
 from gbdt_gpu.model import Model
 from gbdt_gpu.share import Share
+from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
 from gbdt_kernels.cpu import leaves, ranking
@@ -64,7 +66,7 @@ class CpuBackend(Backend):
         return array
 
     def bin(self, table: Blocks, rows: slice, binning: Binning) -> np.ndarray:
-        n_rows, n_features = rows.stop - rows.start, len(binning.edges)
+        n_rows, n_features = rows.stop - rows.start, len(binning)
         columns = aligned_zeros((n_features, padded(n_rows)), np.uint8)
 
         def bin_tile(tile: tuple[slice, slice]) -> None:
@@ -105,6 +107,8 @@ class CpuBackend(Backend):
         ranking.emit(self.team, queries, rows)
 
     def grower(self, problem: Problem, share: Share | None) -> Grower:
+        if isinstance(problem.columns, SparseBins):
+            return CpuSparseGrower(self.team, problem)
         if share is None:
             return CpuGrower(self.team, problem)
         return CpuClusterGrower(self.team, problem, share)

@@ -16,6 +16,7 @@ from gbdt_gpu.binning import Binning
 from gbdt_gpu.derived import Blocks, host_blocks
 from gbdt_gpu.model import Model
 from gbdt_gpu.share import Share
+from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cuda.card import Card, upload
 from gbdt_kernels.cuda.signatures import Kernel, Strided
@@ -56,7 +57,7 @@ class CudaBackend(Backend):
 
     def bin(self, table: Blocks, rows: slice, binning: Binning) -> Array:
         """Each tile is binned as it arrives, so the card never holds the table's floats."""
-        n_rows, n_features = rows.stop - rows.start, len(binning.edges)
+        n_rows, n_features = rows.stop - rows.start, len(binning)
         columns = cupy.zeros((n_features, padded(n_rows)), np.uint8)
         edges = {size: upload(binning.edges_for(np.dtype(f"f{size}"))) for size in (4, 8)}
         work, tile_cells = tiles(rows, n_features, COLUMNS_A_TILE)
@@ -111,6 +112,9 @@ class CudaBackend(Backend):
         self._by_row("ranking.emit", None, queries, rows)
 
     def grower(self, problem: Problem, share: Share | None) -> Grower:
+        if isinstance(bins := problem.columns, SparseBins):
+            dense = bins.dense(np.arange(bins.shape[0]), 0, bins.shape[1], self.threads)
+            problem = problem._replace(columns=upload(dense))
         if share is None:
             return CudaGrower(self.card, problem, self._pool_bytes)
         return CudaClusterGrower(self.card, problem, self._pool_bytes, share)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbdt_gpu.binning import Binning
 from gbdt_gpu.model import FittedTree, Model
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.values import NANOSECONDS, TIME_KINDS, Time, Value
@@ -80,14 +81,13 @@ def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Nod
         if at < count:
             split = tree.splits[at]
             node = node._replace(left=children[at][0], right=children[at][1])
-            nodes.append(_asking(node, split, features[split.feature], model.binning.edges))
+            nodes.append(_asking(node, split, features[split.feature], model.binning))
         else:
             nodes.append(node._replace(leaf=at - count, value=float(tree.values[at - count])))
     return nodes
 
 
-def _asking(node: Node, split: np.record, column: Column, all_edges: np.ndarray) -> Node:
-    edges = all_edges[split.feature]
+def _asking(node: Node, split: np.record, column: Column, binning: Binning) -> Node:
     if split.categorical:
         goes_left = np.unpackbits(split.categories, bitorder="little")
     else:
@@ -96,9 +96,9 @@ def _asking(node: Node, split: np.record, column: Column, all_edges: np.ndarray)
     missing = "left" if goes_left[MISSING] else "right"
     node = node._replace(column=column.name, missing=missing, gain=float(split.gain))
     if not column.categories:
-        threshold = float(edges[split.bin - 1]) if split.bin else -math.inf
+        threshold = float(binning.tops(split.feature, split.bin)) if split.bin else -math.inf
         return node._replace(threshold=threshold + column.origin)
-    bins = 1 + np.searchsorted(edges, np.arange(len(column.categories)))
+    bins = 1 + np.searchsorted(binning.edges_of(split.feature), np.arange(len(column.categories)))
     codes = np.flatnonzero(goes_left[bins]).tolist()
     return node._replace(categories=[in_words(column.categories[code]) for code in codes])
 

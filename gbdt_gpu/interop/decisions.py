@@ -53,7 +53,7 @@ def used_features(model: Model) -> dict[int, Derived]:
 
 def bins_of(model: Model, feature: int, values: np.ndarray) -> np.ndarray:
     return np.where(
-        np.isnan(values), MISSING, 1 + np.searchsorted(model.binning.edges[feature], values)
+        np.isnan(values), MISSING, 1 + np.searchsorted(model.binning.edges_of(feature), values)
     )
 
 
@@ -74,4 +74,4 @@ def left_bins(split: Any) -> np.ndarray:
 
 def thresholds(model: Model, splits: np.ndarray) -> np.ndarray:
     """The greatest value that goes left at each numeric split."""
-    return model.binning.edges[splits["feature"], splits["bin"].astype(np.intp) - 1]
+    return model.binning.tops(splits["feature"], splits["bin"])

@@ -94,7 +94,7 @@ def _info(model: Model, column: int, codes: np.ndarray | None) -> str:
     """A column's codes or range, which LightGBM does not use to predict."""
     if codes is not None:
         return ":".join(map(str, [-1, *codes.tolist()]))
-    edges = model.binning.edges[column]
+    edges = model.binning.edges_of(column)
     finite = edges[np.isfinite(edges)].tolist()
     return f"[{finite[0]}:{finite[-1]}]" if finite else "none"
 

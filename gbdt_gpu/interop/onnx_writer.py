@@ -135,7 +135,7 @@ class _Inputs:
 
     def features(self, used: dict[int, Derived]) -> tuple[str, np.ndarray]:
         """The matrix that the trees read, and the position of each feature in it."""
-        graph, positions = self._graph, np.zeros(len(self._model.binning.edges), np.int64)
+        graph, positions = self._graph, np.zeros(len(self._model.binning), np.int64)
         parts = [self._matrix] if self._matrix else []
         width = len(self._model.schema.columns) if self._matrix else 0
         for feature, derived in used.items():

@@ -54,10 +54,7 @@ class Rebinning:
         self.schema = Schema(tuple(columns))
 
     def binning(self) -> Binning:
-        edges = np.full((len(self._edges), BINS), np.inf)
-        for row, own in zip(edges, self._edges, strict=True):
-            row[: len(own)] = own
-        return Binning(edges)
+        return Binning.of(self._edges)
 
     def _plain_codes(self, places: np.ndarray) -> range:
         """The categories of a column whose model records only the codes that its splits list.

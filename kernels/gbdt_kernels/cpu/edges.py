@@ -33,24 +33,33 @@ def _between(low: float, high: float) -> float:
 
 
 @rule
-def _find_runs(values: Array, ends: Array) -> int:
-    """Write where each run of equal values ends, up to the NaNs, and return how many there are."""
-    runs = 0
+def find_runs(values: Array, ends: Array) -> int:
+    """Count the runs of equal values up to the NaNs, and write where each ends.
+
+    `values` is left with one value of each run at its front.
+    """
+    runs, last = 0, values[0]
     for at in range(1, len(values)):
+        value = values[at]
         ends[runs] = at
-        runs += (values[at] != values[at - 1]) & (values[at - 1] == values[at - 1])
+        runs += (value != last) & (last == last)
+        values[runs] = last = value
     ends[runs] = len(values)
-    return runs + (values[-1] == values[-1])
+    return runs + (last == last)
 
 
 @kernel
 def find_edges(values: Array, max_bins: int, ends: Array, edges: Array) -> int:
-    """Cut sorted `values` into bins of about equal size, and return the number of edges.
+    """Cut sorted `values`, which are then spent. `ends` is scratch, as long as they are."""
+    return cut_runs(values, ends, find_runs(values, ends), max_bins, edges)
 
-    A value that would fill a bin gets its own, and the other values share the other bins. `ends`
-    is scratch, as long as `values`.
+
+@rule
+def cut_runs(values: Array, ends: Array, runs: int, max_bins: int, edges: Array) -> int:
+    """Cut the result of `find_runs` into bins of about equal size, and return the number of edges.
+
+    A value that would fill a bin gets its own, and the other values share the other bins.
     """
-    runs = _find_runs(values, ends)
     if runs == 0:
         return 0
     heavy = max(1, -(-ends[runs - 1] // max_bins))
@@ -71,7 +80,7 @@ def find_edges(values: Array, max_bins: int, ends: Array, edges: Array) -> int:
             or (following >= heavy and 2 * fullness >= light_rows)
             or runs - run <= max_bins - count  # there is a bin left for every value
         ):
-            edges[count] = _between(values[start - 1], values[start])
+            edges[count] = _between(values[run], values[run + 1])
             count += 1
             if count == max_bins - 1:
                 break

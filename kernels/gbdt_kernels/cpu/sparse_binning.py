@@ -1,0 +1,100 @@
+"""From a sparse table's values to its bins, and from those to dense columns.
+
+These run on the host for both devices. A table is compressed by column, as `starts`, `rows` and
+`values`, unless a kernel says otherwise.
+"""
+
+from numpy import uint64
+
+from gbdt_kernels.cpu.compiler import kernel
+from gbdt_kernels.cpu.edges import cut_runs, find_runs
+from gbdt_kernels.rules.primitives import Array, Number, rule, select
+from gbdt_kernels.rules.records import MISSING
+
+
+@rule
+def _count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
+    """Bisection without a branch on the data."""
+    at, size = start + 0, stop - start
+    while size > 1:
+        half = size >> 1
+        at += select(ordered[uint64(at + half - 1)] < value, half, 0)
+        size -= half
+    return at - start + (size == 1 and ordered[uint64(at)] < value)
+
+
+@rule
+def _bin_of(edges: Array, first_edge: Array, feature: int, value: Number) -> int:
+    below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
+    return select(value == value, below + 1, MISSING)
+
+
+@kernel
+def find_unsorted(starts: Array, values: Array, unsorted: Array) -> None:
+    for feature in range(len(unsorted)):
+        for at in range(starts[feature] + 1, starts[feature + 1]):
+            if not values[at - 1] <= values[at]:
+                unsorted[feature] = True
+                break
+
+
+@kernel
+def find_edges(
+    starts: Array, values: Array, n_rows: int, max_bins: int, distinct: Array, ends: Array,
+    edges: Array, counts: Array,
+) -> int:  # fmt: skip
+    """Write the columns' edges end to end, and return how many there are.
+
+    Each column's values are sorted, and none is zero. `distinct` and `ends` are scratch.
+    """
+    total = 0
+    for feature in range(len(counts)):
+        own = values[starts[feature] : starts[feature + 1]]
+        zeros, negatives = n_rows - len(own), _count_below(own, 0, len(own), 0)
+        size = len(own) + (zeros > 0)  # one zero stands for them all
+        distinct[negatives] = 0
+        for at in range(len(own)):
+            distinct[at + ((at >= negatives) & (zeros > 0))] = own[at]
+        runs = find_runs(distinct[:size], ends)
+        for run in range(runs if zeros else 0):
+            ends[run] += zeros - 1 if ends[run] > negatives else 0
+        counts[feature] = cut_runs(distinct, ends, runs, max_bins, edges[total:])
+        total += counts[feature]
+    return total
+
+
+@kernel
+def bin_columns(
+    starts: Array, values: Array, edges: Array, first_edge: Array, zero_bins: Array, codes: Array
+) -> None:
+    """Write each entry's bin XOR that of zero."""
+    for feature in range(len(zero_bins)):
+        for at in range(starts[feature], starts[feature + 1]):
+            codes[at] = _bin_of(edges, first_edge, feature, values[at]) ^ zero_bins[feature]
+
+
+@kernel
+def bin_rows(
+    starts: Array, features: Array, values: Array, edges: Array, first_edge: Array, columns: Array
+) -> None:
+    """Write the bins of a few compressed rows' entries to `columns` [feature, row]."""
+    for row in range(len(starts) - 1):
+        for at in range(starts[row], starts[row + 1]):
+            columns[features[at], row] = _bin_of(edges, first_edge, features[at], values[at])
+
+
+@kernel
+def spread_columns(
+    starts: Array, rows: Array, codes: Array, zero_bins: Array, features: Array, first: int,
+    columns: Array,
+) -> None:  # fmt: skip
+    """Fill `columns` with the bins of `features`, from the row `first` on."""
+    for place in range(len(features)):
+        feature, column = features[place], columns[place]
+        zero, at, stop = zero_bins[feature], starts[feature] + 0, starts[feature + 1]
+        for row in range(len(column)):
+            column[row] = zero
+        at += _count_below(rows, at, stop, first)
+        while at < stop and rows[at] - first < len(column):
+            column[uint64(rows[at] - first)] = codes[at] ^ zero
+            at += 1
