@@ -9,7 +9,8 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gbdt_gpu import labels
-from gbdt_gpu.backends import Backend, choose_device, open_backend
+from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
+from gbdt_gpu.backends.memory import Need
 from gbdt_gpu.binning import Binning, learn_binning
 from gbdt_gpu.derived import Derived, WithDerived, host_column, table_of
 from gbdt_gpu.limits import check_limit
@@ -19,6 +20,7 @@ from gbdt_gpu.share import Share
 from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.sparse_values import is_sparse, size_of, sparse_values
 from gbdt_gpu.tables import Schema, Table, as_source, learn_table, read_table
+from gbdt_gpu.threads import thread_count
 from gbdt_kernels.rules.primitives import Array
 
 USUAL_TREES = 100  # by which `device="auto"` judges a table
@@ -55,6 +57,8 @@ class Dataset:
     qid: np.ndarray | None = None
     position: np.ndarray | None = None
     share: Share | None = None  # on a worker of a cluster, the rows whose bins are here
+    device: str  # that holds the bins
+    _waiting: Table | None = None  # to be binned, once a device is chosen
 
     def __init__(
         self,
@@ -81,9 +85,10 @@ class Dataset:
             qid=qid,
             position=position,
         )
-        self._bin(
-            categorical_features, max_bins, self.device_for(device, USUAL_TREES, n_jobs), n_jobs
-        )
+        chosen = self.device_for(device, USUAL_TREES, n_jobs)
+        self._learn(categorical_features, max_bins, n_jobs, None)
+        chosen, _ = find_room("The Dataset", lambda: self.need_on(chosen).peak, chosen, device)
+        self._move(chosen)
 
     @classmethod
     def unbinned(cls, X: Any, y: Any, **others: Any) -> "Dataset":
@@ -92,13 +97,19 @@ class Dataset:
         data._open(X, y=y, **others)
         return data
 
-    def binned(
-        self, categorical_features: Any, max_bins: int, device: str, n_jobs: int | None
+    def learned(
+        self, categorical_features: Any, max_bins: int, n_jobs: int | None, earlier: Model | None
     ) -> "Dataset":
-        """This Dataset if it has bins, or else one that has learned its own."""
+        """With a schema and bin edges, which are those of the `earlier` model in a warm start."""
         other = copy.copy(self)
         if self._columns is None:
-            other._bin(categorical_features, max_bins, device, n_jobs)
+            other._learn(categorical_features, max_bins, n_jobs, earlier)
+        return other
+
+    def on(self, device: str) -> "Dataset":
+        """A `learned` Dataset with its bins on this device."""
+        other = copy.copy(self)
+        other._move(device)
         return other
 
     def device_for(self, device: str, trees: int, n_jobs: int | None) -> str:
@@ -116,19 +127,49 @@ class Dataset:
         check_limit("columns", self.shape[1])
         self._label(per_row)
 
-    def _bin(
-        self, categorical_features: Any, max_bins: int, device: str, n_jobs: int | None
+    def _learn(
+        self, categorical_features: Any, max_bins: int, n_jobs: int | None, earlier: Model | None
     ) -> None:
         self.categorical_features, self.max_bins = categorical_features, max_bins
-        self.device, self._n_jobs = device, n_jobs
-        counted = labels.weighted_rows(self.sample_weight)
+        self._n_jobs, counted = n_jobs, labels.weighted_rows(self.sample_weight)
         table = learn_table(self._source, categorical_features, counted)
         self.schema, everything = table.schema, slice(0, len(self))
+        if earlier and earlier.schema != self.schema:
+            return  # `columns_for` will read the rows under the model's schema
         categorical = np.flatnonzero(self.schema.categorical).tolist()
         self.codes = {column: host_column(table, everything, column) for column in categorical}
-        with open_backend(device, n_jobs) as backend:
-            self.binning = learn_binning(table, counted, max_bins, backend.threads)
-            self._columns = _bins(backend, table, everything, self.binning)
+        self._waiting = table
+        if earlier:
+            self.binning = earlier.binning[: self.shape[1]]
+        else:
+            self.binning = learn_binning(table, counted, max_bins, thread_count(n_jobs))
+
+    def _move(self, device: str) -> None:
+        with open_backend(device, self._n_jobs) as backend:
+            if self._waiting is not None:
+                self._columns = _bins(backend, self._waiting, slice(0, len(self)), self.binning)
+            elif self._columns is not None:
+                self._columns = self._columns_on(backend)
+        self.device, self._waiting = device, None
+
+    def _columns_on(self, backend: Backend) -> Array:
+        if backend.name == self.device or self.is_sparse:
+            return self._columns
+        with open_backend(self.device, self._n_jobs) as home:
+            columns = home.download(self._columns)
+        return backend.upload(columns)
+
+    def need_on(self, device: str) -> Need:
+        """What `on` takes of a GPU's memory."""
+        if self._waiting is not None and not self.is_sparse:
+            return memory.binning(*self.shape)
+        moves = self._columns is not None and self.device != device and not self.is_sparse
+        return memory.bins(*self.shape) if moves else Need()
+
+    @property
+    def source_span(self) -> int | None:
+        """For a subset, the rows of the source that must be read to bin it otherwise."""
+        return None if self._source_rows is None else int(np.ptp(self._source_rows)) + 1
 
     def _label(self, given: dict[str, Any]) -> None:
         for name, values in given.items():
@@ -191,11 +232,7 @@ class Dataset:
             span = slice(int(rows.min()), int(rows.max()) + 1)
             columns = _bins(backend, table, span, model.binning, model.derived)
             return backend.take_rows(columns, rows - span.start)
-        columns = self._columns
-        if backend.name != self.device and not isinstance(columns, SparseBins):
-            with open_backend(self.device, self._n_jobs) as home:
-                columns = home.download(columns)
-            columns = backend.upload(columns)
+        columns = self._columns_on(backend)
         if not model.derived:
             return columns
         if not derived:
@@ -209,7 +246,9 @@ class Dataset:
         return backend.xp.concatenate([columns, more])
 
     def has_bins_of(self, schema: Schema, binning: Binning) -> bool:
-        return self._columns is not None and (schema, binning) == (self.schema, self.binning)
+        """Or it will have them, once it is on a device."""
+        binned = self._columns is not None or self._waiting is not None
+        return binned and (schema, binning) == (self.schema, self.binning)
 
 
 def _bins(

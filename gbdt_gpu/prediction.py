@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu import labels
-from gbdt_gpu.backends import Backend, choose_device, open_backend
+from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
 from gbdt_gpu.backends.cpu import CpuBackend
 from gbdt_gpu.binning import padded
 from gbdt_gpu.dataset import Dataset
@@ -85,6 +85,10 @@ def _read(model: Model, X: Any) -> Any:
     return X if isinstance(X, Dataset | Table) else read_table(as_source(X), model.schema)
 
 
+def _chunk_rows(features: int, bytes_a_row: int) -> int:
+    return max(1, BYTES_A_CHUNK // (features + bytes_a_row))
+
+
 class Prediction:
     """One table, ready for one model. Results stay on the GPU if the table is there.
 
@@ -92,7 +96,8 @@ class Prediction:
     """
 
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
-        self._model = model
+        self._model, self._wanted = model, device
+        self._result_bytes = 8 * max(model.n_outputs, 2)  # a row; two classes have one score
         self._data = _read(model, X)
         if isinstance(self._data, Dataset):
             self._n_rows, self._on_gpu = len(X), False
@@ -110,8 +115,8 @@ class Prediction:
         self._n_jobs = n_jobs if self._n_rows >= ROWS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
-        offset = self._check_offset(offset)
-        with open_backend(self._device, self._n_jobs) as backend:
+        offset, bytes_a_row = self._check_offset(offset), self._result_bytes
+        with self._open(bytes_a_row, bytes_a_row) as backend:
             features, forest = self._forest(backend)
 
             def score(rows: slice, columns: Array) -> Array:
@@ -119,12 +124,12 @@ class Prediction:
                 backend.predict(forest, columns, scores)
                 return finish(backend, scores[:, : rows.stop - rows.start])
 
-            return self._collect(backend, score, 8 * self._model.n_outputs, features)
+            return self._collect(backend, score, bytes_a_row, features)
 
     def staged(self, offset: Any, finish: Finish) -> Iterator[Any]:
         """The results after each round. No backend stays open while the caller has control."""
         model, rows, offset = self._model, slice(0, self._n_rows), self._check_offset(offset)
-        with open_backend(self._device, self._n_jobs) as backend:
+        with self._open(self._result_bytes, None) as backend:
             columns = self._columns(backend, rows)
             scores = self._starting_scores(backend, rows, columns, offset)
         for stage in range(model.n_rounds):
@@ -135,13 +140,28 @@ class Prediction:
             yield result
 
     def leaves(self) -> Any:
-        with open_backend(self._device, self._n_jobs) as backend:
+        bytes_a_row = 4 * len(self._model.forest.outputs)
+        with self._open(bytes_a_row, bytes_a_row) as backend:
             features, forest = self._forest(backend)
 
             def find(rows: slice, columns: Array) -> Array:
                 return backend.find_leaves(forest, columns)[:, : rows.stop - rows.start]
 
-            return self._collect(backend, find, 4 * len(forest.outputs), features)
+            return self._collect(backend, find, bytes_a_row, features)
+
+    def _open(self, bytes_a_row: int, chunked_as: int | None, besides: int = 0) -> Backend:
+        """The device if it has room. `chunked_as` is for `_collect`, or None for all the rows."""
+
+        def need() -> int:
+            forest, rows = self._model.forest, self._n_rows
+            features = len(narrowed(forest)[0] if self._sparse else self._model.binning)
+            rows = rows if chunked_as is None else min(rows, _chunk_rows(features, chunked_as))
+            work = memory.forest(forest) + memory.chunk(rows, features, bytes_a_row)
+            return work.peak + besides + self._on_gpu * self._n_rows * bytes_a_row
+
+        wanted = self._device if self._on_gpu else self._wanted  # results go where the table is
+        self._device, _ = find_room("The prediction", need, self._device, wanted)
+        return open_backend(self._device, self._n_jobs)
 
     def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Forest]:
         """The features that a chunk needs, or None for all, and the uploaded forest over those."""
@@ -153,7 +173,7 @@ class Prediction:
         self, backend: Backend, bytes_a_row: int, features: np.ndarray | None
     ) -> Iterator[tuple[slice, Array]]:
         features = np.arange(len(self._model.binning)) if features is None else features
-        step = max(1, BYTES_A_CHUNK // (len(features) + bytes_a_row))
+        step = _chunk_rows(len(features), bytes_a_row)
         if not self._sparse:
             yield from ((rows, self._columns(backend, rows)) for rows in spans(self._n_rows, step))
             return

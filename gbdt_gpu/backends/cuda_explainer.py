@@ -1,5 +1,6 @@
 """TreeSHAP on a GPU."""
 
+from gbdt_gpu.backends import memory
 from gbdt_gpu.backends.cuda import CudaBackend
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.model import Model
@@ -9,12 +10,11 @@ from gbdt_kernels.rules.shap import Scratch
 
 THREADS = 64  # small blocks spread a few thousand rows over the whole card
 BLOCKS = 8  # for each full-sized block
-SCRATCH_BYTES = 1 << 28
 
 
 class CudaExplainer(Explainer):
     rows_together = 32  # so that a warp works on one output
-    chunk_factor = 8  # a thread has a row, and a card wants some 100,000 threads
+    chunk_factor = memory.SHAP_CHUNKS
 
     def __init__(self, backend: CudaBackend, model: Model) -> None:
         super().__init__(backend, model)
@@ -22,7 +22,7 @@ class CudaExplainer(Explainer):
 
     def _add(self, columns: Array, values: Array, pairs: Array) -> None:
         threads, units = min(THREADS, self._card.threads), len(values) * values.shape[-1]
-        affordable = SCRATCH_BYTES // (8 * sum(self._scratch_heights) * threads)
+        affordable = memory.SHAP_SCRATCH_BYTES // (8 * sum(self._scratch_heights) * threads)
         blocks = max(1, min(BLOCKS * self._card.blocks, -(-units // threads), affordable))
         scratch = Scratch(*(self._xp.empty((h, blocks * threads)) for h in self._scratch_heights))
         arguments = self._paths, columns, scratch, values, pairs

@@ -11,6 +11,7 @@ import numpy as np
 
 from gbdt_gpu.backends.base import EXPANSIONS_A_LEAF, LEAST_SLOTS, padded, tiles, tree_shapes
 from gbdt_kernels.cuda.growth import LINE, MAX_TASKS
+from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, SPLIT, Forest
 from gbdt_kernels.rules.tallies import COUNTERS
 
@@ -18,10 +19,14 @@ RESERVE = 256 << 20  # for kernels, graphs and small arrays, and as the driver r
 POOL_BYTES = 8 << 30  # the most that one run's histograms take
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
 COLUMNS_A_TILE = 512
+SHAP_SCRATCH_BYTES = 1 << 28
+SHAP_CHUNKS = 8  # taken at once: a thread has a row, and a card wants some 100,000 threads
+SHAP_NODE_BYTES = 320  # in `Paths`, for up to 62 different features on the way to a node
 GROUP = 4 * BLOCK  # features whose bins lie side by side in a row's words
 QUERY_BYTES = 56  # a row of `Queries`, if each were a query of its own
 POSITION_BYTES = 20  # a row's position, its effect, and its score with that
-LINK_COPIES = 8  # of the scores, in a link's arithmetic
+LINK_COPIES = 4  # of the scores, in a link's arithmetic
+RESULT_COPIES = 6  # of a chunk's predictions, with the link's and the last chunk's
 OWN_COPIES = 10  # of the scores, for a user's own function and its arguments
 
 
@@ -36,7 +41,11 @@ class Need:
         return Need(self.held + other.held, max(self.passing, other.passing))
 
     def __mul__(self, count: int) -> "Need":
-        return Need(self.held * count, self.passing)
+        return Need(self.held * count, self.passing if count else 0)
+
+    def before(self, other: "Need") -> "Need":
+        """As their sum, for work that is over when the other begins."""
+        return Need(self.held + other.held, max(self.passing - other.held, other.passing))
 
     @property
     def peak(self) -> int:
@@ -53,6 +62,8 @@ class Shape(NamedTuple):
     outputs: int
     targets: int
     ranks: bool
+    searches_leaves: bool  # by a line search
+    own_loss: bool
 
 
 def bins(rows: int, features: int) -> Need:
@@ -70,13 +81,18 @@ def binning(rows: int, features: int) -> Need:
     return bins(rows, features) + Need(passing=12 * BINS * features + staged)
 
 
+def binning_again(rows: int, among: int, features: int) -> Need:
+    """A stretch of the source is binned, and some of its rows are taken."""
+    return bins(rows, features) + Need(passing=binning(among, features).peak + 8 * padded(rows))
+
+
 def labels(rows: int, shape: Shape) -> Need:
     """The `Rows` of a training or validation set."""
     held = (16 * shape.outputs + 8 * shape.targets + 4) * padded(rows)
     return Need(held, 8 * max(shape.outputs, shape.targets) * rows)
 
 
-def growth(rows: int, shape: Shape, own_loss: bool) -> Need:
+def growth(rows: int, shape: Shape) -> Need:
     """What boosting adds to the bins and labels, with the least pool of histograms."""
     features, leaves = shape.tree_features, shape.leaves
     # Words, two entries and a leaf for each row. A ranker has its queries and their units too.
@@ -89,23 +105,34 @@ def growth(rows: int, shape: Shape, own_loss: bool) -> Need:
     held += 2 * min(MAX_TASKS, leaves) * (len(widest) + categorical) * CANDIDATE.itemsize
     held += 32 * len(shape.bins)  # the layout
 
-    line_search = 4 * padded(rows) + 5 * 8 * COUNTERS * leaves
-    gradients = shape.ranks * (POSITION_BYTES + 8) + own_loss * 8 * OWN_COPIES * shape.outputs
+    line_search = shape.searches_leaves * (4 * padded(rows) + 5 * 8 * COUNTERS * leaves)
+    gradients = shape.ranks * (POSITION_BYTES + 8) + shape.own_loss * 8 * OWN_COPIES * shape.outputs
     new_trees = shape.outputs * leaves * (SPLIT.itemsize + 8)
     return Need(held, max(line_search, gradients * padded(rows), new_trees))
 
 
-def metric(name: str | None, rows: int, shape: Shape) -> Need:
-    """`name` is None for a user's own."""
-    held = passing = 0
-    if name is None or name in ("rmse", "mae"):  # these keep the user's targets, and apply the link
-        held, passing = 8 * shape.targets, 8 * shape.outputs * (LINK_COPIES if name else OWN_COPIES)
+def metric(name: str, rows: int, shape: Shape) -> Need:
+    if name in ("loss", "accuracy") and not shape.ranks:
+        held = passing = 0
     elif name == "auc":
         held, passing = 16 * shape.targets, 64  # to sort the scores
     elif shape.ranks:
-        held, passing = QUERY_BYTES + 28, POSITION_BYTES + 32
-    return Need(held * padded(rows), passing * padded(rows))
+        held, passing = QUERY_BYTES + 28, 8 * OWN_COPIES
+    else:  # it keeps the user's targets, and applies the link
+        copies = LINK_COPIES if name in ("rmse", "mae") else OWN_COPIES
+        held, passing = 8 * shape.targets, 8 * shape.outputs * copies
+    return Need(held * padded(rows), passing * padded(rows) + 8 * PARTIAL_SUMS)
 
 
 def forest(trees: Forest) -> Need:
     return Need(sum(array.nbytes for array in trees))
+
+
+def chunk(rows: int, features: int, bytes_a_row: int) -> Need:
+    """Of a prediction. The last chunk's bins are still there as the next are made."""
+    results = Need(RESULT_COPIES * bytes_a_row * padded(rows))
+    return bins(rows, features) + binning_again(rows, rows, features) + results
+
+
+def explainer(trees: Forest) -> int:
+    return SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (len(trees.splits) + len(trees.values))

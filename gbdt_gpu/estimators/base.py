@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -13,11 +13,13 @@ from sklearn.base import BaseEstimator
 
 from gbdt_gpu import labels, model_file
 from gbdt_gpu.backends import open_backend
+from gbdt_gpu.backends.memory import POOL_BYTES
 from gbdt_gpu.callbacks import Progress
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.defaults import TEXTBOOK, Facts, settle
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
+from gbdt_gpu.footprint import Footprint
 from gbdt_gpu.losses.base import Labels, Loss
 from gbdt_gpu.parameters import check_parameters
 from gbdt_gpu.run import Fit, Job
@@ -123,6 +125,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     def _train(self, X: Any, y: Any, eval_set: Any, **others: Any) -> Self:
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
+        if isinstance(self.cv, Iterator):
+            parameters["cv"] = list(self.cv)  # it is counted, and then used
         earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
         rounds = settle(parameters, Facts())["n_estimators"]
         name = getattr(y, "name", None)
@@ -140,7 +144,13 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         eval_sets = [self._validation_set(entry) for entry in _entries(eval_set)]
 
         device = data.device_for(self.device, rounds, self.n_jobs)
-        data = data.binned(self.categorical_features, self.max_bins, device, self.n_jobs)
+        start = earlier.model if earlier else None
+        data = data.learned(self.categorical_features, self.max_bins, self.n_jobs, start)
+        make_loss, pool_bytes = functools.partial(self._make_loss, task), POOL_BYTES
+        if device != "cpu" and data.share is None:  # a cluster's workers must keep to one device
+            footprint = Footprint(parameters, make_loss, data, eval_sets, start)
+            device, pool_bytes = footprint.place(device)
+        data = data.on(device)
 
         def adopt(estimator: Self, fit: Fit) -> Self:
             estimator._fit, estimator.device_ = fit, device
@@ -153,8 +163,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             progress = Progress(iteration, history, lambda: adopt(copy.copy(self), so_far()))
             return any([callback(progress) for callback in self.callbacks or ()])  # noqa: C419
 
-        with open_backend(device, self.n_jobs) as backend:
-            job = Job(backend, task, functools.partial(self._make_loss, task), parameters)
+        with open_backend(device, self.n_jobs, pool_bytes) as backend:
+            job = Job(backend, task, make_loss, parameters)
             return adopt(self, train(job, data, eval_sets, earlier, observe))
 
     def _check_dataset(self, data: Dataset) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gbdt_gpu.backends import choose_device, open_backend
+from gbdt_gpu.backends import choose_device, memory
 from gbdt_gpu.backends.explainer import players_of
 from gbdt_gpu.model import Model
 from gbdt_gpu.prediction import Prediction
@@ -25,7 +25,10 @@ class Attribution(Prediction):
         """[row, column] or [row, column, column], then the bias, and any outputs as a last axis."""
         model, offset = self._model, self._check_offset(offset)
         players, width = players_of(model), len(model.schema.columns)
-        with open_backend(self._device, self._n_jobs) as backend:
+        size = 8 * model.n_outputs * (len(players) + 1) ** (1 + interactions)  # of a row's result
+        with self._open(
+            size, size // memory.SHAP_CHUNKS, memory.explainer(model.forest)
+        ) as backend:
             explainer = backend.explainer(model)
 
             def explain(rows: slice, columns: Array) -> Array:
@@ -42,8 +45,7 @@ class Attribution(Prediction):
                     result[:, :-1], result[:, -1] = _by_column(values, players, width), bias
                 return result[0] if len(result) == 1 else result
 
-            cells = model.n_outputs * (len(players) + 1) ** (1 + interactions)
-            return self._collect(backend, explain, 8 * cells // explainer.chunk_factor)
+            return self._collect(backend, explain, size // explainer.chunk_factor)
 
 
 def _by_column(amounts: Array, players: list[tuple[int, ...]], width: int) -> Array:

@@ -1,0 +1,139 @@
+"""What a fit will take on a GPU, from the shapes of its tables and its parameters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu import splits
+from gbdt_gpu.backends import find_room, memory
+from gbdt_gpu.backends.base import SPREAD_BYTES
+from gbdt_gpu.backends.memory import Need
+from gbdt_gpu.dataset import Dataset
+from gbdt_gpu.defaults import Facts
+from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.metrics import choose_metrics
+from gbdt_gpu.model import Model
+from gbdt_gpu.recipe import Recipe
+from gbdt_gpu.target_encoding import most_derived
+from gbdt_kernels.rules.records import BINS
+
+
+class Footprint:
+    """It follows `training.train`. `data` knows its bin edges, and need not have its bins yet."""
+
+    def __init__(
+        self,
+        parameters: dict[str, Any],
+        make_loss: Callable[[Labels], Loss],
+        data: Dataset,
+        eval_sets: Sequence[Dataset],
+        earlier: Model | None,
+    ) -> None:
+        assert data.y is not None
+        self._parameters, self._data, self._eval_sets = parameters, data, eval_sets
+        self._earlier, targets = earlier, data.y.size // len(data)
+        loss = make_loss(Labels(np.ones((targets, 1)), None, None, np.zeros(1, np.intp)))
+        self._metrics = [metric.name for metric in choose_metrics(parameters["eval_metric"], loss)]
+        rows = _counted(data)
+        facts = Facts(rows, loss.n_outputs, has_eval_set=bool(eval_sets))
+        recipe = Recipe.of(parameters | {"random_state": 0}, facts)  # draws nothing from the user's
+
+        if earlier:
+            bins = earlier.binning.bins
+        else:
+            derived = most_derived(data.schema, loss.n_outputs) if recipe.target_encoding else 0
+            bins = np.concatenate([data.binning.bins, np.full(derived, BINS)])
+        self._shape = memory.Shape(
+            bins=bins,
+            categorical=int(data.schema.categorical.sum()),
+            tree_features=recipe.tree_features(len(bins)),
+            leaves=recipe.most_leaves(rows),
+            outputs=loss.n_outputs,
+            targets=targets,
+            ranks=data.qid is not None,
+            searches_leaves=type(loss).line_search is not Loss.line_search,
+            own_loss=callable(parameters["loss"]),
+        )
+        self._splits, self._runs = recipe.early_stopping and not eval_sets, 1
+        self._automatic = parameters["n_estimators"] == "auto"
+        if self._automatic and earlier:  # it finishes the rounds that were chosen then
+            self._splits = False
+        if self._automatic and self._splits:
+            fraction = parameters["validation_fraction"]
+            self._runs = splits.most_splits(data, rows, parameters["cv"], fraction)
+
+    def place(self, gpu: str) -> tuple[str, int]:
+        """That GPU or the CPU, and the most bytes for each run's pool of histograms."""
+        wanted = self._parameters["device"]
+        device, spare = find_room("The fit", lambda: self.peak(gpu), gpu, wanted)
+        return device, min(memory.POOL_BYTES, spare // 2 // max(self._runs, 1))
+
+    def peak(self, gpu: str) -> int:
+        """The most bytes beyond those that are on the GPU already, with the least pools."""
+        data, rows = self._data, _counted(self._data)
+        need = data.need_on(gpu) + self._subset(rows) * (rows < len(data))
+        if self._earlier:
+            need += memory.forest(self._earlier.forest)
+        if not self._splits:
+            run = self._training(rows)
+            for each in self._eval_sets:
+                run += self._own_bins(each, gpu) + self._validation(_counted(each))
+            return need.before(run).peak
+        # Any share of the rows may be held out, unless the split is ours and is by single rows.
+        known = self._parameters["cv"] is None and data.groups is None and data.qid is None
+        shares = [self._parameters["validation_fraction"]] if known else [0, 1]
+        phases = [self._split(rows, round(share * rows)) * self._runs for share in shares]
+        phases += [self._training(rows)] * self._automatic  # the fit on all the rows
+        return max(need.before(phase).peak for phase in phases)
+
+    def _subset(self, rows: int) -> Need:
+        return Need() if self._data.is_sparse else memory.subset(rows, self._data.shape[1])
+
+    def _split(self, rows: int, held: int) -> Need:
+        kept, held = max(rows - held, 1), max(held, 1)
+        parts = self._subset(kept) + self._subset(held)
+        return parts + self._training(kept) + self._validation(held) + self._features(held)
+
+    def _training(self, rows: int) -> Need:
+        shape = self._shape
+        return self._features(rows).before(memory.labels(rows, shape) + memory.growth(rows, shape))
+
+    def _validation(self, rows: int) -> Need:
+        metrics = (memory.metric(name, rows, self._shape) for name in self._metrics)
+        return sum(metrics, memory.labels(rows, self._shape))
+
+    def _features(self, rows: int) -> Need:
+        """A run's own bins for some of the training rows, where it cannot use the Dataset's."""
+        data, features = self._data, len(self._shape.bins)
+        derived = features - data.shape[1]
+        if data.is_sparse:
+            return memory.bins(rows, features)
+        if not self._has_the_models_bins(data):
+            return memory.binning_again(rows, data.source_span or len(data), features)
+        if derived:
+            return memory.bins(rows, features) + Need(passing=memory.binning(rows, derived).peak)
+        return Need()
+
+    def _own_bins(self, other: Dataset, gpu: str) -> Need:
+        """Those of a validation set."""
+        rows, features = _counted(other), len(self._shape.bins)
+        if other.is_sparse:
+            return Need(passing=2 * SPREAD_BYTES + memory.labels(rows, self._shape).held)
+        span, usable = other.source_span, self._has_the_models_bins(other)
+        if usable and features == other.shape[1] and rows == len(other):
+            return other.need_on(gpu)
+        if not usable and span is None and rows == len(other):
+            return memory.binning(rows, features)
+        counted = memory.subset(rows, other.shape[1]) * (rows < len(other))
+        return counted + memory.binning_again(rows, span or len(other), features)
+
+    def _has_the_models_bins(self, data: Dataset) -> bool:
+        if not (model := self._earlier):
+            return data.has_bins_of(self._data.schema, self._data.binning)
+        looked_up = all(derived.keys is not None for derived in model.derived)
+        return looked_up and data.has_bins_of(model.schema, model.binning[: data.shape[1]])
+
+
+def _counted(data: Dataset) -> int:
+    return len(data) if data.sample_weight is None else int(np.count_nonzero(data.sample_weight))
