@@ -1,7 +1,7 @@
 """Watching a fit, stopping it, and saving it as it goes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,11 @@ class Progress:
     iteration: int
     history: dict[str, dict[str, list[float]]]
     snapshot: Callable[[], Any]
+
+
+def any_stops(callbacks: Iterable[Callable[[Progress], Any]], progress: Progress) -> bool:
+    """Each is called, even after one has said stop."""
+    return any([callback(progress) for callback in callbacks])  # noqa: C419
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -58,7 +58,7 @@ class Dataset:
     position: np.ndarray | None = None
     share: Share | None = None  # on a worker of a cluster, the rows whose bins are here
     device: str  # that holds the bins
-    _waiting: Table | None = None  # to be binned, once a device is chosen
+    _waiting: Any = None  # to be binned, once a device is chosen
 
     def __init__(
         self,
@@ -194,6 +194,16 @@ class Dataset:
 
     def subset(self, rows: Any) -> "Dataset":
         """Some rows, by position, mask or slice, with their labels and the same bin edges."""
+        other, index = self._with_labels_of(rows)
+        other._source_rows = index if self._source_rows is None else self._source_rows[index]
+        if self._columns is not None:
+            other.codes = {column: codes[index] for column, codes in self.codes.items()}
+            with open_backend(self.device, self._n_jobs) as backend:
+                other._columns = backend.take_rows(self._columns, index)
+        return other
+
+    def _with_labels_of(self, rows: Any) -> tuple[Self, np.ndarray]:
+        """A copy with the shape and the labels of some rows, and the numbers of those rows."""
         if isinstance(rows, slice):
             index = np.arange(*rows.indices(len(self)))
         else:
@@ -202,15 +212,10 @@ class Dataset:
             raise ValueError("A subset needs one or more rows, as positions, a mask or a slice.")
         other = copy.copy(self)
         other.shape = len(index), self.shape[1]
-        other._source_rows = index if self._source_rows is None else self._source_rows[index]
         for name in CHECKS:
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[index])
-        if self._columns is not None:
-            other.codes = {column: codes[index] for column, codes in self.codes.items()}
-            with open_backend(self.device, self._n_jobs) as backend:
-                other._columns = backend.take_rows(self._columns, index)
-        return other
+        return other, index
 
     def __getitem__(self, rows: Any) -> "Dataset":
         """As `subset`, in the spelling that scikit-learn's cross-validation uses."""
@@ -223,16 +228,9 @@ class Dataset:
 
         `derived` are values to use for the derived features, in place of the model's own.
         """
-        own, extra = model.binning[: self.shape[1]], model.binning[self.shape[1] :]
-        if not self.has_bins_of(model.schema, own) or any(d.keys is None for d in model.derived):
-            # Only the span of the source that holds these rows is read.
-            table, rows = read_table(self._source, model.schema), self._source_rows
-            if rows is None:
-                return _bins(backend, table, slice(0, table.n_rows), model.binning, model.derived)
-            span = slice(int(rows.min()), int(rows.max()) + 1)
-            columns = _bins(backend, table, span, model.binning, model.derived)
-            return backend.take_rows(columns, rows - span.start)
-        columns = self._columns_on(backend)
+        if not self.serves(model):
+            return self._bin_again(backend, model)
+        columns, extra = self._columns_on(backend), model.binning[self.shape[1] :]
         if not model.derived:
             return columns
         if not derived:
@@ -244,6 +242,20 @@ class Dataset:
             return columns.beside(SparseBins.of(values, extra, backend.threads))
         more = backend.bin(table_of(derived), slice(0, len(self)), extra)
         return backend.xp.concatenate([columns, more])
+
+    def _bin_again(self, backend: Backend, model: Model) -> Array:
+        """Only the span of the source that holds these rows is read."""
+        table, rows = read_table(self._source, model.schema), self._source_rows
+        if rows is None:
+            return _bins(backend, table, slice(0, table.n_rows), model.binning, model.derived)
+        span = slice(int(rows.min()), int(rows.max()) + 1)
+        columns = _bins(backend, table, span, model.binning, model.derived)
+        return backend.take_rows(columns, rows - span.start)
+
+    def serves(self, model: Model) -> bool:
+        """Whether the model's features can be had without reading the source again."""
+        looked_up = all(derived.keys is not None for derived in model.derived)
+        return looked_up and self.has_bins_of(model.schema, model.binning[: self.shape[1]])
 
     def has_bins_of(self, schema: Schema, binning: Binning) -> bool:
         """Or it will have them, once it is on a device."""

@@ -71,28 +71,33 @@ class Footprint:
 
     def peak(self, gpu: str) -> int:
         """The most bytes beyond those that are on the GPU already, with the least pools."""
-        data, rows = self._data, _counted(self._data)
-        need = data.need_on(gpu) + self._subset(rows) * (rows < len(data))
+        data, rows = self._data, _held(self._data)
+        need = data.need_on(gpu) + self._subset(rows) * (_counted(data) < len(data))
+        if data.share and (self._shape.own_loss or len(self._shape.bins) > data.shape[1]):
+            need += Need(passing=memory.labels(len(data), self._shape).peak)  # to start from
         if self._earlier:
             need += memory.forest(self._earlier.forest)
         if not self._splits:
             run = self._training(rows)
             for each in self._eval_sets:
                 run += self._own_bins(each, gpu) + self._validation(_counted(each))
+                run += memory.labels(_held(each), self._shape) * bool(each.share)
             return need.before(run).peak
         # Any share of the rows may be held out, unless the split is ours and is by single rows.
         known = self._parameters["cv"] is None and data.groups is None and data.qid is None
         shares = [self._parameters["validation_fraction"]] if known else [0, 1]
-        phases = [self._split(rows, round(share * rows)) * self._runs for share in shares]
+        phases = [self._split(rows, share) * self._runs for share in shares]
         phases += [self._training(rows)] * self._automatic  # the fit on all the rows
         return max(need.before(phase).peak for phase in phases)
 
     def _subset(self, rows: int) -> Need:
         return Need() if self._data.is_sparse else memory.subset(rows, self._data.shape[1])
 
-    def _split(self, rows: int, held: int) -> Need:
-        kept, held = max(rows - held, 1), max(held, 1)
+    def _split(self, rows: int, share: float) -> Need:
+        kept, held = max(rows - round(share * rows), 1), max(round(share * rows), 1)
         parts = self._subset(kept) + self._subset(held)
+        if self._data.share:  # a worker measures the validation rows of them all
+            parts += self._validation(round(share * len(self._data)))
         return parts + self._training(kept) + self._validation(held) + self._features(held)
 
     def _training(self, rows: int) -> Need:
@@ -117,9 +122,11 @@ class Footprint:
 
     def _own_bins(self, other: Dataset, gpu: str) -> Need:
         """Those of a validation set."""
-        rows, features = _counted(other), len(self._shape.bins)
+        rows, features = _held(other), len(self._shape.bins)
         if other.is_sparse:
             return Need(passing=2 * SPREAD_BYTES + memory.labels(rows, self._shape).held)
+        if other.share:
+            return memory.binning_again(rows, len(other.share.rows), features) * 2
         span, usable = other.source_span, self._has_the_models_bins(other)
         if usable and features == other.shape[1] and rows == len(other):
             return other.need_on(gpu)
@@ -129,11 +136,15 @@ class Footprint:
         return counted + memory.binning_again(rows, span or len(other), features)
 
     def _has_the_models_bins(self, data: Dataset) -> bool:
-        if not (model := self._earlier):
-            return data.has_bins_of(self._data.schema, self._data.binning)
-        looked_up = all(derived.keys is not None for derived in model.derived)
-        return looked_up and data.has_bins_of(model.schema, model.binning[: data.shape[1]])
+        if self._earlier:
+            return data.serves(self._earlier)
+        return data.has_bins_of(self._data.schema, self._data.binning)
 
 
 def _counted(data: Dataset) -> int:
     return len(data) if data.sample_weight is None else int(np.count_nonzero(data.sample_weight))
+
+
+def _held(data: Dataset) -> int:
+    """At most how many of the rows that count have their bins here."""
+    return max(min(_counted(data), len(data.share.rows)), 1) if data.share else _counted(data)

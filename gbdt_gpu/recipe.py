@@ -44,7 +44,9 @@ class Recipe:
 
     @classmethod
     def of(cls, parameters: dict[str, Any], facts: Facts = Facts()) -> "Recipe":  # noqa: B008
-        settled = settle(parameters, facts) | {"random_state": _seed(parameters["random_state"])}
+        settled = settle(parameters, facts) | {
+            "random_state": drawn_seed(parameters["random_state"])
+        }
         values = (settled[field.name] for field in fields(cls))
         plain: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in values]
         return cls(*plain)
@@ -95,7 +97,7 @@ def _count(wanted: float | str | None, among: int) -> int:
     return max(1, round(wanted * among))
 
 
-def _seed(random_state: Any) -> int:
+def drawn_seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return int((random_state or np.random).randint(DRAWS, dtype=np.int64))
     return int(random_state)

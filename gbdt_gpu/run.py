@@ -110,7 +110,8 @@ class Run:
             Examples(d.columns_for(backend, start), *job.labels(d), d.share) for d in eval_sets
         ]
         past = earlier.history if earlier else {}
-        self.validation = Validation(backend, held_out, loss, metrics, start, past)
+        peers = data.share.peers if data.share else None
+        self.validation = Validation(backend, held_out, loss, metrics, start, past, peers)
         self._start, self._trees, self.rounds = start, start.trees(), start.n_rounds
 
     def _starting_model(self, data: Dataset, labels: Labels, encodings: Encodings) -> Model:

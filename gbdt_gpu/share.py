@@ -26,6 +26,10 @@ class Peers(ABC):
     def gather(self, value: Any) -> list[Any]:
         return self.exchange([value] * self.count)
 
+    def first(self, value: Any) -> Any:
+        """The first worker's value."""
+        return self.gather(None if self.rank else value)[0]
+
     def total(self, array: Array) -> Array:
         """The sum of an int64 array over the workers, on the device that it came from."""
         if not isinstance(array, np.ndarray):

@@ -8,6 +8,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.boosting import Examples, place
 from gbdt_gpu.losses.base import Loss, Metric, Placed
 from gbdt_gpu.model import FittedTree, Model, forest_of
+from gbdt_gpu.share import Peers
 
 History = dict[str, dict[str, list[float]]]  # set, then metric, then round
 
@@ -42,13 +43,15 @@ class Validation:
         metrics: Sequence[Metric],
         start: Model,
         earlier: History,
+        peers: Peers | None,
     ) -> None:
+        self._peers = peers
         self._backend, self._sets, self._measures = backend, [], []
         self.history: History = {}
         for number, examples in enumerate(sets):
             name, placed = f"validation_{number}", examples.place(backend, loss, start)
             own = placed
-            if examples.share is not None:  # every worker measures all the rows, and so they agree
+            if examples.share is not None:  # metrics need all the rows, in their order
                 placed = place(backend, examples.labels, loss, start.base_scores)
             self._sets.append((examples.columns, own, placed))
             _collect_scores(own, placed)
@@ -77,8 +80,11 @@ class Validation:
         for columns, own, placed in self._sets:
             self._backend.add_trees(forest, columns, own.rows.scores)
             _collect_scores(own, placed)
-        for values, measure in self._measures:
-            values.append(measure())
+        latest = [measure() for _, measure in self._measures]
+        if self._peers:  # a user's metric may not give every worker the same value
+            latest = self._peers.first(latest)
+        for (values, _), value in zip(self._measures, latest, strict=True):
+            values.append(value)
         self.best.consider(self._sign * self._watched[-1])
 
 

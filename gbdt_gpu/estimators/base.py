@@ -14,7 +14,8 @@ from sklearn.base import BaseEstimator
 from gbdt_gpu import labels, model_file
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.backends.memory import POOL_BYTES
-from gbdt_gpu.callbacks import Progress
+from gbdt_gpu.callbacks import Progress, any_stops
+from gbdt_gpu.cluster import is_dask
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.defaults import TEXTBOOK, Facts, settle
 from gbdt_gpu.estimators.explaining import Explaining
@@ -125,6 +126,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     def _train(self, X: Any, y: Any, eval_set: Any, **others: Any) -> Self:
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
+        if is_dask(X):
+            from gbdt_gpu.cluster.fitting import fit_on_cluster
+
+            self.__dict__.update(fit_on_cluster(self, X, y, _entries(eval_set), others))
+            return self
         if isinstance(self.cv, Iterator):
             parameters["cv"] = list(self.cv)  # it is counted, and then used
         earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
@@ -147,9 +153,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         start = earlier.model if earlier else None
         data = data.learned(self.categorical_features, self.max_bins, self.n_jobs, start)
         make_loss, pool_bytes = functools.partial(self._make_loss, task), POOL_BYTES
-        if device != "cpu" and data.share is None:  # a cluster's workers must keep to one device
+        if device != "cpu":
             footprint = Footprint(parameters, make_loss, data, eval_sets, start)
             device, pool_bytes = footprint.place(device)
+        if data.share and "cpu" in data.share.peers.gather(device):
+            device = "cpu"  # the two kinds of device lay out their histograms differently
         data = data.on(device)
 
         def adopt(estimator: Self, fit: Fit) -> Self:
@@ -161,7 +169,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
         def observe(iteration: int, history: History, so_far: Callable[[], Fit]) -> bool:
             progress = Progress(iteration, history, lambda: adopt(copy.copy(self), so_far()))
-            return any([callback(progress) for callback in self.callbacks or ()])  # noqa: C419
+            return any_stops(self.callbacks or (), progress)
 
         with open_backend(device, self.n_jobs, pool_bytes) as backend:
             job = Job(backend, task, make_loss, parameters)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
+from gbdt_gpu.cluster import is_dask
 from gbdt_gpu.prediction import Finish, Prediction, predict
 from gbdt_gpu.run import Fit
 
@@ -30,6 +31,10 @@ class Fitted:
         return Prediction(self._fitted.model, X, self.device, self.n_jobs)
 
     def _predict(self, X: Any, offset: Any, finish: Finish) -> Any:
+        if is_dask(X):
+            from gbdt_gpu.cluster.predicting import predict_lazily
+
+            return predict_lazily(self, X, offset, finish)
         return predict(self._fitted.model, X, offset, finish, self.device, self.n_jobs)
 
     def _staged(self, X: Any, offset: Any, finish: Finish) -> Iterator[Any]:

@@ -1,0 +1,177 @@
+"""The client's side of a fit: it starts one task on each worker that holds rows, and watches."""
+
+import copy
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+try:
+    import distributed
+except ImportError as error:
+    raise ImportError("Fitting on Dask needs its extra: pip install 'gbdt-gpu[dask]'") from error
+
+from gbdt_gpu.callbacks import Progress, any_stops
+from gbdt_gpu.cluster import is_dask, working
+from gbdt_gpu.cluster.channels import Abandoned
+from gbdt_gpu.cluster.partitions import by_rows, partitions
+from gbdt_gpu.recipe import drawn_seed
+from gbdt_gpu.version import __version__
+
+PATIENCE = 0.25  # seconds between looks at which workers are alive
+LOST = (
+    "A Dask worker was lost during the fit, so the fit has stopped. Fit again; with the Checkpoint "
+    "callback and warm_start=True, a fit resumes from its last saved round."
+)
+
+
+def fit_on_cluster(
+    estimator: Any, X: Any, y: Any, eval_sets: Sequence[Any], others: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the fitted attributes. The arguments are those of `fit`."""
+    try:
+        client = distributed.get_client()
+    except ValueError:
+        raise RuntimeError(
+            "X is a Dask collection, and no distributed.Client is active to fit it. Start one, "
+            "such as Client(LocalCluster()), or pass X.compute() to fit in this process."
+        ) from None
+    sets = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in eval_sets]
+    tables = _computed(client, [[X, y, *others.values()], *sets])
+    own_tables = _by_worker(client, tables)
+    name, addresses = f"gbdt-gpu-{uuid.uuid4().hex}", list(own_tables)
+    remote = _for_workers(estimator)
+    tasks: list[Any] = []
+    try:
+        client.run(working.open_channels, name, addresses, __version__, workers=addresses)
+        relays = bool(estimator.callbacks)
+        for address, own in own_tables.items():
+            tasks.append(
+                client.submit(
+                    working.fit, name, remote, own, list(others), relays,
+                    key=f"{name}-{len(tasks)}", workers=[address],
+                )
+            )  # fmt: skip
+        return _Watch(client, name, addresses, tasks).follow(estimator)
+    finally:
+        client.run(working.close_channels, name, on_error="ignore")
+        client.cancel(tasks)
+
+
+def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:
+    """Each table is X and then its labels. A Dask X becomes a list of futures, and a label one."""
+    for table in tables:
+        table[0] = by_rows(table[0]) if is_dask(table[0]) else table[0]
+    # In one graph, so that a shuffle or a random draw under both X and y happens once.
+    held = iter(client.persist([item for table in tables for item in table if is_dask(item)]))
+
+    def future(item: Any, is_label: bool) -> Any:
+        if not is_dask(item):
+            return None if item is None else client.scatter([item], hash=False)[0]
+        if is_label:
+            return client.compute(next(held))
+        return client.compute(partitions(next(held)), optimize_graph=False)
+
+    return [[future(item, place > 0) for place, item in enumerate(table)] for table in tables]
+
+
+def _by_worker(client: Any, tables: list[list[Any]]) -> dict[str, list[list[Any]]]:
+    """The tables for each worker that holds rows, with its own partitions by their numbers."""
+    parts = [part for table in tables if isinstance(table[0], list) for part in table[0]]
+    everything = distributed.futures_of(tables)
+    distributed.wait(everything)
+    for future in everything:
+        if future.status == "error":
+            future.result()
+    copies, loads, homes = client.who_has(parts), Counter[str](), {}
+    for part in parts:
+        if not copies[part.key]:
+            raise RuntimeError(LOST)
+        homes[part.key] = min(sorted(copies[part.key]), key=loads.__getitem__)
+        loads[homes[part.key]] += 1
+
+    def own(X: Any, address: str) -> Any:
+        if not isinstance(X, list):
+            return X
+        numbers = [number for number, part in enumerate(X) if homes[part.key] == address]
+        return working.Partitions(numbers, [X[number] for number in numbers])
+
+    return {address: [[own(X, address), *rest] for X, *rest in tables] for address in sorted(loads)}
+
+
+def _for_workers(estimator: Any) -> Any:
+    """A copy that makes the same choices on every worker. Callbacks stay with the client."""
+    remote = copy.copy(estimator)
+    remote.callbacks = None
+    if not remote.warm_start:
+        vars(remote).pop("_fit", None)
+    if isinstance(remote.cv, Iterator):
+        remote.cv = list(remote.cv)
+    if not isinstance(remote.random_state, Integral):
+        earlier = getattr(remote, "_fit", None)
+        seed = earlier.recipe.random_state if earlier else drawn_seed(remote.random_state)
+        remote.random_state = seed
+    return remote
+
+
+class _Watch:
+    def __init__(self, client: Any, name: str, addresses: list[str], tasks: list[Any]) -> None:
+        self._client, self._name, self._addresses, self._tasks = client, name, addresses, tasks
+
+    def follow(self, estimator: Any) -> dict[str, Any]:
+        """Run the callbacks whenever the first worker asks, until the tasks have ended."""
+
+        def snapshot() -> Any:
+            fitted = copy.copy(estimator)
+            vars(fitted).update(self._converse(working.SNAPSHOT))
+            return fitted
+
+        if estimator.callbacks:
+            question = self._converse()
+            while question != working.FINISHED:
+                iteration, history = question
+                stop = any_stops(estimator.callbacks, Progress(iteration, history, snapshot))
+                question = self._converse(stop)
+        return self._until(self._result)
+
+    def _converse(self, *answer: Any) -> Any:
+        answers, first = [answer], self._addresses[0]
+
+        def hear() -> Any:
+            unsent = answers.pop() if answers else ()
+            heard = self._client.run(
+                working.hear_client,
+                self._name,
+                unsent,
+                PATIENCE,
+                workers=[first],
+                on_error="ignore",
+            )
+            return heard.get(first)
+
+        return self._until(hear)
+
+    def _result(self) -> Any:
+        try:
+            distributed.wait(self._tasks, PATIENCE)
+        except TimeoutError:
+            return None
+        done = all(task.status == "finished" for task in self._tasks)
+        return self._tasks[0].result() if done else None
+
+    def _until(self, attempt: Callable[[], Any]) -> Any:
+        while (result := attempt()) is None:
+            self._check()
+        return result
+
+    def _check(self) -> None:
+        """Raise the error that stopped a worker, and not those of the workers that it left."""
+        failed = [task.exception() for task in self._tasks if task.status == "error"]
+        for error in failed:
+            if not isinstance(error, Abandoned | distributed.KilledWorker):
+                raise error
+        alive = self._client.nthreads()
+        ended = all(task.done() for task in self._tasks)
+        if any(address not in alive for address in self._addresses) or (failed and ended):
+            raise RuntimeError(LOST)

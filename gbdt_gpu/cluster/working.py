@@ -1,0 +1,88 @@
+"""A worker's side of a fit: the estimator's own `fit`, on a shard."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import distributed
+
+from gbdt_gpu.callbacks import Progress
+from gbdt_gpu.cluster.channels import Abandoned, Channels
+from gbdt_gpu.cluster.shard import Shard
+from gbdt_gpu.version import __version__
+
+SNAPSHOT, FINISHED = "snapshot", "finished"
+
+
+class Partitions(NamedTuple):
+    """One worker's partitions of a table."""
+
+    numbers: list[int]
+    parts: list[Any]
+
+
+async def open_channels(name: str, addresses: list[str], version: str, dask_worker: Any) -> None:
+    if version != __version__:
+        raise RuntimeError(
+            f"The client has gbdt_gpu {version}, but the worker at {dask_worker.address} has "
+            f"{__version__}."
+        )
+    Channels(dask_worker, name, addresses)
+
+
+def close_channels(name: str, dask_worker: Any) -> None:
+    if name in dask_worker.extensions:
+        dask_worker.extensions[name].close()
+
+
+async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_worker: Any) -> Any:
+    return await dask_worker.extensions[name].hear_client(answers, patience)
+
+
+def fit(
+    name: str, estimator: Any, tables: list[list[Any]], others: list[str], relays: bool
+) -> dict[str, Any] | None:
+    """Each table is X and its labels. After y, the first has the arguments named in `others`."""
+    worker = distributed.get_worker()
+    if name not in worker.extensions:  # it has restarted, or the fit was called off
+        raise Abandoned
+    channels = worker.extensions[name]
+    distributed.secede()  # or two fits could each hold a thread that the other waits for
+    try:
+        channels.join()
+        (X, y, *labels), *sets = ([_opened(X, channels, estimator), *rest] for X, *rest in tables)
+        estimator = copy.copy(estimator)
+        estimator.callbacks = [lambda progress: _relay(channels, progress)] * relays
+        estimator.n_jobs = estimator.n_jobs or worker.state.nthreads
+        estimator.verbose = estimator.verbose if channels.rank == 0 else False
+        eval_set = [entry[0] if len(entry) == 1 else tuple(entry) for entry in sets]
+        estimator.fit(X, y, eval_set=eval_set, **dict(zip(others, labels, strict=True)))
+    except BaseException:
+        channels.close()
+        raise
+    if channels.rank:
+        return None
+    channels.tell_client(FINISHED)
+    return _fitted_attributes(estimator)
+
+
+def _opened(X: Any, channels: Channels, estimator: Any) -> Any:
+    if not isinstance(X, Partitions):
+        return X
+    parts = dict(zip(X.numbers, X.parts, strict=True))
+    return Shard(channels, parts, estimator.categorical_features, estimator.max_bins)
+
+
+def _relay(channels: Channels, progress: Progress) -> bool:
+    """The first worker has the client run the callbacks, while the others wait."""
+    answer = None
+    if channels.rank == 0:
+        answer = channels.ask_client((progress.iteration, progress.history))
+        while answer == SNAPSHOT:
+            answer = channels.ask_client(_fitted_attributes(progress.snapshot()))
+    return channels.first(answer)
+
+
+def _fitted_attributes(estimator: Any) -> dict[str, Any]:
+    parameters = estimator.get_params(deep=False)
+    return {name: value for name, value in vars(estimator).items() if name not in parameters}
