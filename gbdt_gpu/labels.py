@@ -15,7 +15,8 @@ def to_host(values: Any) -> np.ndarray:
     if hasattr(values, "__cuda_array_interface__"):
         import cupy
 
-        return cupy.asarray(values).get()
+        # `asarray` would first copy one of CuPy's own to the current card.
+        return (values if isinstance(values, cupy.ndarray) else cupy.asarray(values)).get()
     if np.ma.is_masked(values):
         return values.astype(object).filled(np.nan)
     return np.asarray(values)

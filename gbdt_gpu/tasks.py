@@ -84,7 +84,7 @@ class Classification(Task):
                 "target. Use GBDTRegressor, or turn the labels into strings."
             )
         if len(distinct) < 2:
-            raise ValueError(f"y has only one class, {distinct[0]!r}; a classifier needs two.")
+            raise ValueError(f"y has only one class, {distinct.item()!r}; a classifier needs two.")
         check_limit("classes", len(distinct))
         return cls(distinct)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from emulator import arrays, heap
 from emulator.memory import Array, KernelFault
 from emulator.threads import Cuda
 
@@ -83,3 +84,33 @@ def test_shared_memory_does_not_start_at_zero():
         cells[cuda.threadIdx.x] = cuda.shared.array(8, np.int64)[0]
 
     assert 0 not in run(copy)
+
+
+@pytest.mark.parametrize("operand", [np.ones(2), np.array(1.0), [1.0, 2.0]])
+def test_host_arrays_and_lists_do_not_mix_with_device_arrays(operand):
+    with pytest.raises(TypeError, match="device array is needed"):
+        arrays.asarray([1.0, 2.0]) + operand
+
+
+def test_cupys_own_kernels_flush_subnormals():
+    assert arrays.asarray([1e-40, 1e-30]).astype(np.float32).get().astype(bool).tolist() == [0, 1]
+
+
+def test_memory_is_counted_and_runs_out():
+    heap.heap.leave(4096)
+    before, half = heap.heap.live, arrays.empty(250)[::2]
+    with pytest.raises(heap.OutOfMemoryError):
+        arrays.empty(300)
+    assert heap.heap.live - before == 2048
+    del half
+    assert heap.heap.live == before
+    heap.heap.leave(heap.CAPACITY)
+
+
+def test_a_block_that_a_dropped_pool_had_split_is_lost():
+    before, pool = heap.heap.taken, heap.MemoryPool()
+    pool.malloc(4096)
+    small = pool.malloc(512)
+    pool.free_all_blocks()
+    del pool, small
+    assert heap.heap.taken - before == 4096

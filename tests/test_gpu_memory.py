@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from gbdt_gpu import Dataset, GBDTRanker
+from gbdt_gpu import Dataset, GBDTRanker, RankNet
 from support import problem, saved_bytes, table
 
 ROWS = 30_000
@@ -108,6 +108,11 @@ def test_the_estimate_of_a_ranker(heap, dry, metric):
     model = GBDTRanker(n_estimators=2, eval_metric=metric, device="cuda")
     shown = Dataset(X, y, qid=qid, position=qid % 7, device="cpu")
     check_estimate(heap, lambda: model.fit(shown, eval_set=[shown]))
+
+
+def test_the_estimate_of_a_network(heap, dry):
+    (X, y), qid = table(ROWS, 40, "classes"), np.arange(ROWS) // 100
+    check_estimate(heap, lambda: RankNet(epochs=1, device="cuda").fit(X, y, qid))
 
 
 def test_the_estimate_of_target_encodings(heap, dry, monkeypatch):
@@ -224,20 +229,30 @@ def stop_with(error):
     return callback
 
 
+def test_an_interrupt_that_is_kept_holds_only_the_bins(heap, dry):
+    """A notebook keeps the last error, and with it the frames of the fit."""
+    before = heap.taken
+    dry["runs"] = lambda kernel: kernel == "leaves.sum_leaves" and stop_with(KeyboardInterrupt)(0)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        fit()()
+    assert kept.traceback
+    assert heap.taken - before < 1.05 * ROWS * 40
+
+
 def test_a_hundred_fits_leave_memory_flat(gpu):
     import cupy
 
     def free():
         return cupy.cuda.Device().mem_info[0]
 
-    model, X, y = problem("binary", gpu.size(60, 1_000_000), **TINY, device="cuda")
+    model, X, y = problem("binary", gpu.size(3000, 1_000_000), **TINY, device="cuda")
     model.set_params(early_stopping=True, eval_metric="auc")
     on_the_card, kept = cupy.asarray(X), []
-    clone(model).fit(X, y).predict_proba(on_the_card)  # loading the kernels takes memory, once
     if not gpu.real:
         from emulator.driver import facts
 
         facts["runs"] = QUICK_KERNELS.__contains__
+    clone(model).fit(X, y).predict_proba(on_the_card)  # loading the kernels takes memory, once
     gc.collect()
     gc.disable()  # memory must come back at once, not at some later collection
     try:
@@ -248,7 +263,7 @@ def test_a_hundred_fits_leave_memory_flat(gpu):
                 one = clone(model).set_params(callbacks=failure and [stop_with(failure)])
                 kept.append(one.fit(Dataset(X, y, device="cuda") if number % 2 else X, y))
                 one.predict_proba(on_the_card)
-            assert free() >= before, number
+            assert free() >= before - gpu.size(0, 32 << 20), number  # a display takes some
     finally:
         gc.enable()
     assert len(kept) == 80

@@ -148,6 +148,16 @@ def test_categories_are_split_as_sets():
     assert_array_equal(model.predict(np.arange(20)[:, None]), high)
 
 
+@pytest.mark.parametrize("name", ["binary", "multiclass", "multilabel"])
+@pytest.mark.parametrize("method", ["decision_function", "predict_proba"])
+def test_each_stage_of_a_classifier_is_a_shorter_model(name, method):
+    model, X, y = problem(name, n_estimators=3)
+    stages = list(getattr(model.fit(X, y), f"staged_{method}")(X))
+    for rounds, stage in zip((1, 2, 3), stages, strict=True):
+        shorter = model.set_params(n_estimators=rounds).fit(X, y)
+        assert_array_equal(stage, getattr(shorter, method)(X), strict=True)
+
+
 @pytest.mark.parametrize("name", ["squared_error", "multiclass"])
 def test_stages_leaves_and_importances_describe_the_model(name):
     model, X, y = problem(name, 600, 6)

@@ -4,7 +4,9 @@ These are upper bounds. `tests/test_gpu_memory.py` holds them to what is really 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ QUERY_BYTES = 56  # a row of `Queries`, if each were a query of its own
 POSITION_BYTES = 20  # a row's position, its effect, and its score with that
 LINK_COPIES = 4  # of the scores, in a link's arithmetic
 RESULT_COPIES = 6  # of a chunk's predictions, with the link's and the last chunk's
+NETWORK_COPIES = 4  # of a batch's signals, and twice as many of the weights, in a step of Adam
 OWN_COPIES = 10  # of the scores, for a user's own function and its arguments
 
 
@@ -136,3 +139,13 @@ def chunk(rows: int, features: int, bytes_a_row: int) -> Need:
 
 def explainer(trees: Forest) -> int:
     return SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (len(trees.splits) + len(trees.values))
+
+
+def network(batches: np.ndarray, widths: Sequence[int]) -> int:
+    """For a RankNet with these rows in each batch, and these units in each layer."""
+    # A batch has its inputs, `Rows` and `Queries`, whose small arrays are each rounded up.
+    held = sum(
+        (4 * widths[0] + 20 + QUERY_BYTES) * padded(rows) + 8192 for rows in batches.tolist()
+    )
+    weights = sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(widths))
+    return held + 4 * NETWORK_COPIES * (2 * weights + sum(widths) * int(batches.max()))

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_gpu import labels, parameters
-from gbdt_gpu.backends import Backend, choose_device, open_backend
+from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
 from gbdt_gpu.backends.base import padded
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.derived import host_column
@@ -115,9 +115,11 @@ class RankNet(RankerMixin, BaseEstimator):
         batch_of = random.permutation(queries.max() + 1)[queries] // self.batch_queries
         order, inputs = np.argsort(batch_of, kind="stable"), _standardised(inputs, *scaling)
         device = choose_device(self.device, inputs.size * self.epochs, self.n_jobs, table.device)
+        sizes, widths = np.bincount(batch_of), (inputs.shape[1], *self.hidden_layer_sizes, 1)
+        device, _ = find_room("The fit", lambda: memory.network(sizes, widths), device, self.device)
         with open_backend(device, self.n_jobs) as backend:
             batches, pairs = [], Pairs("ranknet", equal_pairs=self.equal_pairs)
-            for own in np.split(rows[order], np.cumsum(np.bincount(batch_of))[:-1]):
+            for own in np.split(rows[order], np.cumsum(sizes)[:-1]):
                 share = None if weights is None else weights[own] / weights.max()
                 own_labels = Labels(y[own][None], share, None, labels.renumbered(data.qid[own]))
                 batches.append(_Batch(backend, inputs[own], own_labels, pairs))

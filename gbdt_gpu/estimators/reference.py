@@ -44,9 +44,9 @@ early_stopping : bool or "auto", default="auto"
     model is then fitted again on all the rows.
 validation_fraction : float, default=0.15
     The share of the rows, or of the groups, that early stopping holds out.
-cv : splitter, int or None, default=None
-    A scikit-learn splitter for early stopping's held-out rows. `n_estimators="auto"` uses all of
-    its splits, and an integer uses the last.
+cv : splitter, int, list or None, default=None
+    Early stopping's held-out rows: a scikit-learn splitter, a number of folds, or (train, test) row
+    numbers. `n_estimators="auto"` uses all of the splits, and an integer `n_estimators` the last.
 eval_metric : str, function or list, default="auto"
     "loss", "rmse", "mae", "auc", "accuracy"; for a ranker "ndcg", "map", "mrr" or
     "pairwise_accuracy", each with an optional "@k"; or `metric(y, prediction, weight)`. The first
@@ -55,8 +55,8 @@ n_iter_no_change : int or "auto", default="auto"
     The rounds without improvement after which a fit stops. "auto" is 2.5 / `learning_rate`, and at
     least 10.
 categorical_features : list or None, default=None
-    The names or positions of numeric columns to treat as categories. Text and categorical columns
-    always are.
+    The names, positions or mask of the numeric columns to treat as categories. Text and categorical
+    columns always are.
 target_encoding : bool or "auto", default="auto"
     Add leak-free target statistics and counts for columns with many categories, and for useful
     pairs of them. Textbook: off. Tuned: on.
@@ -70,7 +70,7 @@ callbacks : list of functions or None, default=None
     Each is called with a `Progress` after every round, and may return True to stop the fit.
 device : str, default="auto"
     "cpu", "cuda", or a card such as "cuda:1". "auto" takes a working GPU when the table is large
-    enough to gain. The model is the same on each.
+    enough to gain, and the fit has room there. The model is the same on each.
 n_jobs : int or None, default=None
     The number of CPU threads. None or -1 is every core that the process may use.
 random_state : int, RandomState or None, default=0
