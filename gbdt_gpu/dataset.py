@@ -87,8 +87,14 @@ class Dataset:
         )
         chosen = self.device_for(device, USUAL_TREES, n_jobs)
         self._learn(categorical_features, max_bins, n_jobs, None)
-        chosen, _ = find_room("The Dataset", lambda: self.need_on(chosen).peak, chosen, device)
-        self._move(chosen)
+
+        def need() -> int:
+            """With "auto" there must be room for a subset too, which could not fall back."""
+            own = self.need_on(chosen)
+            spare = device == "auto" and not self.is_sparse
+            return own.before(memory.subset(*self.shape) * spare).peak
+
+        self._move(find_room("The Dataset", need, chosen, device)[0])
 
     @classmethod
     def unbinned(cls, X: Any, y: Any, **others: Any) -> "Dataset":

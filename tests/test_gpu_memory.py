@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from gbdt_gpu import Dataset, GBDTRanker, RankNet
+from gbdt_gpu import Dataset, GBDTRanker, RankNet, cross_validate
 from support import problem, saved_bytes, table
 
 ROWS = 30_000
@@ -194,6 +194,17 @@ def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
             assert_array_equal(model.predict(data), expected.predict(X))
     with pytest.warns(UserWarning, match="Dataset needs"):
         assert Dataset(X, y).device == "cpu"
+
+
+@pytest.mark.parametrize("copies", [1.5, 2.5])
+def test_cross_validation_falls_back_from_a_card_that_holds_the_bins(
+    heap, dry, monkeypatch, copies
+):
+    monkeypatch.setattr("gbdt_gpu.backends.GPU_WORK_A_THREAD", 0)
+    model, X, y = problem("binary", ROWS, 100, levels=4, n_estimators=1, device="auto")
+    heap.leave(int(copies * X.size))
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        assert {each.device_ for each in cross_validate(model, X, y).models} == {"cpu"}
 
 
 def test_a_card_too_full_to_start_has_nothing_free(heap, monkeypatch):
