@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the tables")
     parser.add_argument("--subsample", type=float, default=1.0)
     parser.add_argument("--max-features-per-tree", type=float, default=1.0)
+    parser.add_argument("--results", type=Path, help="a JSON file to write, for chart.py")
     args = parser.parse_args()
 
     on_cpu = args.device == "cpu"
@@ -110,6 +112,8 @@ def main() -> None:
         for regime in args.regimes:
             race.run([label, regime], case.in_regime(regime), args.peers, measure_apart)
     race.summarise()
+    if args.results:
+        race.save(args.results)
 
 
 if __name__ == "__main__":

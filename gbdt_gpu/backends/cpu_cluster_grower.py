@@ -39,7 +39,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return spreads[0].copy()
 
     def _sample(self, spread: np.ndarray) -> int:
-        return rounds.sample(self._tree, spread, self._row_space.order, self._row_space.flags)
+        return rounds.sample(self._team, self._tree, spread, self._row_space)
 
     def _plant(self, rows: int, held: int) -> None:
         rounds.plant_root(self._tree, rows, held)

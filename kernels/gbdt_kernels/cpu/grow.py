@@ -31,7 +31,7 @@ def _begin(team: Array, tree: Tree, pairs: Array, rows: RowSpace, seed: int) -> 
     measure_spread(team, pairs, middle_gradient(pairs, settings.rows), rows.spreads)
     set_precision(state, settings, rows.spreads[0])
     state.seed = seed
-    count = sample_rows(tree, rows.order, rows.flags)
+    count = sample_rows(team, tree, rows)
     plant(tree, count, count)
 
 

@@ -5,13 +5,14 @@ word; with more, the gradient has a second word to itself. The fields would over
 rows, and are then flushed to int64 sums.
 """
 
+import numpy as np
 from numpy import uint64
 
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import lanes, prefetch, repeat, unzip, zipped
-from gbdt_kernels.cpu.words import RUN, Words, stride_of
+from gbdt_kernels.cpu.words import RUN, VACANT, Words, stride_of
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_pair
-from gbdt_kernels.rules.primitives import Array, Number, Record, rule
+from gbdt_kernels.rules.primitives import Array, Number, Record, rule, select
 from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H
 
 COUNT_BITS = 11
@@ -19,55 +20,60 @@ TILE = (1 << COUNT_BITS) - 1
 G_SHIFT = 2 * COUNT_BITS + LIMB_BITS
 DOUBLE = 2 * BLOCK
 STRETCH = 128  # rows between bursts of prefetching
-DENSE = 3  # a node with more than one row in this many is streamed by the hardware
-# The rows of a tile's scratch. Its words follow, a row for each word of the run.
-PAIRS, PACKED, FIRST_WORD = range(3)
+DENSE = 3  # the hardware streams a node that spans fewer than this many words for each of its rows
+# Where the parts of a tile's scratch begin.
+PAIRS, PACKED, WORDS = 0, TILE + 1, 3 * (TILE + 1)
+TILE_SCRATCH = WORDS + RUN * (TILE + 1)
+HOSTS, GUESTS = range(2)  # the two sets of cells
+COLUMNS = np.arange(DOUBLE)  # of a line of cells
 
 
 @rule
-def _gather_tile(
-    pairs: Array, words: Array, stride: int, count: int, rows: Array, tile: Array
-) -> None:
+def _gather(pairs: Array, words: Array, stride: int, rows: Array, tile: Array) -> None:
     """Copy what the rows hold side by side, so that each is fetched once and then streams."""
+    own_pairs, own_words = tile[PAIRS:], tile[WORDS:]
     for at in range(len(rows)):
-        tile[PAIRS, at] = pairs[rows[at]]
-    if count == RUN:  # a constant count lets the copy be unrolled
-        for at in range(len(rows)):
-            line = words[lanes(rows[at] * RUN, RUN)]
-            for word in range(RUN):
-                tile[FIRST_WORD + word, at] = line[word]
-        return
-    for start in range(0, len(rows), STRETCH):
-        for word in range(count):
-            source = words[word:]
-            target = tile[FIRST_WORD + word, start:]
-            some = rows[start:][:STRETCH]
-            for at in range(len(some)):
-                target[at] = source[uint64(some[at] * stride)]
+        row = rows[at]
+        own_pairs[at] = pairs[row]
+        if stride == 1:
+            own_words[at] = words[row]
+        elif stride == 2:
+            own_words[lanes(2 * at, 2)] = words[lanes(2 * row, 2)]
+        elif stride == 4:
+            own_words[lanes(4 * at, 4)] = words[lanes(4 * row, 4)]
+        else:
+            own_words[lanes(RUN * at, RUN)] = words[lanes(RUN * row, RUN)]
 
 
 @rule
-def _pack_tile(state: Record, count: int, tile: Array) -> None:
+def _pack(state: Record, pairs: Array, count: int, packed: Array) -> None:
     """Write what each row adds to a cell."""
     for first in range(0, count, BLOCK):
-        g, h = histogram_pair(state, tile[PAIRS][lanes(first, BLOCK)])
+        g, h = histogram_pair(state, pairs[lanes(first, BLOCK)])
         if state.limbs == 1:
-            tile[PACKED][lanes(first, BLOCK)] = g << G_SHIFT | h << COUNT_BITS | 1
+            packed[lanes(first, BLOCK)] = g << G_SHIFT | h << COUNT_BITS | 1
         else:
-            tile[PACKED][lanes(2 * first, DOUBLE)] = zipped(g, h << COUNT_BITS | 1)
+            packed[lanes(2 * first, DOUBLE)] = zipped(g, h << COUNT_BITS | 1)
 
 
 @rule
 def _accumulate(
-    words: Array, packed: Array, start: int, stop: int, used: int, wide: bool, cells: Array
+    words: Array,
+    stride: int,
+    packed: Array,
+    start: int,
+    stop: int,
+    used: int,
+    wide: bool,
+    cells: Array,
 ) -> None:
     """Where speculation is restricted, as on many cloud machines, a load waits for the address of
     every earlier store. Fetching each row's word a turn early saves a third of the time there.
     """
-    word = words[start]
+    word = words[uint64(start * stride)]
     if wide:
         for at in range(start, stop):
-            following, pair = words[uint64(at + 1)], packed[lanes(2 * at, 2)]
+            following, pair = words[uint64((at + 1) * stride)], packed[lanes(2 * at, 2)]
             for lane in range(BLOCK):
                 if lane >= used:
                     break
@@ -76,7 +82,7 @@ def _accumulate(
             word = following
     else:
         for at in range(start, stop):
-            following, value = words[uint64(at + 1)], packed[uint64(at)]
+            following, value = words[uint64((at + 1) * stride)], packed[uint64(at)]
             for lane in range(BLOCK):
                 if lane >= used:
                     break
@@ -111,20 +117,31 @@ def _flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
 
 
 @rule
-def _peel(joint: Array, radix: int, size: int, span: int, cells: Array) -> None:
-    """Move the totals of the leading digit to `cells`, and sum that digit out of `joint`.
+def _peel(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> None:
+    """Sum a leading digit out of `cells[HOSTS]`, and move its totals to `cells[GUESTS]`.
 
-    `size` is how many int64s each of its values has in `joint`, and `span` how many make a line.
+    The guests' cells begin at line `top` of the histogram.
     """
-    for digit in range(radix):
-        for half in range(0, span, BLOCK):
+    joint, apart, span = cells[HOSTS], cells[GUESTS], BLOCK << wide
+    size, taken = digit.unit * span, 0
+    for byte in range(BLOCK):
+        taken |= (digit.guests[byte] != VACANT) << byte
+    for half in range(0, span, BLOCK):
+        chosen = taken >> (COLUMNS[lanes(half, BLOCK)] >> wide + 0) & 1 > 0
+        for value in range(digit.radix):
             total = repeat(0, BLOCK)
             for at in range(half, size, span):
-                own, rest = lanes(digit * size + at, BLOCK), lanes(at, BLOCK)
-                value = joint[own]
-                total, joint[own] = total + value, 0
-                joint[rest] = joint[rest] + value
-            cells[lanes(digit * span + half, BLOCK)] = total
+                own, rest = lanes(value * size + at, BLOCK), lanes(at, BLOCK)
+                sums = joint[own]
+                total = total + sums
+                if value:
+                    joint[own] = select(chosen, 0, sums)
+                    joint[rest] = joint[rest] + select(chosen, sums, 0)
+            for lane in range(BLOCK):
+                guest = digit.guests[half + lane >> wide]
+                if guest != VACANT:
+                    line = words.first_line[guest // BLOCK] - top + value
+                    apart[line * span + (guest % BLOCK << wide) + (lane & wide)] += total[lane]
 
 
 @rule
@@ -132,18 +149,17 @@ def _flush_word(
     words: Words, word: int, cells: Array, wide: bool, first: bool, histogram: Array
 ) -> None:
     """`histogram` begins at the word's first line."""
-    begin, end, span = words.first_block[word], words.first_block[word + 1], BLOCK << wide
-    size, top = span, words.first_line[begin]
-    for block in range(begin, end):
-        size *= words.first_line[block + 1] - words.first_line[block] - words.lowest[block]
-    for block in range(begin, end):
-        lines = histogram[words.first_line[block] - top : words.first_line[block + 1] - top]
-        lowest, source = words.lowest[block], cells[0]
+    host = words.first_block[word]
+    top, guests_top = words.first_line[host], words.first_line[host + 1]
+    for at in range(words.first_digit[word + 1] - 1, words.first_digit[word] - 1, -1):
+        _peel(words, words.digits[at], guests_top, wide, cells)
+    for block in range(host, words.first_block[word + 1]):
+        low, high, source = words.first_line[block], words.first_line[block + 1], cells[HOSTS]
+        lines, lowest = histogram[low - top : high - top], words.lowest[block]
         if lowest:
             _store(lines, MISSING, True, repeat(0, BLOCK), repeat(0, BLOCK), repeat(0, BLOCK))
-        if block < end - 1:
-            size, source = size // (len(lines) - lowest), cells[1]
-            _peel(cells[0], len(lines) - lowest, size, span, source)
+        if block > host:
+            source = cells[GUESTS, (low - guests_top) * BLOCK << wide :]
         _flush(source, wide, first, lines[lowest:])
 
 
@@ -154,17 +170,21 @@ def sum_rows(
 ) -> None:  # fmt: skip
     """Fill `histogram`, which begins at the first line of some words of one run."""
     wide, stride = state.limbs > 1, stride_of(words, first_word // RUN)
-    run, count = words.words[first_word // RUN, first_word % RUN :], last_word - first_word
-    top = words.first_line[words.first_block[first_word]]
+    run, count = words.words[first_word // RUN], last_word - first_word
+    top, packed = words.first_line[words.first_block[first_word]], tile[PACKED:]
     for start in range(0, max(len(rows), 1), TILE):
-        size, coming = min(TILE, len(rows) - start), rows[start + TILE : start + 2 * TILE]
-        _gather_tile(pairs, run, stride, count, rows[start : start + size], tile)
-        _pack_tile(state, size, tile)
+        own, coming = rows[start : start + TILE], rows[start + TILE : start + 2 * TILE]
+        size, own_pairs, own_words = len(own), tile[PAIRS:], tile[WORDS:]
+        if size and own[-1] - own[0] < size and own[-1] + BLOCK < len(pairs):  # no gaps
+            own_pairs, own_words = pairs[own[0] :], run[own[0] * stride :]
+        else:
+            _gather(pairs, run, stride, own, tile)
+        _pack(state, own_pairs, size, packed)
         burst, fetched = STRETCH // count + 1, 0
-        if stride < RUN // 2 and len(coming) and coming[-1] - coming[0] < DENSE * TILE:
+        if len(coming) and (coming[-1] - coming[0]) * stride < DENSE * TILE:
             coming = coming[:0]
         for word in range(first_word, last_word):
-            own, packed = tile[FIRST_WORD + word - first_word], tile[PACKED]
+            source = own_words[word % RUN :]
             used = words.last_lanes if word == len(words.first_block) - 2 else BLOCK
             for at in range(0, size, STRETCH):
                 for row in coming[fetched : fetched + burst]:
@@ -172,8 +192,8 @@ def sum_rows(
                     prefetch(pairs, row)
                 fetched, stop = fetched + burst, min(at + STRETCH, size)
                 if used >= BLOCK - 1:  # a constant spares the usual case its tests
-                    _accumulate(own, packed, at, stop, BLOCK, wide, cells[0])
+                    _accumulate(source, stride, packed, at, stop, BLOCK, wide, cells[HOSTS])
                 else:
-                    _accumulate(own, packed, at, stop, used, wide, cells[0])
+                    _accumulate(source, stride, packed, at, stop, used, wide, cells[HOSTS])
             lines = histogram[words.first_line[words.first_block[word]] - top :]
             _flush_word(words, word, cells, wide, start == 0, lines)

@@ -8,8 +8,9 @@ from numpy import int32, uint8, uint32
 
 from gbdt_kernels.cpu.binning import bin_values
 from gbdt_kernels.cpu.compiler import kernel, routine, stage
-from gbdt_kernels.cpu.simd import lanes, repeat
+from gbdt_kernels.cpu.simd import CACHE_LINE, lanes, prefetch, repeat, zipped
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.workspace import LEAF_CELLS
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import quantize
 from gbdt_kernels.rules.planner import learns_from, publish
@@ -18,6 +19,7 @@ from gbdt_kernels.rules.records import BINS, BLOCK, ROW_PADDING, Forest, G, H, T
 from gbdt_kernels.rules.routing import above_threshold, find_leaf, goes_right
 
 MAX_REPLAYED = 255  # splits, so that a leaf's number is a byte
+DOUBLE = 2 * BLOCK
 
 
 @rule
@@ -40,7 +42,10 @@ def find_leaves(splits: Array, columns: Array, start: int, leaves: Array) -> Non
     numbers = repeat(uint8(0), ROW_PADDING)
     for k in range(len(splits)):
         split = splits[k]
-        bins = columns[split.feature][lanes(start, ROW_PADDING)]
+        column = columns[uint32(split.feature)]
+        bins = column[lanes(start, ROW_PADDING)]
+        for line in range(0, ROW_PADDING, CACHE_LINE):  # too many streams for the hardware
+            prefetch(column, start + ROW_PADDING + line)
         if split.categorical:
             moves = (numbers == split.leaf) & _outside_categories(split, bins)
             numbers = select(moves, uint8(k + 1), numbers)
@@ -56,29 +61,26 @@ def _sum_part(
     quantized: Array, partial_sums: Array,
 ) -> None:  # fmt: skip
     settings, state, sums = tree.settings[0], tree.state[0], partial_sums[part]
-    g, h = quantized[part, G], quantized[part, H]
+    own = quantized[part]  # each row's gradient and hessian, side by side
     for leaf in range(state.splits + 1):
-        sums[lanes(2 * leaf, 2)] = 0
+        sums[lanes(LEAF_CELLS * leaf, LEAF_CELLS)] = 0
     start, stop = share(settings.rows, part, parts, ROW_PADDING)
     for first in range(start, stop, ROW_PADDING):
         find_leaves(tree.splits[: state.splits], columns, first, leaves[first:])
         for at in range(0, ROW_PADDING, BLOCK):
-            pair = pairs[lanes(first + at, BLOCK)]
-            g[lanes(at, BLOCK)], h[lanes(at, BLOCK)] = quantize(
-                pair, state.leaf_g_scale, state.leaf_h_scale
-            )
+            g, h = quantize(pairs[lanes(first + at, BLOCK)], state.leaf_g_scale, state.leaf_h_scale)
+            own[lanes(2 * at, DOUBLE)] = zipped(g, h)
         if settings.sample_below < DRAWS:
             for at in range(ROW_PADDING):
                 used = learns_from(tree, first + at)
-                g[at], h[at] = g[at] * used, h[at] * used
+                own[2 * at + G], own[2 * at + H] = own[2 * at + G] * used, own[2 * at + H] * used
         for at in range(stop - first, ROW_PADDING):
-            h[at] = 0
+            own[lanes(2 * at, 2)] = 0
         for at in range(0, ROW_PADDING, BLOCK):
             found = leaves[lanes(first + at, BLOCK)]  # early, so that no load waits for a store
             for lane in range(BLOCK):
-                cell = 2 * cast(found[lane], uint32)
-                sums[cell + G] += g[at + lane]
-                sums[cell + H] += h[at + lane]
+                cell = lanes(LEAF_CELLS * cast(found[lane], uint32) + 2 * lane % LEAF_CELLS, 2)
+                sums[cell] = sums[cell] + own[lanes(2 * (at + lane), 2)]
 
 
 @stage
@@ -95,8 +97,8 @@ def sum_leaves(
     )
     for part in range(parts):
         for leaf in range(tree.state[0].splits + 1):
-            tree.leaf_sums[leaf, G] += partial_sums[part, 2 * leaf + G]
-            tree.leaf_sums[leaf, H] += partial_sums[part, 2 * leaf + H]
+            for cell in range(LEAF_CELLS):
+                tree.leaf_sums[leaf, cell % 2] += partial_sums[part, LEAF_CELLS * leaf + cell]
 
 
 @rule

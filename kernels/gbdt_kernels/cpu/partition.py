@@ -6,9 +6,9 @@ from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, sha
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.planner import learns_from, place_children
-from gbdt_kernels.rules.primitives import Array, rule
+from gbdt_kernels.rules.primitives import Array, Record, rule
 from gbdt_kernels.rules.records import BINS, Tree
-from gbdt_kernels.rules.routing import goes_right
+from gbdt_kernels.rules.routing import above_threshold, goes_right
 
 WIDTH = 16
 
@@ -23,11 +23,10 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @routine
-def _sort_part(part: int, parts: int, column: Array, rows: Array, space: RowSpace) -> None:
+def _sort_flagged(part: int, parts: int, rows: Array, space: RowSpace) -> None:
+    """Take one part's rows apart by their flags, which are 0 for left."""
     start, stop = share(len(rows), part, parts, WIDTH)
     own, flags = rows[start:stop], space.flags[start:stop]
-    for at in range(len(own)):
-        flags[at] = space.sides[column[own[at]]]
     # The first part's left rows are already in their place.
     left_rows, right_rows = space.spill[0, start:] if part else rows, space.spill[1, start:]
     left, whole = 0, len(own) // WIDTH * WIDTH
@@ -54,37 +53,62 @@ def _merge_part(part: int, parts: int, rows: Array, spill: Array, lefts: Array) 
     _copy(spill[1, start : stop - lefts[part, 0]], rows[total + start - before :])
 
 
+@routine
+def _merge(team: Array, parts: int, rows: Array, space: RowSpace) -> int:
+    """Put the parts' left rows before their right ones, and count the left."""
+    in_parallel(team, parts, bind(_merge_part, (rows, space.spill, space.lefts)))
+    total = 0
+    for part in range(parts):
+        total += space.lefts[part, 0]
+    return total
+
+
+@routine
+def _split_part(
+    part: int, parts: int, split: Record, column: Array, rows: Array, space: RowSpace
+) -> None:
+    start, stop = share(len(rows), part, parts, WIDTH)
+    own, flags = rows[start:stop], space.flags[start:stop]
+    if split.categorical:
+        for at in range(len(own)):
+            flags[at] = space.sides[column[own[at]]]
+    else:
+        for at in range(len(own)):
+            flags[at] = column[own[at]]
+        for at in range(len(own)):  # apart from the fetching, so that it is done in vectors
+            flags[at] = above_threshold(split, flags[at])
+    _sort_flagged(part, parts, rows, space)
+
+
 @stage
 def partition(team: Array, tree: Tree, parent: int, column: Array, space: RowSpace) -> None:
     """Put the rows that go left first. `column` is that of the node's split."""
     node, split = tree.nodes[parent], tree.found[parent]
     rows = space.order[node.start : node.start + node.held]
-    for bin_ in range(BINS):
+    for bin_ in range(BINS if split.categorical else 0):
         space.sides[bin_] = goes_right(split, bin_)
     parts = parts_for(team, len(rows), ROWS_A_PART)
-    in_parallel(team, parts, bind(_sort_part, (column, rows, space)))
-    in_parallel(team, parts, bind(_merge_part, (rows, space.spill, space.lefts)))
-    held_left = 0
-    for part in range(parts):
-        held_left += space.lefts[part, 0]
-    place_children(tree, parent, held_left)
+    in_parallel(team, parts, bind(_split_part, (split, column, rows, space)))
+    place_children(tree, parent, _merge(team, parts, rows, space))
 
 
-@rule
-def sample_rows(tree: Tree, order: Array, flags: Array) -> int:
-    """List the rows that a tree learns from, and return how many there are."""
-    for row in range(len(order)):
-        order[row] = row
-    if tree.settings[0].sample_below == DRAWS:
-        return len(order)
-    for row in range(len(order)):  # apart from the listing, so that it is done in vectors
-        flags[row] = learns_from(tree, row)
-    count, whole = 0, len(order) // WIDTH * WIDTH
-    for first in range(0, whole, WIDTH):
-        chosen = flags[lanes(first, WIDTH)] > 0
-        order[lanes(count, WIDTH)] = compress(order[lanes(first, WIDTH)], chosen)
-        count += count_true(chosen)
-    for row in range(whole, len(order)):
-        order[count] = row
-        count += flags[row]
+@routine
+def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
+    start, stop = share(len(space.order), part, parts, WIDTH)
+    own, flags = space.order[start:stop], space.flags[start:stop]
+    for at in range(len(own)):
+        own[at] = start + at
+    if tree.settings[0].sample_below < DRAWS:
+        for at in range(len(own)):
+            flags[at] = not learns_from(tree, start + at)
+        _sort_flagged(part, parts, space.order, space)
+
+
+@stage
+def sample_rows(team: Array, tree: Tree, space: RowSpace) -> int:
+    """List first the rows that a tree learns from, and return how many there are."""
+    parts, count = parts_for(team, len(space.order), ROWS_A_PART), len(space.order)
+    in_parallel(team, parts, bind(_sample_part, (tree, space)))
+    if tree.settings[0].sample_below < DRAWS:
+        count = _merge(team, parts, space.order, space)
     return count

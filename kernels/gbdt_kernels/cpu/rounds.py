@@ -23,9 +23,9 @@ def measure(team: Array, pairs: Array, anchors: Array, spreads: Array) -> None:
 
 
 @kernel
-def sample(tree: Tree, spread: Array, order: Array, flags: Array) -> int:
+def sample(team: Array, tree: Tree, spread: Array, rows: RowSpace) -> int:
     set_precision(tree.state[0], tree.settings[0], spread)
-    return sample_rows(tree, order, flags)
+    return sample_rows(team, tree, rows)
 
 
 @kernel

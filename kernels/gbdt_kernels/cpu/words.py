@@ -1,32 +1,40 @@
 """The row-major copy of the bins that histograms read: a word a row for each block of features.
 
-Blocks with few bins share a word, each byte holding their bins as the digits of one number. One
-addition then counts a row in them all, and the joint histogram is taken apart afterwards.
+Where that block leaves room in its bytes, the features of the following blocks move in as *guests*:
+a byte holds several bins, as the digits of one number. One addition then counts a row in them all,
+and the joint histogram is taken apart afterwards.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int64, uint8
+from numpy import int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.simd import CACHE_LINE, aligned_zeros, lanes, repeat
 from gbdt_kernels.cpu.team import bind, in_parallel, parts_for, share
-from gbdt_kernels.rules.primitives import Array, cast, rule
-from gbdt_kernels.rules.records import BINS, BLOCK, Layout
+from gbdt_kernels.rules.primitives import Array, Number, cast, rule
+from gbdt_kernels.rules.records import BINS, BLOCK, Layout, record_type
 
 RUN = CACHE_LINE // BLOCK  # words that share a cache line, and so are summed together
-MAX_DIGITS = 8
-MAX_WORD_LINES = BINS + 2 * MAX_DIGITS
+MOST_BLOCKS = 8  # in a word, as a byte holds 8 flags
+MAX_WORD_LINES = 2 * BINS  # a guest has fewer bins than its host, so 17 at the most
 WIDTH = 64  # rows that are packed at once
 WORDS_A_PART = 20_000
+VACANT = -1
+
+# One digit of some of a word's bytes. It counts in `unit`s, and has `radix` values.
+DIGIT = record_type(unit="i4", radix="i4", guests=("i4", BLOCK))  # positions by byte, or VACANT
+Digit = tuple[int, int, list[int]]
 
 
 class Words(NamedTuple):
     words: Array  # int64 [run, row * stride + word in the run]; see `stride_of`
     first_block: Array  # int32 by word, and one past the last
+    first_digit: Array  # likewise
+    digits: Array  # DIGIT, by rising unit in each byte
     first_line: Array  # as in `Layout`
-    lowest: Array  # int32 by block: the bin that digit 0 stands for; 1 if it has no missing value
+    lowest: Array  # int32 by block: the bin that 0 stands for; 1 if it has no missing value
     last_lanes: int  # that the last word uses
 
 
@@ -48,15 +56,45 @@ def stride_of(words: Words, run: int) -> int:
 def arrange(layout: Layout, count: int, complete: np.ndarray, memory: np.ndarray) -> Words:
     """Plan the words of `count` features. `complete` says which features have no missing value."""
     lowest = complete[layout.features].reshape(-1, BLOCK).all(axis=1).astype(np.int32)
-    starts: list[int] = []
-    product = BINS + 1
-    for block, radix in enumerate((np.diff(layout.first_line) - lowest).tolist()):
-        product *= radix
-        if product > BINS or block - starts[-1] == MAX_DIGITS:
-            starts.append(block)
-            product = radix
-    first_block, lanes_used = np.array([*starts, len(lowest)], np.int32), count - starts[-1] * BLOCK
-    return Words(memory, first_block, layout.first_line, lowest, lanes_used)
+    radices = (layout.bins - lowest.repeat(BLOCK))[:count].tolist()
+    first_block, first_digit, digits = [0], [0], []
+    while (host := first_block[-1] * BLOCK) < count:
+        own, stop = _lodge(radices, host, min(host + MOST_BLOCKS * BLOCK, count))
+        while stop < count and stop % BLOCK:  # a block moves in whole, or not at all
+            own, stop = _lodge(radices, host, stop - stop % BLOCK)
+        digits += own
+        first_block.append(-(-stop // BLOCK))
+        first_digit.append(len(digits))
+    return Words(
+        memory, np.array(first_block, np.int32), np.array(first_digit, np.int32),
+        np.array(digits, DIGIT), layout.first_line, lowest, count - first_block[-2] * BLOCK,
+    )  # fmt: skip
+
+
+def _lodge(radices: list[int], host: int, limit: int) -> tuple[list[Digit], int]:
+    """Digits for the positions that follow the block at `host`, and the first that has none.
+
+    Bytes that are about equally full share a digit, since taking one apart costs the same for all.
+    """
+    filled = radices[host : host + BLOCK]
+    digits: list[Digit] = []
+    position = host + len(filled)
+    while position < limit:
+        radix, least = max(radices[position : min(position + BLOCK, limit)]), min(filled)
+        most = min(least + least // 4, BINS // radix)
+        chosen = [byte for byte in range(BLOCK) if filled[byte] <= most][: limit - position]
+        if not chosen:
+            break
+        unit, guests = max(filled[byte] for byte in chosen), [VACANT] * BLOCK
+        for byte in chosen:
+            filled[byte], guests[byte], position = unit * radix, position, position + 1
+        digits.append((unit, radix, guests))
+    return digits, position
+
+
+@rule
+def _values(columns: Array, features: Array, words: Words, position: int, first: int) -> Number:
+    return columns[features[position]][lanes(first, WIDTH)] - words.lowest[position // BLOCK]
 
 
 @routine
@@ -67,15 +105,14 @@ def _pack_part(part: int, parts: int, columns: Array, features: Array, words: Wo
         own, stride = words.words[run // RUN], stride_of(words, run // RUN)
         for first in range(start, stop, WIDTH):
             for word in range(run, min(run + RUN, count)):
-                packed = repeat(0, WIDTH)
-                for lane in range(BLOCK):
-                    digits = repeat(uint8(0), WIDTH)
-                    for block in range(words.first_block[word], words.first_block[word + 1]):
-                        lowest = words.lowest[block]
-                        radix = words.first_line[block + 1] - words.first_line[block] - lowest
-                        bins = columns[features[block * BLOCK + lane]][lanes(first, WIDTH)]
-                        digits = digits * radix + (bins - lowest)
-                    packed = packed | cast(digits, int64) << 8 * lane
+                packed, host = repeat(0, WIDTH), words.first_block[word] * BLOCK
+                for byte in range(BLOCK):
+                    value = _values(columns, features, words, host + byte, first)
+                    for at in range(words.first_digit[word], words.first_digit[word + 1]):
+                        unit, guest = words.digits[at].unit, words.digits[at].guests[byte]
+                        if guest != VACANT:
+                            value = value + _values(columns, features, words, guest, first) * unit
+                    packed = packed | cast(value, int64) << 8 * byte
                 for row in range(WIDTH):
                     own[(first + row) * stride + word - run] = packed[row]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_kernels.cpu.histogram import FIRST_WORD, TILE
+from gbdt_kernels.cpu.histogram import TILE_SCRATCH
 from gbdt_kernels.cpu.scan import KEYS
 from gbdt_kernels.cpu.simd import CACHE_LINE, aligned_zeros
 from gbdt_kernels.cpu.words import MAX_WORD_LINES, RUN
@@ -16,6 +16,7 @@ LINE_BYTES = 3 * BLOCK * 8
 POOL_BYTES = 1 << 30  # past this, histograms are summed again rather than kept
 PARTIAL_BYTES = 1 << 27  # past this, threads divide the features and never the rows
 APART = 2 * CACHE_LINE // 8  # int64s between two threads' counters
+LEAF_CELLS = 8  # a leaf's two sums are kept four times, so that a row need not wait for the last
 
 
 class Histograms(NamedTuple):
@@ -50,7 +51,7 @@ def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
         pool=aligned_zeros((slots, lines, *LINE), np.int64),
         partials=aligned_zeros((dividing, lines, *LINE), np.int64),
         passing=aligned_zeros((threads, 2, min(lines, RUN * MAX_WORD_LINES), *LINE), np.int64),
-        tiles=aligned_zeros((threads, FIRST_WORD + RUN, 2 * (TILE + 1) + APART), np.int64),
+        tiles=aligned_zeros((threads, TILE_SCRATCH + APART), np.int64),
         cells=aligned_zeros((threads, 2, 2 * BINS * BLOCK), np.int64),
         category_cells=aligned_zeros((threads, 3, BINS), np.int64),
         ranking=aligned_zeros((threads, 3, BINS + KEYS), np.int32),
@@ -67,6 +68,6 @@ def row_space(rows: int, padded_rows: int, max_leaves: int, threads: int) -> Row
         flags=aligned_zeros((rows,), np.uint8),
         lefts=aligned_zeros((threads, APART), np.int64),
         spreads=aligned_zeros((threads, 2, APART), np.int64),
-        quantized=aligned_zeros((threads, 2, ROW_PADDING), np.int64),
-        partial_sums=aligned_zeros((threads, 2 * max_leaves + APART), np.int64),
+        quantized=aligned_zeros((threads, 2 * ROW_PADDING), np.int64),
+        partial_sums=aligned_zeros((threads, LEAF_CELLS * max_leaves + APART), np.int64),
     )
