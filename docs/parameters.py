@@ -26,6 +26,8 @@ SECTIONS = {
     "GBDTRanker.fit": g.GBDTRanker.fit,
     "RankNet": g.RankNet,
     "Dataset": g.Dataset,
+    "Dataset.from_batches": g.Dataset.from_batches,
+    "Dataset.from_parquet": g.Dataset.from_parquet,
     "cross_validate": g.cross_validate,
     "CrossValidation": CrossValidation,
     "Progress": g.Progress,

@@ -1,7 +1,7 @@
 """A table that is binned once and serves many fits."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from gbdt_gpu.parameters import check_parameters
 from gbdt_gpu.share import Share
 from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.sparse_values import is_sparse, size_of, sparse_values
+from gbdt_gpu.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.tables import Schema, Table, as_source, learn_table, read_table
 from gbdt_gpu.threads import thread_count
 from gbdt_kernels.rules.primitives import Array
@@ -59,6 +60,7 @@ class Dataset:
     share: Share | None = None  # on a worker of a cluster, the rows whose bins are here
     device: str  # that holds the bins
     _waiting: Any = None  # to be binned, once a device is chosen
+    _as_source = staticmethod(as_source)
 
     def __init__(
         self,
@@ -96,6 +98,49 @@ class Dataset:
 
         self._move(find_room("The Dataset", need, chosen, device)[0])
 
+    @staticmethod
+    def from_batches(
+        batches: Iterable[Any] | Callable[[], Iterable[Any]],
+        *,
+        target: str | None = None,
+        drop: str | Iterable[str] = (),
+        **others: Any,
+    ) -> "Dataset":
+        """Bin a table that arrives in batches, holding one at a time. The model is the same.
+
+        Parameters
+        ----------
+        batches : iterable, or function that returns one
+            Each batch is `X`, `(X, y)` or `(X, y, {"sample_weight": ...})`, with any labels that a
+            Dataset takes. An iterator is read once, into a temporary file. Anything else is read
+            three times, and must give the same batches each time.
+        target : str, optional
+            The column that holds `y`.
+        drop : str or list of str, optional
+            Columns to leave out.
+        **others
+            The columns that hold `sample_weight`, `offset`, `groups`, `qid` and `position`; and
+            `categorical_features`, `max_bins`, `device` and `n_jobs`, as for a Dataset.
+        """
+        from gbdt_gpu.streams.dataset import from_batches
+
+        return from_batches(batches, target, drop, others)
+
+    @staticmethod
+    def from_parquet(
+        path: Paths, *, target: str | None = None, drop: str | Iterable[str] = (), **others: Any
+    ) -> "Dataset":
+        """Bin Parquet files, holding one batch of their rows at a time. It needs pyarrow.
+
+        Parameters
+        ----------
+        path : file, folder or list of them
+            A folder's files are read in the order of their names, with `part-2` before `part-10`.
+        target, drop, **others
+            As for `from_batches`.
+        """
+        return Dataset.from_batches(ParquetBatches(path, drop), target=target, **others)
+
     @classmethod
     def unbinned(cls, X: Any, y: Any, **others: Any) -> "Dataset":
         """Checked rows whose bins are yet to be learned, or will be another table's."""
@@ -125,7 +170,7 @@ class Dataset:
         return choose_device(device, size_of(self._source) * trees, n_jobs, self._source.device)
 
     def _open(self, X: Any, **per_row: Any) -> None:
-        self._source = as_source(X)
+        self._source = self._as_source(X)
         self._source_rows: np.ndarray | None = None
         self._columns: Array | None = None
         self.shape = self._source.n_rows, self._source.n_columns
@@ -139,11 +184,10 @@ class Dataset:
         self.categorical_features, self.max_bins = categorical_features, max_bins
         self._n_jobs, counted = n_jobs, labels.weighted_rows(self.sample_weight)
         table = learn_table(self._source, categorical_features, counted)
-        self.schema, everything = table.schema, slice(0, len(self))
+        self.schema = table.schema
         if earlier and earlier.schema != self.schema:
             return  # `columns_for` will read the rows under the model's schema
-        categorical = np.flatnonzero(self.schema.categorical).tolist()
-        self.codes = {column: host_column(table, everything, column) for column in categorical}
+        self.codes = category_codes(table)
         self._waiting = table
         if earlier:
             self.binning = earlier.binning[: self.shape[1]]
@@ -267,6 +311,16 @@ class Dataset:
         """Or it will have them, once it is on a device."""
         binned = self._columns is not None or self._waiting is not None
         return binned and (schema, binning) == (self.schema, self.binning)
+
+
+def category_codes(table: Table) -> dict[int, np.ndarray]:
+    """Each row's code in each categorical column, or -1, in the narrowest type that will do."""
+    codes = {}
+    for index in np.flatnonzero(table.schema.categorical).tolist():
+        floats = host_column(table, slice(0, table.n_rows), index)
+        dtype = np.min_scalar_type(-1 - len(table.schema.columns[index].categories))
+        codes[index] = np.fmax(floats, -1).astype(dtype)
+    return codes
 
 
 def _bins(

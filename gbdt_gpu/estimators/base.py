@@ -177,7 +177,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
     def _check_dataset(self, data: Dataset) -> None:
         for name in ("max_bins", "categorical_features"):
-            own, theirs = getattr(self, name), getattr(data, name)
+            own = getattr(self, name)
+            theirs = getattr(data, name, own)  # one that is not yet binned will take ours
             if not (np.array_equal(own, getattr(BaseGBDT, name)) or np.array_equal(own, theirs)):
                 raise ValueError(
                     f"{name} is {own!r}, but the Dataset was binned with {theirs!r}. "

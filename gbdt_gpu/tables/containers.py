@@ -25,6 +25,8 @@ def as_source(X: Any) -> Source:
 
 
 def _from_other(X: Any) -> Source:
+    if isinstance(X, Source):
+        return X
     if _is(X, "pandas", "DataFrame"):
         return PandasFrame(X)
     if _is(X, "polars", "DataFrame"):
@@ -44,6 +46,11 @@ def _from_other(X: Any) -> Source:
         return _from_mapping(X)
     if _is(X, "polars", "LazyFrame"):
         raise TypeError("X is a lazy frame. Call its collect() method first.")
+    if hasattr(X, "__dask_graph__"):
+        raise TypeError(
+            "X is a Dask collection, which only fit and the predict methods take. "
+            "Call its compute() method first."
+        )
     array = _to_array(X)
     if array.ndim == 0:
         raise TypeError(f"X must be a data frame, an array or a list of rows, not {type(X)}.")

@@ -58,11 +58,11 @@ class Table:
             return self._encoders[index](rows)[:, None]
 
 
-class _EncodedTable(Table):
-    """A few rows, encoded in advance."""
+class EncodedTable(Table):
+    """Rows that were encoded in advance."""
 
-    def __init__(self, source: Source, schema: Schema, floats: np.ndarray) -> None:
-        super().__init__(source, schema, {})
+    def __init__(self, schema: Schema, floats: np.ndarray, source: Source | None = None) -> None:
+        super().__init__(source or Matrix(floats), schema, {})
         self._floats = floats
 
     def blocks(self, rows: Rows, columns: slice) -> Iterator[tuple[int, Any]]:
@@ -86,7 +86,7 @@ def read_table(source: Source, schema: Schema) -> Table:
                 ]
                 for row in cells
             ]
-            return _EncodedTable(source, schema, np.array(floats, np.float64))
+            return EncodedTable(schema, np.array(floats, np.float64), source)
         except (CellError, KindError):
             pass  # reading by column raises it again, with the column's name
     encoders = {j: encoder(source.reader(p), schema.columns[j]) for j, p in enumerate(positions)}

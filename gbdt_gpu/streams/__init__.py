@@ -1,0 +1,1 @@
+"""Tables that arrive in batches, and of which only the bins are kept."""
