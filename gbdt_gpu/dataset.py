@@ -21,6 +21,7 @@ from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.sparse_values import is_sparse, size_of, sparse_values
 from gbdt_gpu.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.tables import Schema, Table, as_source, learn_table, read_table
+from gbdt_gpu.tables.sources import SparseMatrix
 from gbdt_gpu.threads import thread_count
 from gbdt_kernels.rules.primitives import Array
 
@@ -235,6 +236,13 @@ class Dataset:
     def is_sparse(self) -> bool:
         """Whether the bins are kept as entries, and not as a byte for every cell."""
         return is_sparse(self._source)
+
+    @property
+    def n_entries(self) -> int:
+        """That a sparse table stores for these rows."""
+        assert isinstance(self._source, SparseMatrix)
+        sizes = np.diff(self._source.array.indptr)
+        return int((sizes if self._source_rows is None else sizes[self._source_rows]).sum())
 
     def with_labels(self, y: Any = None, **others: Any) -> "Dataset":
         """The same bins, with a new `y` or other labels, named as in the constructor."""

@@ -16,7 +16,7 @@ from gbdt_gpu.metrics import choose_metrics
 from gbdt_gpu.model import Model
 from gbdt_gpu.recipe import Recipe
 from gbdt_gpu.target_encoding import most_derived
-from gbdt_kernels.rules.records import BINS
+from gbdt_kernels.rules.records import BINS, ROW_PADDING
 
 
 class Footprint:
@@ -54,6 +54,7 @@ class Footprint:
             ranks=data.qid is not None,
             searches_leaves=type(loss).line_search is not Loss.line_search,
             own_loss=callable(parameters["loss"]),
+            sparse=data.is_sparse,
         )
         self._splits, self._runs = recipe.early_stopping and not eval_sets, 1
         self._automatic = parameters["n_estimators"] == "auto"
@@ -98,11 +99,23 @@ class Footprint:
         parts = self._subset(kept) + self._subset(held)
         if self._data.share:  # a worker measures the validation rows of them all
             parts += self._validation(round(share * len(self._data)))
-        return parts + self._training(kept) + self._validation(held) + self._features(held)
+        held_bins = self._spread(held) if self._data.is_sparse else self._features(held)
+        return parts + self._training(kept) + self._validation(held) + held_bins
+
+    def _spread(self, rows: int) -> Need:
+        """Sparse bins stay on the host, and visit a chunk at a time, with a copy of its scores."""
+        shape = self._shape
+        trees = shape.outputs * shape.leaves
+        features = len(shape.bins) if self._earlier else min(len(shape.bins), trees)
+        chunk = min(SPREAD_BYTES + features * ROW_PADDING, memory.bins(rows, features).held)
+        return Need(passing=chunk + 2 * memory.labels(rows, shape).held)
 
     def _training(self, rows: int) -> Need:
         shape = self._shape
-        return self._features(rows).before(memory.labels(rows, shape) + memory.growth(rows, shape))
+        need = memory.labels(rows, shape) + memory.growth(rows, shape)
+        if self._earlier and shape.sparse:  # for the scores that the earlier trees give
+            need += self._spread(rows)
+        return self._features(rows).before(need)
 
     def _validation(self, rows: int) -> Need:
         metrics = (memory.metric(name, rows, self._shape) for name in self._metrics)
@@ -113,7 +126,8 @@ class Footprint:
         data, features = self._data, len(self._shape.bins)
         derived = features - data.shape[1]
         if data.is_sparse:
-            return memory.bins(rows, features)
+            computed = len((self._earlier or data).schema.recoded) + derived
+            return memory.sparse_bins(rows, features, data.n_entries + computed * rows)
         if not self._has_the_models_bins(data):
             return memory.binning_again(rows, data.source_span or len(data), features)
         if derived:
@@ -124,7 +138,7 @@ class Footprint:
         """Those of a validation set."""
         rows, features = _held(other), len(self._shape.bins)
         if other.is_sparse:
-            return Need(passing=2 * SPREAD_BYTES + memory.labels(rows, self._shape).held)
+            return self._spread(rows)
         if other.share:
             return memory.binning_again(rows, len(other.share.rows), features) * 2
         span, usable = other.source_span, self._has_the_models_bins(other)

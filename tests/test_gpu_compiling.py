@@ -17,7 +17,7 @@ from support import problem
 
 pytest.importorskip("numba_cuda")
 
-TESTED_ELSEWHERE = ("shap.", "ranking.", "histogram.list_summed")
+TESTED_ELSEWHERE = ("shap.", "sparse_histogram.", "ranking.", "histogram.list_summed")
 FLOAT64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|div|min|max|abs|neg|setp|cvt)[\w.]*\.f64")
 _launches = {}
 

@@ -7,10 +7,11 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from gbdt_gpu import Dataset, GBDTRanker, RankNet, cross_validate
+from gbdt_gpu import Dataset, GBDTRanker, GBDTRegressor, RankNet, cross_validate
 from support import problem, saved_bytes, table
 
 ROWS = 30_000
@@ -100,6 +101,16 @@ FITS = {
 @pytest.mark.parametrize("case", FITS)
 def test_the_estimate_of_a_fit(heap, dry, case):
     check_estimate(heap, fit(**FITS[case]))
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{}, {"early_stopping": True}, {"categorical_features": [0], "max_features_per_tree": 0.5}],
+)
+def test_the_estimate_of_a_sparse_fit(heap, dry, parameters):
+    X, y = sparse.random_array((ROWS, 2000), density=0.005, random_state=0), table(ROWS)[1]
+    model = GBDTRegressor(n_estimators=2, device="cuda", **parameters)
+    check_estimate(heap, lambda: model.fit(X, y))
 
 
 @pytest.mark.parametrize("metric", ["ndcg", "map", "pairwise_accuracy"])

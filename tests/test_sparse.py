@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from emulator.compiling import check_compiles, kernels_in_source, recording
 from gbdt_gpu import Dataset, GBDTRegressor
 from support import saved_bytes
 
@@ -65,3 +66,52 @@ def test_every_setting_gives_the_dense_model(name, n_jobs):
     model = GBDTRegressor(n_estimators=6, learning_rate=0.5, device="cpu", n_jobs=n_jobs)
     assert_same_model(model.set_params(**SETTINGS[name]), X, y)
     assert_array_equal(model.predict(csr(X)), model.predict(X))
+
+
+def tiny_table(gpu):
+    """Few bins, since the emulator is slow. It has every kind of column all the same."""
+    if gpu.real:
+        return table(100_000, 2000)
+    X, y = table(90, 240)
+    X = X[:, :10].round().clip(-2, 3)
+    X[np.random.default_rng(0).random(X.shape) < 0.3] = 0
+    return X, y
+
+
+GPU_SETTINGS = {
+    "plain": {"max_leaf_nodes": 5},
+    "sampled": {"subsample": 0.8, "max_features_per_tree": 0.7, "categorical_features": [1, 2]},
+}
+
+
+@pytest.fixture
+def any_density(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.sparse_values.MOST_DENSITY", 1)
+
+
+@pytest.mark.parametrize("name", GPU_SETTINGS)
+def test_the_gpu_finds_the_dense_model(gpu, any_density, name):
+    X, y = tiny_table(gpu)
+    model = GBDTRegressor(n_estimators=2, max_leaf_nodes=3, min_samples_leaf=2, device="cuda")
+    model.set_params(**GPU_SETTINGS[name])
+    assert_same_model(model, X, y, eval_set=[(csr(X), y)])
+    results = model.predict(csr(X)), model.apply(csr(X))
+    model.set_params(device="cpu")
+    assert_array_equal(results[0], model.predict(X))
+    assert_array_equal(results[1], model.apply(X))
+
+
+def test_the_gpu_sums_both_children_when_its_pool_is_full(gpu, any_density, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 0)
+    model = GBDTRegressor(n_estimators=1, max_leaf_nodes=6, min_samples_leaf=2, device="cuda")
+    assert_same_model(model, *tiny_table(gpu))
+
+
+def test_the_kernels_compile(gpu, any_density):
+    X, y = tiny_table(gpu)
+    with recording() as launches:
+        GBDTRegressor(n_estimators=1, max_leaf_nodes=2, device="cuda").fit(csr(X), y)
+    own = {name for name in kernels_in_source() if name.startswith("sparse_")}
+    assert len(own) == 2
+    for name in (*own, "partition.partition", "leaves.sum_leaves"):
+        assert ".f64" not in check_compiles(launches[name], "sm_89")

@@ -10,6 +10,7 @@ import numpy as np
 from gbdt_gpu.backends.base import Backend, Grower, Problem, padded, tiles
 from gbdt_gpu.backends.cuda_cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda_grower import CudaGrower
+from gbdt_gpu.backends.cuda_sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.memory import COLUMNS_A_TILE, UPLOADERS
 from gbdt_gpu.binning import Binning
@@ -112,9 +113,8 @@ class CudaBackend(Backend):
         self._by_row("ranking.emit", None, queries, rows)
 
     def grower(self, problem: Problem, share: Share | None) -> Grower:
-        if isinstance(bins := problem.columns, SparseBins):
-            dense = bins.dense(np.arange(bins.shape[0]), 0, bins.shape[1], self.threads)
-            problem = problem._replace(columns=upload(dense))
+        if isinstance(problem.columns, SparseBins):
+            return CudaSparseGrower(self.card, problem, self._pool_bytes)
         if share is None:
             return CudaGrower(self.card, problem, self._pool_bytes)
         return CudaClusterGrower(self.card, problem, self._pool_bytes, share)

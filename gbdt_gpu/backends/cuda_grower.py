@@ -12,7 +12,7 @@ from gbdt_gpu.backends.base import (
     finished,
     tree_shapes,
 )
-from gbdt_kernels.cuda.card import Bundle, Card, free_bytes, upload
+from gbdt_kernels.cuda.card import Bundle, Card, Launch, free_bytes, upload
 from gbdt_kernels.cuda.growth import CONTROL, LEFT_FILL, LINE, MAX_TASKS, SCAN_THREADS, Growth
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
@@ -26,12 +26,10 @@ REPORT = ("state", "splits", "leaves", "leaf_sums")
 class CudaGrower(Grower):
     def __init__(self, card: Card, problem: Problem, pool_bytes: int) -> None:
         columns, rows, settings, units, widest = problem
-        self._card, self._columns, self._rows = card, columns, rows
+        self._card, self._rows = card, rows
         n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
         blocks, slot_cells = len(widest.first_line) - 1, int(widest.first_line[-1]) * LINE
-        group_blocks = 4 if card.shared_bytes >= 4 * BLOCK_SHARED_BYTES else 2
-        groups, expansions = -(-blocks // group_blocks), EXPANSIONS_A_LEAF * max_leaves
-        self._words = cupy.empty((groups, n_rows, group_blocks), np.int64)
+        groups, expansions = self._hold_bins(problem), EXPANSIONS_A_LEAF * max_leaves
         self._spread = cupy.zeros((2, 3), np.int64)
         self._values = cupy.empty(max_leaves)
         self.leaves = cupy.zeros(columns.shape[1], np.int32)
@@ -44,9 +42,7 @@ class CudaGrower(Grower):
         self._report = Bundle({"control": ((1,), CONTROL), **{n: shapes.pop(n) for n in REPORT}})
         views = {**self._report.views, **Bundle(shapes).views}
         control = views.pop("control")
-        # A draw of features may hold more categorical ones than the widest layout does.
-        draws = len(widest.positions) > settings[0].tree_features
-        categorical = len(widest.features) if draws else int(widest.categorical.sum())
+        categorical = self._most_categorical(problem)
         self._layout = Bundle(
             {
                 **{name: (array.shape, array.dtype) for name, array in widest._asdict().items()},
@@ -71,14 +67,38 @@ class CudaGrower(Grower):
             groups=groups,
             blocks=card.blocks,
         )
-        self._capture(group_blocks, categorical > 0)
+        self._capture(categorical > 0)
         self._usual_rounds, self._n_rows = 1, n_rows
 
     def _pool_bytes(self, allowed: int) -> int:
         """Another process may have taken memory since the fit was planned."""
         return min(allowed, free_bytes(self._card.ordinal) // 2)
 
-    def _capture(self, group_blocks: int, categorical: bool) -> None:
+    def _hold_bins(self, problem: Problem) -> int:
+        """Make room for the words, and return how many groups of features are summed apart."""
+        group_blocks = 4 if self._card.shared_bytes >= 4 * BLOCK_SHARED_BYTES else 2
+        groups = -(-(len(problem.widest.first_line) - 1) // group_blocks)
+        self._columns = problem.columns
+        self._words = cupy.empty((groups, int(problem.settings[0].rows), group_blocks), np.int64)
+        return groups
+
+    def _most_categorical(self, problem: Problem) -> int:
+        """A draw of features may hold more categorical ones than the widest layout does."""
+        widest = problem.widest
+        draws = len(widest.positions) > problem.settings[0].tree_features
+        return len(widest.features) if draws else int(widest.categorical.sum())
+
+    def _histogram_steps(self) -> list[Launch]:
+        _, n_rows, group_blocks = self._words.shape
+        kernel = Kernel("histogram.sum_histograms", group_blocks)
+        arguments = self._growth, self._rows.pairs, self._words.reshape(-1), n_rows
+        return [self._card.prepare(kernel, *arguments, shared=group_blocks * BLOCK_SHARED_BYTES)]
+
+    def _arrange_bins(self) -> None:
+        features = self._growth.layout.features
+        self._card.run(Kernel("binning.pack_words"), self._columns, features, self._words)
+
+    def _capture(self, categorical: bool) -> None:
         card = self._card
         growth = self._growth
         pairs = self._rows.pairs
@@ -88,14 +108,8 @@ class CudaGrower(Grower):
             card.prepare(Kernel("opening.fill_entries"), growth, pairs),
         ]
         planting = card.prepare(Kernel("plan.plant_root"), growth, growth.tasks[LEFT_FILL], **one)
-        histogram, words = Kernel("histogram.sum_histograms", group_blocks), self._words
-        self._summing = [
-            card.prepare(Kernel("partition.partition"), growth, self._columns),
-            card.prepare(
-                histogram, growth, pairs, words.reshape(-1), words.shape[1],
-                shared=group_blocks * BLOCK_SHARED_BYTES,
-            ),
-        ]  # fmt: skip
+        partition = card.prepare(Kernel("partition.partition"), growth, self._columns)
+        self._summing = [partition, *self._histogram_steps()]
         self._scanning = [card.prepare(Kernel("scan.scan_numbers"), growth, threads=SCAN_THREADS)]
         if categorical:
             positions = self._layout.views["categorical_positions"]
@@ -118,8 +132,7 @@ class CudaGrower(Grower):
         host["candidate_columns"][:] = np.arange(len(layout.features)) // BLOCK
         host["candidate_columns"][positions] = blocks + np.arange(len(positions))
         self._layout.send()
-        features = self._growth.layout.features
-        self._card.run(Kernel("binning.pack_words"), self._columns, features, self._words)
+        self._arrange_bins()
 
     def _measure_spread(self, output: int, seed: int, anchors: Array) -> None:
         pairs, state = self._rows.pairs, self._growth.tree.state

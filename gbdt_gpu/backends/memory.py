@@ -14,6 +14,7 @@ import numpy as np
 from gbdt_gpu.backends.base import EXPANSIONS_A_LEAF, LEAST_SLOTS, padded, tiles, tree_shapes
 from gbdt_kernels.cuda.growth import LINE, MAX_TASKS
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
+from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, SPLIT, Forest
 from gbdt_kernels.rules.tallies import COUNTERS
 
@@ -67,10 +68,17 @@ class Shape(NamedTuple):
     ranks: bool
     searches_leaves: bool  # by a line search
     own_loss: bool
+    sparse: bool
 
 
 def bins(rows: int, features: int) -> Need:
     return Need(features * padded(rows))
+
+
+def sparse_bins(rows: int, features: int, entries: int) -> Need:
+    """A run's own copy, in compressed rows."""
+    index = 4 if entries <= np.iinfo(np.int32).max else 8
+    return Need((index + 1) * entries + index * (rows + 1) + features)
 
 
 def subset(rows: int, features: int) -> Need:
@@ -99,12 +107,16 @@ def growth(rows: int, shape: Shape) -> Need:
     """What boosting adds to the bins and labels, with the least pool of histograms."""
     features, leaves = shape.tree_features, shape.leaves
     # Words, two entries and a leaf for each row. A ranker has its queries and their units too.
-    held = (features + -features % GROUP + 20 + shape.ranks * (QUERY_BYTES + 8)) * padded(rows)
+    words = 0 if shape.sparse else features + -features % GROUP
+    held = (words + 20 + shape.ranks * (QUERY_BYTES + 8)) * padded(rows)
     widest = np.sort(shape.bins)[::-1][:features:BLOCK]
     held += LEAST_SLOTS * 8 * LINE * int(widest.sum())
     tree = tree_shapes(leaves, EXPANSIONS_A_LEAF * leaves).values()
     held += sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in tree) + 64 * leaves
     categorical = features if features < len(shape.bins) else shape.categorical
+    if shape.sparse:
+        categorical = shape.categorical + BLOCK
+        held += 24 * nodes_needed(EXPANSIONS_A_LEAF * leaves)  # the nodes' totals
     held += 2 * min(MAX_TASKS, leaves) * (len(widest) + categorical) * CANDIDATE.itemsize
     held += 32 * len(shape.bins)  # the layout
 

@@ -51,14 +51,14 @@ def partition(growth: Growth, columns: Array) -> None:
         source = first_entry(growth, node.depth, node.start)
         count = node.held
         first = tile * ROWS_A_THREAD * threads + t
-        column = columns[split.feature]
+        feature = split.feature
         if t < 2:
             fill[t] = 0
         cuda.syncthreads()
         for k in range(ROWS_A_THREAD):
             entries[k] = growth.entries[uint64(source + min(first + k * threads, count - 1))]
         for k in range(ROWS_A_THREAD):
-            places[k] = column[uint64(entries[k] >> 32)]
+            places[k] = columns[feature, uint64(entries[k] >> 32)]
         for k in range(ROWS_A_THREAD):
             if first + k * threads < count:
                 if goes_right(split, places[k]):  # constant addresses let a warp's atomics merge
