@@ -8,8 +8,8 @@ from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import leaves, workspace
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.sparse_cells import COLUMN, SEVERAL, SUMS, Cells, list_row_cells, sort_entries
-from gbdt_kernels.cpu.sparse_grow import WIDTH, Space, Table, grow
-from gbdt_kernels.cpu.sparse_scan import Scratch
+from gbdt_kernels.cpu.sparse_grow import LEAD, WIDTH, Space, Table, grow
+from gbdt_kernels.cpu.sparse_scan import MOST_LISTED, Scratch
 from gbdt_kernels.rules.records import BINS, Layout, Tree
 
 ENTRIES_A_ROW = 2  # that a stripe needs, on average, to repay its own pass over the rows
@@ -44,9 +44,12 @@ class CpuSparseGrower(Grower):
             passing=aligned_zeros((stripes, size * SUMS), np.int64),
             counts=np.zeros(len(cells.columns), np.int32),
             scratch=Scratch(
-                aligned_zeros((stripes, BINS, *workspace.LINE), np.int64),
-                dense.category_cells,
-                dense.ranking,
+                sides=aligned_zeros((stripes, MOST_LISTED * SUMS), np.int64),
+                insides=aligned_zeros((stripes, MOST_LISTED * SUMS), np.int64),
+                columns=aligned_zeros((stripes, MOST_LISTED), np.int64),
+                lines=aligned_zeros((stripes, BINS, *workspace.LINE), np.int64),
+                cells=dense.category_cells,
+                ranking=dense.ranking,
             ),
             best=dense.best,
         )
@@ -98,7 +101,10 @@ def _arrange(table: SparseBins, min_rows: int, threads: int) -> Cells:
     lowest, highest = bins[first_entry[:-1]], bins[first_entry[1:] - 1]
     only_bins = np.where(lowest == highest, lowest, np.uint8(SEVERAL))
     owners = np.repeat(np.arange(len(features), dtype=np.uint32), np.diff(first_cell))
-    row_starts, row_cells = np.zeros((stripes, n_rows + 1), np.int64), np.empty(entries, np.uint32)
+    row_starts, row_cells = (
+        np.zeros((stripes, n_rows + 1), np.int64),
+        np.zeros(entries + LEAD, np.uint32),
+    )
 
     def turn(stripe: int) -> None:
         first, last = first_cell[first_column[stripe : stripe + 2]]

@@ -35,6 +35,8 @@ WIDTH = 16
 UNSAMPLED = 1  # the low bit of a row's tag
 MASKS = -np.eye(SUMS, dtype=np.int64)  # of each lane of a cell
 AHEAD = 8  # rows whose cells are on their way from memory
+CACHED_CELLS = 1 << 16  # in a larger histogram, it pays to fetch the cells of...
+LEAD = 32  # ...the entries this far on
 BURST = 4  # entries whose cells are looked up before any is written, so that no load waits
 CELLS_AN_ENTRY = 4  # a node with fewer entries than this allows does not repay a sweep of its cells
 EXPANSIONS_A_CALL = 32  # after which Python may take Ctrl-C
@@ -109,6 +111,10 @@ def _add_rows(
         entry, stop = starts[rows[at]], starts[rows[at] + 1]
         while entry + BURST <= stop:
             some = row_cells[lanes(entry, BURST)]
+            if len(histogram) > CACHED_CELLS * SUMS:
+                later = row_cells[lanes(entry + LEAD, BURST)]
+                for lane in range(BURST):
+                    prefetch(histogram, SUMS * later[lane])
             for lane in range(BURST):
                 cell = lanes(SUMS * some[lane], SUMS)
                 histogram[cell] = histogram[cell] + amounts
@@ -136,7 +142,10 @@ def _search_stripe(
 ) -> None:  # fmt: skip
     state, starts, pool = tree.state[0], cells.row_starts[stripe], space.pool[stripe]
     own, large = space.scratch, tree.nodes[children[1]]
-    scratch = Scratch(own.lines[stripe], own.cells[stripe], own.ranking[stripe])
+    scratch = Scratch(
+        own.sides[stripe], own.insides[stripe], own.columns[stripe], own.lines[stripe],
+        own.cells[stripe], own.ranking[stripe],
+    )  # fmt: skip
     for child in range(2):
         node, best = tree.nodes[children[child]], space.best[stripe, child]
         rows = space.listed[node.start : node.start + node.count]

@@ -1,31 +1,30 @@
 """Finding a node's best split in the cells of a sparse table.
 
-The gain is convex in the sums that go left, so over a cell it is greatest at a corner of the box
-that holds those sums. Only a cell whose corners rival the best split so far has its entries read.
-The splits that are skipped cannot win, so the result is that of the dense scan.
+Every cell is screened, in vectors, by a bound on its gain. Only a column with a cell that rivals
+the best split so far is searched, and only such cells have their entries read. What is skipped
+cannot win, so the result is that of the dense scan.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-from numpy import float32, inf, int64, uint32
+from numpy import int64, uint32, uint64
 
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.scan import _scan_categories
-from gbdt_kernels.cpu.simd import count_true, lanes, repeat
+from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat, unzip
+from gbdt_kernels.cpu.sparse_bounds import bar_for, box_gain, corner_gain, has_room
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SEVERAL, SUMS, Cells
 from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.fixed_point import histogram_pair
-from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key, unpack_key
-from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule
-from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H, Layout, Tree
+from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
+from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
+from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
-CORNERS = 4
-MOST_G, MOST_H = np.array([-1, -1, 0, 0]), np.array([-1, 0, -1, 0])  # masks, by corner
-# A gain's root is rounded by a few parts in 2 ** 24 of itself and of the root of the node's score.
-# By (a + b) ** 2 <= (1 + d) a ** 2 + (1 + 1 / d) b ** 2, these shares of the two cover that well.
-GAIN_MARGIN, SCORE_MARGIN = float32(2.0**-8), float32(2.0**-28)
-LEAST_GAIN = np.finfo(float32).smallest_subnormal
+BATCH = 128  # cells that are listed before they are screened; they stay in the nearest cache
+MOST_LISTED = BATCH + 2 * BINS + BLOCK  # a column with missing values is listed twice
+AHEAD = 128  # cells on their way from memory, since the hardware loses track as lists turn about
+FIRST = MISSING + 1  # of the bins of values
+BLOCK_SUMS = BLOCK * SUMS
 
 Sums = tuple[int, int, int]  # G, H and COUNT
 
@@ -39,9 +38,10 @@ class Members(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """For categorical features, as in the dense scan."""
-
-    lines: Array
+    sides: Array  # int64 [listed cell * SUMS]: from the end of its column up to and with the cell
+    insides: Array  # likewise: the cell's own sums, or zeros if it is one bin
+    columns: Array  # int64 by listed cell
+    lines: Array  # these three are for categorical features, as in the dense scan
     cells: Array
     ranking: Array
 
@@ -55,28 +55,6 @@ def _sums(histogram: Array, cell: int) -> Sums:
 @rule
 def _plus(a: Sums, sign: int, b: Sums) -> Sums:
     return a[G] + sign * b[G], a[H] + sign * b[H], a[COUNT] + sign * b[COUNT]
-
-
-@rule
-def _bars(search: Search, least_h: int, best: Record) -> tuple[Number, Number]:
-    """What a split's gain must reach to rival `best`, and what a corner's must."""
-    gain = max(unpack_key(best.key)[0], search.floor, LEAST_GAIN)
-    score = search.value * search.value * (cast(search.h, float32) + search.l2 + search.l2)
-    score += search.l1 * (search.l1 / (cast(least_h, float32) + search.l2))
-    return gain, (gain + search.cost) * (float32(1) - GAIN_MARGIN) - score * SCORE_MARGIN
-
-
-@rule
-def _corner_gains(search: Search, least_h: int, left: Sums, own: Number) -> Number:
-    """Before costs and limits, the gains at the corners of a cell that has the sums `own`."""
-    free = Search(
-        search.g, search.h, 0, 0, ZERO, search.l1, search.l2, search.inverse, search.value,
-        search.low, search.high, ZERO, float32(-inf), search.constrained,
-    )  # fmt: skip
-    corners = lanes(0, CORNERS)
-    g = (MOST_G[corners] & own[ABOVE] - own[BELOW]) + (left[G] + own[BELOW])
-    h = min(max((MOST_H[corners] & own[HESSIAN]) + left[H], least_h), search.h - least_h)
-    return split_gain(free, g, h, repeat(0, CORNERS), repeat(ZERO, CORNERS))
 
 
 @rule
@@ -114,7 +92,7 @@ def _add_bin(
     return at, left
 
 
-@routine
+@rule
 def _search_categories(
     tree: Tree, layout: Layout, node: Record, position: int, cells: Cells, k: int,
     histogram: Array, base: int, zeros: Sums, scratch: Scratch, best: Record,
@@ -132,10 +110,10 @@ def _search_categories(
     )
 
 
-@routine
+@rule
 def _search_numbers(
-    search: Search, least_h: int, state: Record, layout: Layout, position: int, cells: Cells,
-    k: int, histogram: Array, base: int, zeros: Sums, members: Members, best: Record,
+    search: Search, state: Record, layout: Layout, position: int, cells: Cells, k: int,
+    histogram: Array, base: int, zeros: Sums, members: Members, best: Record,
 ) -> None:  # fmt: skip
     """Try, in rising order, every bin of a column that the bounds leave in the running."""
     column, stop = cells.columns[k], cells.columns[k + 1].first_cell
@@ -143,24 +121,22 @@ def _search_numbers(
     missing = _sums(histogram, column.first_cell - base) if column.has_missing else nothing
     for missing_left in range(1 + (missing[COUNT] > 0)):
         left = missing if missing_left else nothing
-        if missing_left:  # the first bin may be empty, and so leave the missing on their own
+        if missing_left and column.zero_bin != FIRST:  # which may leave the missing on their own
             at, first = cells.first_entry[start], left
-            if column.zero_bin != MISSING + 1:
-                if start < stop and cells.bins[at] == MISSING + 1:
-                    _, first = _add_bin(
-                        state, cells, members, at, cells.first_entry[start + 1], left
-                    )
-                _offer(search, layout, position, 1, MISSING + 1, first, missing[COUNT], best)
+            if start < stop and cells.bins[at] == FIRST:
+                _, first = _add_bin(state, cells, members, at, cells.first_entry[start + 1], left)
+            _offer(search, layout, position, 1, FIRST, first, missing[COUNT], best)
         for step in range(start, stop + 1):
             cell, is_zero = step - (step > column.past_zero), step == column.past_zero
             after = _plus(left, 1, zeros if is_zero else _sums(histogram, cell - base))
             bin_ = column.zero_bin if is_zero else cells.only_bins[cell]
             if bin_ != SEVERAL:
                 _offer(search, layout, position, missing_left, bin_, after, missing[COUNT], best)
-            elif _may_hold_best(
-                search, least_h, left, histogram, cell - base, _bars(search, least_h, best)[1]
-            ):
+            elif _may_hold_best(search, after, histogram[lanes(SUMS * (cell - base), SUMS)], best):
                 at, end = cells.first_entry[cell], cells.first_entry[cell + 1]
+                for row in cells.rows[at:end]:
+                    prefetch(members.tags, row)
+                    prefetch(members.pairs, row)
                 while left[COUNT] < after[COUNT]:
                     bin_ = cells.bins[at]
                     at, left = _add_bin(state, cells, members, at, end, left)
@@ -169,31 +145,86 @@ def _search_numbers(
 
 
 @rule
-def _may_hold_best(
-    search: Search, least_h: int, left: Sums, histogram: Array, cell: int, bar: Number
-) -> bool:
-    own = histogram[lanes(SUMS * cell, SUMS)]
-    room = (left[COUNT] + own[ROWS] >= search.min_rows) & (
-        left[COUNT] < search.count - search.min_rows
-    )
-    return room & (count_true(_corner_gains(search, least_h, left, own) >= bar) > 0)
+def _may_hold_best(search: Search, side: Sums, own: Number, best: Record) -> bool:
+    gain = box_gain(search, side[G], side[H], own[ABOVE], own[BELOW], own[HESSIAN])
+    return has_room(search, side[COUNT], own[ROWS]) and gain >= bar_for(search, best)
+
+
+@routine
+def _search_column(
+    search: Search, tree: Tree, layout: Layout, node: Record, cells: Cells, k: int,
+    histogram: Array, base: int, members: Members, scratch: Scratch, best: Record,
+) -> None:  # fmt: skip
+    column, zeros = cells.columns[k], (search.g, search.h, search.count)
+    position = _position(tree, layout, node, column.feature)
+    if position < 0:
+        return
+    for cell in range(column.first_cell, cells.columns[k + 1].first_cell):
+        zeros = _plus(zeros, -1, _sums(histogram, cell - base))
+    if column.categorical:
+        _search_categories(
+            tree, layout, node, position, cells, k, histogram, base, zeros, scratch, best
+        )
+    else:
+        _search_numbers(
+            search, tree.state[0], layout, position, cells, k, histogram, base, zeros, members, best
+        )
 
 
 @rule
-def _side_may_win(
-    search: Search, least_h: int, bars: tuple[Number, Number], only_bins: Array, histogram: Array,
-    start: int, stop: int, left: Sums,
-) -> bool:  # fmt: skip
-    """Whether the cells on one side of zero might hold the best split. This is the hot loop."""
-    hopeful = False
-    for cell in range(start, stop):
-        after = _plus(left, 1, _sums(histogram, cell))
-        if only_bins[uint32(cell)] != SEVERAL:
-            hopeful |= split_gain(search, after[G], after[H], after[COUNT], ZERO) >= bars[0]
-        else:
-            hopeful |= _may_hold_best(search, least_h, left, histogram, cell, bars[1])
-        left = after
-    return hopeful
+def _list_cells(
+    histogram: Array, only_bins: Array, cells: range, side: Number, k: int, scratch: Scratch,
+    size: int,
+) -> int:  # fmt: skip
+    """List `cells`, which run from one end toward zero, as they join a side."""
+    for cell in cells:
+        prefetch(histogram, SUMS * (cell + AHEAD))
+        own, at = histogram[lanes(SUMS * cell, SUMS)], lanes(SUMS * size, SUMS)
+        scratch.sides[at] = side = side + own
+        scratch.insides[at] = own & -cast(only_bins[uint64(cell)] == SEVERAL, int64)
+        scratch.columns[uint64(size)] = k
+        size += 1
+    return size
+
+
+@rule
+def _list_column(
+    cells: Cells, k: int, histogram: Array, base: int, scratch: Scratch, size: int
+) -> int:
+    """One side of a split has no zeros. It has the cells from one end, and perhaps the missing."""
+    column, only_bins, side = cells.columns[uint64(k)], cells.only_bins[base:], repeat(0, SUMS)
+    start, middle = column.first_cell + column.has_missing - base, column.past_zero - base
+    stop = cells.columns[uint64(k + 1)].first_cell - base
+    below, above = range(start, middle), range(stop - 1, middle - 1, -1)
+    size = _list_cells(histogram, only_bins, below, side, k, scratch, size)
+    size = _list_cells(histogram, only_bins, above, side, k, scratch, size)
+    if column.has_missing:
+        side, at = histogram[lanes(SUMS * (start - 1), SUMS)], lanes(SUMS * size, SUMS)
+        scratch.sides[at], scratch.insides[at], scratch.columns[size] = side, 0, k
+        size = _list_cells(histogram, only_bins, below, side, k, scratch, size + 1)
+        size = _list_cells(histogram, only_bins, above, side, k, scratch, size)
+    return size
+
+
+@rule
+def _by_sum(listed: Array, first: int) -> tuple[Number, Number, Number, Number]:
+    """ABOVE, BELOW, HESSIAN and ROWS of a block of listed cells."""
+    even, odd = unzip(listed[lanes(SUMS * first, BLOCK_SUMS)])
+    (above, hessian), (below, rows) = unzip(even), unzip(odd)
+    return above, below, hessian, rows
+
+
+@rule
+def _screen(search: Search, bar: Number, scratch: Scratch, first: int) -> Number:
+    """The column of each of a block of listed cells that reaches `bar`, or else -1."""
+    g_above, g_below, h, count = _by_sum(scratch.sides, first)
+    above, below, hessian, inside = _by_sum(scratch.insides, first)
+    hopeful = has_room(search, count, inside)
+    if count_true(hopeful & (inside > 0)):
+        hopeful = hopeful & (box_gain(search, g_above + g_below, h, above, below, hessian) >= bar)
+    elif count_true(hopeful):
+        hopeful = hopeful & (corner_gain(search, g_above + g_below, h) >= bar)
+    return select(hopeful, scratch.columns[lanes(first, BLOCK)], -1)
 
 
 @routine
@@ -207,46 +238,29 @@ def scan_stripe(
     """
     whole = _sums(histogram, len(histogram) // SUMS - 1)
     search = open_search(tree, node, whole[G], whole[H], ZERO)
-    # No side has a hessian under this, however the limit's comparison rounds.
-    least_h = max(cast(min(search.min_hessian, cast(whole[H], float32)) / float32(2), int64), 1)
-    bars, first = _bars(search, least_h, best), cells.first_column[stripe]
-    base = cells.columns[first].first_cell
-    only_bins = cells.only_bins[base:]
-    for k in range(first, cells.first_column[stripe + 1]):
-        if len(counts) and counts[uint32(k)] < search.min_rows:
-            continue
-        column = cells.columns[uint32(k)]
-        start, middle = column.first_cell - base, column.past_zero - base
-        stop = cells.columns[uint32(k + 1)].first_cell - base
-        below = above = (0, 0, 0)
-        for cell in range(start, middle):
-            below = _plus(below, 1, _sums(histogram, cell))
-        for cell in range(middle, stop):
-            above = _plus(above, 1, _sums(histogram, cell))
-        if below[COUNT] + above[COUNT] < search.min_rows:  # one side has nothing but entries
-            continue
-        to_zero = _plus(whole, -1, above)
-        if not (
-            column.categorical
-            or column.has_missing
-            or split_gain(search, to_zero[G], to_zero[H], to_zero[COUNT], ZERO) >= bars[0]
-            or _side_may_win(search, least_h, bars, only_bins, histogram, start, middle, (0, 0, 0))
-            or _side_may_win(
-                search, least_h, bars, only_bins, histogram, middle,
-                stop - (only_bins[uint32(stop - 1)] != SEVERAL), to_zero,
-            )
-        ):  # fmt: skip
-            continue
-        position, zeros = _position(tree, layout, node, column.feature), _plus(to_zero, -1, below)
-        if position < 0:
-            continue
-        if column.categorical:
-            _search_categories(
-                tree, layout, node, position, cells, k, histogram, base, zeros, scratch, best
-            )
-        else:
-            _search_numbers(
-                search, least_h, tree.state[0], layout, position, cells, k, histogram, base, zeros,
-                members, best,
-            )  # fmt: skip
-        bars = _bars(search, least_h, best)
+    k, last = cells.first_column[stripe], cells.first_column[stripe + 1]
+    base, searched = cells.columns[k].first_cell, -1
+    while k < last:
+        size = 0
+        while k < last and size < BATCH:
+            if len(counts) == 0 or counts[uint32(k)] >= search.min_rows:
+                if cells.columns[uint64(k)].categorical:
+                    _search_column(
+                        search, tree, layout, node, cells, k, histogram, base, members, scratch,
+                        best,
+                    )  # fmt: skip
+                else:
+                    size = _list_column(cells, k, histogram, base, scratch, size)
+            k += 1
+        scratch.sides[lanes(SUMS * size, BLOCK_SUMS)] = 0
+        bar = bar_for(search, best)
+        for first in range(0, size, BLOCK):
+            hopefuls = _screen(search, bar, scratch, first)
+            for lane in range(BLOCK if count_true(hopefuls > searched) else 0):
+                if hopefuls[lane] > searched:
+                    searched = hopefuls[lane]
+                    _search_column(
+                        search, tree, layout, node, cells, searched, histogram, base, members,
+                        scratch, best,
+                    )  # fmt: skip
+                    bar = bar_for(search, best)
