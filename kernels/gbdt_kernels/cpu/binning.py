@@ -1,7 +1,7 @@
 """Values to bins."""
 
 from gbdt_kernels.cpu.compiler import kernel
-from gbdt_kernels.cpu.simd import count_true, every_nth, lanes
+from gbdt_kernels.cpu.simd import CACHE_LINE, count_true, every_nth, lanes, prefetch
 from gbdt_kernels.rules.primitives import Array, select
 from gbdt_kernels.rules.records import MISSING
 
@@ -12,12 +12,15 @@ TILE = 128  # rows whose cache lines stay at hand while their features take turn
 @kernel
 def bin_values(values: Array, edges: Array, columns: Array, start: int) -> None:
     """Write the bins of `values` [row, feature] to `columns` [feature, start + row]."""
+    along = CACHE_LINE // values.itemsize  # features that share a line, and so share its fetching
     for first in range(0, len(values), TILE):
-        tile = values[first : first + TILE]
+        tile, coming = values[first : first + TILE], values[first + TILE : first + 2 * TILE]
         for feature in range(values.shape[1]):
             fine = edges[feature]
             coarse = every_nth(fine, FAN - 1, FAN)
             column = columns[feature, start + first :]
+            for row in range(feature % along, len(coming), along):
+                prefetch(coming[row], feature)
             for row in range(len(tile)):
                 value = tile[row, feature]
                 passed = FAN * count_true(coarse < value)
