@@ -35,8 +35,10 @@ def train(
     learned: dict[str, float] = {}
     if recipe.early_stopping and not eval_sets:
         if job.parameters["n_estimators"] != "auto":
-            kept, held = splits.hold_out(data, _strata(job, data), *_split_settings(job, recipe))
-            data, eval_sets = data.subset(kept), [data.subset(held)]
+            data, *eval_sets = map(
+                data.subset,
+                splits.hold_out(data, _strata(job, data), *_split_settings(job, recipe)),
+            )
         elif not earlier:
             rounds, learned = _search(job, recipe, data)
             recipe = replace(recipe, n_estimators=rounds)
@@ -101,8 +103,8 @@ def _split_settings(job: Job, recipe: Recipe) -> tuple[object, float, int]:
     return job.parameters["cv"], job.parameters["validation_fraction"], recipe.random_state
 
 
-def _search(job: Job, recipe: Recipe, data: Dataset) -> tuple[int, dict[str, float]]:
-    """Boost on parts of the rows, side by side, until the score on the rest stops improving."""
+def _voters(job: Job, recipe: Recipe, data: Dataset) -> tuple[list[Run], list[int]]:
+    """A run for each split, and how many rows it trains on. The lists of rows are let go."""
     runs, trained_on = [], []
     for kept, held in splits.voting_splits(data, _strata(job, data), *_split_settings(job, recipe)):
         try:
@@ -110,6 +112,12 @@ def _search(job: Job, recipe: Recipe, data: Dataset) -> tuple[int, dict[str, flo
         except ValueError:  # a part may lack what its loss or metric needs; true faults recur later
             continue
         trained_on.append(len(kept))
+    return runs, trained_on
+
+
+def _search(job: Job, recipe: Recipe, data: Dataset) -> tuple[int, dict[str, float]]:
+    """Boost on parts of the rows, side by side, until the score on the rest stops improving."""
+    runs, trained_on = _voters(job, recipe, data)
     if not runs:
         return defaults.rounds_for(defaults.STEPS_UNWATCHED, recipe.learning_rate), {}
     best = Best(defaults.TOLERANCE)
