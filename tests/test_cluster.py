@@ -44,7 +44,7 @@ def spread(client, X, cuts=(0.1, 0.1, 0.45, 0.5, 0.9), workers=WORKERS):
         for k, part in enumerate(parts)
     ]
     if isinstance(X, pd.DataFrame):
-        return dd.from_delayed(futures, meta=X.iloc[:0], verify_meta=False)
+        return dd.from_delayed(futures, meta=X.iloc[:0], verify_meta=False).persist()
     arrays = (
         da.from_delayed(dask.delayed(f), p.shape, meta=p[:0])
         for f, p in zip(futures, parts, strict=True)

@@ -15,7 +15,7 @@ except ImportError as error:
 from gbdt_gpu.callbacks import Progress, any_stops
 from gbdt_gpu.cluster import is_dask, working
 from gbdt_gpu.cluster.channels import Abandoned
-from gbdt_gpu.cluster.partitions import by_rows, partitions
+from gbdt_gpu.cluster.partitions import by_rows, partitions, persisted
 from gbdt_gpu.recipe import drawn_seed
 from gbdt_gpu.version import __version__
 
@@ -61,19 +61,17 @@ def fit_on_cluster(
 
 def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:
     """Each table is X and then its labels. A Dask X becomes a list of futures, and a label one."""
-    for table in tables:
-        table[0] = by_rows(table[0]) if is_dask(table[0]) else table[0]
-    # In one graph, so that a shuffle or a random draw under both X and y happens once.
-    held = iter(client.persist([item for table in tables for item in table if is_dask(item)]))
+    tables = [[by_rows(X) if is_dask(X) else X, *labels] for X, *labels in tables]
+    held = iter(persisted([item for table in tables for item in table]))
 
     def future(item: Any, is_label: bool) -> Any:
         if not is_dask(item):
             return None if item is None else client.scatter([item], hash=False)[0]
         if is_label:
-            return client.compute(next(held))
-        return client.compute(partitions(next(held)), optimize_graph=False)
+            return client.compute(item)
+        return client.compute(partitions(item), optimize_graph=False)
 
-    return [[future(item, place > 0) for place, item in enumerate(table)] for table in tables]
+    return [[future(next(held), place > 0) for place in range(len(table))] for table in tables]
 
 
 def _by_worker(client: Any, tables: list[list[Any]]) -> dict[str, list[list[Any]]]:

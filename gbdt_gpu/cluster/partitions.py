@@ -1,18 +1,35 @@
-"""The partitions of Dask arrays and data frames."""
+"""Dask arrays and data frames, handled alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+import dask
+
+from gbdt_gpu.cluster import is_dask
+
+
+def is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
 
 
 def by_rows(table: Any) -> Any:
     """The same table, with whole rows in each partition."""
     if table.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and columns, but it has {table.ndim}.")
-    return table.rechunk({1: -1}) if hasattr(table, "chunks") else table
+    return table.rechunk({1: -1}) if is_array(table) and table.numblocks[1] > 1 else table
 
 
 def partitions(table: Any) -> list[Any]:
     """In order, each as a Delayed."""
-    parts = table.to_delayed()
-    return list(parts.flat if isinstance(parts, np.ndarray) else parts)
+    parts = table.to_delayed(optimize_graph=False)
+    return list(parts.flat if is_array(table) else parts)
+
+
+def persisted(items: Sequence[Any]) -> list[Any]:
+    """Compute the collections together, so that a shuffle under both X and y happens once."""
+    held = list(items)
+    for arrays in (True, False):  # Dask cannot plan the two kinds as one
+        places = [k for k, item in enumerate(items) if is_dask(item) and is_array(item) == arrays]
+        for place, item in zip(places, dask.persist(*(items[k] for k in places)), strict=True):
+            held[place] = item
+    return held
