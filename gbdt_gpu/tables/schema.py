@@ -70,15 +70,8 @@ class Schema:
         return Schema, (self.columns,)
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": column.name,
-                "kind": column.kind,
-                "categories": [_value_to_json(value) for value in column.categories],
-                "origin": column.origin,
-            }
-            for column in self.columns
-        ]
+        runs = ((_column_to_json(column), len(list(run))) for column, run in groupby(self.columns))
+        return list(chain.from_iterable(starmap(repeat, runs)))
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
@@ -89,6 +82,15 @@ class Schema:
         if not columns or (names != {None} and len(names - {None}) != len(columns)):
             raise ValueError("the schema's columns are absent, repeated or only partly named")
         return cls(columns)
+
+
+def _column_to_json(column: Column) -> dict[str, Any]:
+    return {
+        "name": column.name,
+        "kind": column.kind,
+        "categories": [_value_to_json(value) for value in column.categories],
+        "origin": column.origin,
+    }
 
 
 def _column_from_json(entry: Any) -> Column:
