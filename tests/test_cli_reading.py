@@ -1,6 +1,7 @@
 """Files as people save them."""
 
 import datetime as dt
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -8,9 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gbdt_gpu.cli.columns import Conventions, read_columns
+from gbdt_gpu.cli import delimited, plain
+from gbdt_gpu.cli.columns import Conventions, column_readers
+from gbdt_gpu.cli.formats import open_sheet
 from gbdt_gpu.cli.output import write_columns
-from gbdt_gpu.cli.sheet import Sheet
+from gbdt_gpu.tables.cells import Coded
+from gbdt_gpu.tables.held import array_of
 
 CLEAN = "city,day,size,y\nZürich,2024-01-31,1234.5,1\nOslo,2024-02-01,,0\n,2024-03-02,-0.25,1\n"
 EXPECTED = {
@@ -22,10 +26,12 @@ EXPECTED = {
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def columns(sheet, kind=None, **conventions):
-    kinds = {index: kind for index, name in enumerate(sheet.names) if name}
-    arrays, _ = read_columns(sheet, kinds, Conventions(**conventions))
-    return {sheet.names[index]: array.tolist() for index, array in arrays.items()}
+def columns(path, kind=None, expected=(), encoding="utf-8", **conventions):
+    with open_sheet(path, expected, encoding) as sheet:
+        kinds = {index: kind for index, name in enumerate(sheet.names) if name}
+        readers, _ = column_readers(sheet, kinds, Conventions(**conventions))
+        found = {sheet.names[index]: read() for index, read in readers.items()}
+    return {k: (array_of(v) if isinstance(v, Coded) else v).tolist() for k, v in found.items()}
 
 
 @pytest.fixture
@@ -33,7 +39,7 @@ def read(tmp_path):
     def read(text, kind=None, **conventions):
         path = tmp_path / "it's [a] file*.csv"
         path.write_bytes(text.encode())
-        return columns(Sheet(path, ["y"]), kind, **conventions)
+        return columns(path, kind, ["y"], **conventions)
 
     return read
 
@@ -154,19 +160,18 @@ def test_encodings(tmp_path):
     path = tmp_path / "old.csv"
     for encoding in ("cp1252", "utf-16"):
         path.write_text(CLEAN, encoding)
-        assert columns(Sheet(path, encoding=encoding)) == EXPECTED
+        assert columns(path, encoding=encoding) == EXPECTED
         with pytest.raises(ValueError, match="--encoding"):
-            Sheet(path)
+            columns(path)
 
 
 def test_parquet_keeps_its_types_unless_training_had_others(tmp_path):
     path = tmp_path / "key=1" / "data[1].parquet"
     path.parent.mkdir()
     pq.write_table(pa.table({"a": ["1", None], "A": [3, None], "d": [Decimal("0.07"), None]}), path)
-    sheet = Sheet(path)
-    assert columns(sheet) == {"a": ["1", None], "A": [3, None], "d": [0.07, None]}
-    assert columns(sheet, "number")["a"] == [1, None]
-    assert columns(sheet, "text")["A"] == ["3", None]
+    assert columns(path) == {"a": ["1", None], "A": [3, None], "d": [0.07, None]}
+    assert columns(path, "number")["a"] == [1, None]
+    assert columns(path, "text")["A"] == ["3", None]
 
 
 def test_a_long_file_keeps_its_row_order(read, tmp_path):
@@ -176,4 +181,39 @@ def test_a_long_file_keeps_its_row_order(read, tmp_path):
     assert read("x,y\n" + "".join(f"t{n},{n}\n" for n in numbers)) == expected
     path = tmp_path / "long.parquet"
     write_columns([(name, np.array(values)) for name, values in expected.items()], path)
-    assert columns(Sheet(path)) == expected
+    assert columns(path) == expected
+
+
+ODD = [
+    *["1_000", "0x1A", "1e", "1e5", "+1", "+-1", "1.", ".5", " 7 ", "1 000", "1d", "-0", "007"],
+    *["nan", "-nan", "NA", "?", "inf", "1e400", str(2**53 + 1), "1,5", "1.5", "1.234", "1,234"],
+    *["-999", "true"],
+]
+
+
+@pytest.mark.parametrize("first", ["5", "0.5", "0,5"])
+@pytest.mark.parametrize("missing", [[], ["-999"]])
+def test_the_quick_reading_of_numbers_changes_nothing(read, tmp_path, monkeypatch, first, missing):
+    """Each odd cell comes after one that suggests that its column is plain."""
+    monkeypatch.setattr(delimited, "_HEAD_ROWS", 2)
+
+    def text(cells):
+        rows = [["y", *map(str, range(len(cells)))], [first] * (len(cells) + 1), ["1", *cells]]
+        return "".join(";".join(row) + "\n" for row in rows)
+
+    (path := tmp_path / "odd.csv").write_text(text(ODD))
+    with open_sheet(path) as sheet:
+        blanks = Conventions(missing=missing).blanks
+        taken = plain.load_plain(sheet, set(range(1, len(ODD) + 1)), set(), None, blanks).columns
+    cells = [ODD[index - 1] for index in taken]
+    assert {"+1", " 7 ", "NA", "-999"} <= set(cells)
+    quick = read(text(cells), "number", missing=missing)
+    monkeypatch.setattr(plain, "_NUMBER", re.compile("never"))
+    assert quick == read(text(cells), "number", missing=missing)
+
+
+def test_a_column_of_whole_numbers_follows_the_others_only_if_they_agree(read, monkeypatch):
+    monkeypatch.setattr(delimited, "_HEAD_ROWS", 2)
+    assert read("x;z;y\n1;0,5;1\n1,234;1;1\n")["x"] == [1, 1.234]
+    with pytest.raises(ValueError, match="'x' can be read in two ways"):
+        read("x;z;y\n1;0,5;1\n1,234;1;0.5\n")

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 import gbdt_gpu
+from gbdt_gpu import splits
 from test_cli import QUICK, SETTINGS, predictions, run  # noqa: F401
 
 # ruff: noqa: F811
@@ -36,14 +37,14 @@ def frame(tmp_path, monkeypatch):
 @pytest.fixture
 def internal_splits(monkeypatch):
     """The groups on each side of every split that a fit makes for early stopping."""
-    sides, subset = [], gbdt_gpu.Dataset.subset
+    sides, hold_out = [], splits.hold_out
 
-    def recording(self, rows):
-        part = subset(self, rows)
-        sides.append(set(part.y.astype(int).tolist()))
-        return part
+    def recording(data, *settings):
+        split = hold_out(data, *settings)
+        sides.extend(set(data.y[rows].astype(int).tolist()) for rows in split)
+        return split
 
-    monkeypatch.setattr(gbdt_gpu.Dataset, "subset", recording)
+    monkeypatch.setattr(splits, "hold_out", recording)
     return sides
 
 

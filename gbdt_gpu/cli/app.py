@@ -8,8 +8,8 @@ import typer
 
 from gbdt_gpu.cli.about import demo, info
 from gbdt_gpu.cli.options import say
-from gbdt_gpu.cli.predicting import evaluate, predict
-from gbdt_gpu.cli.reporting import report
+from gbdt_gpu.cli.predicting import predict
+from gbdt_gpu.cli.scoring import evaluate, report
 from gbdt_gpu.cli.training import train
 
 app = typer.Typer(

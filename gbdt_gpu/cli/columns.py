@@ -3,23 +3,27 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.sheet import Sheet, tidy
-from gbdt_gpu.cli.spellings import BOOLEAN, SPELLINGS, Spelling
+from gbdt_gpu.cli.plain import load_plain, read_plain
+from gbdt_gpu.cli.sheet import Sheet, distinct, tidy
+from gbdt_gpu.cli.spellings import BOOLEAN, SPELLINGS, Spelling, cell_of
+from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.values import KIND_WORDS
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
-_MISSING_UNLESS_TEXT = ("none", "nat", "?", "-", ".", "\\n")
+_MISSING_UNLESS_TEXT = ("none", "nat", "-nan", "?", "-", ".", "\\n")
 _OPTIONS = {"number": "--decimal", "datetime": "--dates"}
 _SAMPLE = 2000  # cells that decide a column's kind; then every cell must agree
-_EARLIEST = ["arg_min(cell, rowid)", "min(rowid) + 1"]
+_EARLIEST = ["arg_min(cell, earliest)", "min(earliest) + 1"]
 _WITH_UNIT = re.compile(r"[-+]?([$€£¥₹]?) ?[-+]?\d[\d.,]*\s*([^\d\s]*)")
+
+Values = np.ndarray | Coded  # text is coded, and any other column is masked where it is null
 
 
 @dataclass
@@ -30,39 +34,68 @@ class Conventions:
     usual: dict[str, str] = field(default_factory=dict)  # by the training file
     missing: Sequence[str] = MISSING
 
+    @property
+    def markers(self) -> list[str]:
+        """The cells that mean no value in any column."""
+        return ["", *(tidy(word).lower() for word in self.missing)]
 
-def read_columns(
+    @property
+    def blanks(self) -> list[str]:
+        """Those that do among numbers and dates."""
+        return [*self.markers, *MISSING, *_MISSING_UNLESS_TEXT]
+
+
+def column_readers(
     sheet: Sheet,
     kinds: Mapping[int, str | None],
     conventions: Conventions,
     known: Mapping[int, Collection[Any]] | None = None,
-) -> tuple[dict[int, np.ndarray], dict[str, str]]:
-    """Read columns by position, and report the conventions that the file showed.
+    saved: Collection[int] = (),
+) -> tuple[dict[int, Callable[[], Values]], dict[str, str]]:
+    """A function to read each column, by position, and the conventions that the file showed.
 
     A kind is "number", "datetime", "time" or "text"; "label" for whole numbers or else text; or
-    None to infer it. Text that is `known` for its column is taken as it stands.
+    None to infer it. Text that is `known` for its column is taken as it stands. The `saved`
+    columns will be wanted as they were saved, too.
     """
-    columns = [_Column(sheet, index, kind, conventions) for index, kind in kinds.items()]
-    shown: dict[str, set[Any]] = {}
+    numeric = {index for index, kind in kinds.items() if kind in (None, "number")}
+    sheet.define(markers=conventions.markers)
+    texts, decimal = {*saved, *kinds.keys() - numeric}, conventions.chosen.get("number")
+    plain = load_plain(sheet, numeric, texts, decimal, conventions.blanks)
+    columns = {index: _Column(sheet, index, kind, conventions) for index, kind in kinds.items()}
+    others = [column for index, column in columns.items() if index not in plain.columns]
+    settled = _settled(others, conventions, {plain.convention} if plain.showing else set())
+    if plain.convention not in (None, settled.get("number")):  # the file has both decimal marks
+        sheet.load(plain.columns, {})
+        plain.columns.clear()
+        settled = _settled(columns.values(), conventions, set())
+    readers = {
+        index: partial(read_plain, sheet, index)
+        if index in plain.columns
+        else partial(column.read, settled, (known or {}).get(index, ()))
+        for index, column in columns.items()
+    }
+    return dict(readers), settled
+
+
+def _settled(columns: Iterable["_Column"], rules: Conventions, marks: set[Any]) -> dict[str, str]:
+    """`marks` are the decimal conventions that other columns showed."""
+    shown = {"number": marks} if marks else {}
     for column in columns:
         if len(column.fits) == 1 and column.fits[0].convention:
             shown.setdefault(column.fits[0].kind, set()).add(column.fits[0].convention)
     seen = {kind: values.pop() for kind, values in shown.items() if len(values) == 1}
-    settled = {kind: value for kind, value in conventions.usual.items() if kind not in shown}
-    settled |= seen | conventions.chosen
-    arrays = {c.index: c.read(settled, (known or {}).get(c.index, ())) for c in columns}
-    return arrays, settled
+    usual = {kind: value for kind, value in rules.usual.items() if kind not in shown}
+    return usual | seen | rules.chosen
 
 
 class _Column:
     def __init__(self, sheet: Sheet, index: int, kind: str | None, rules: Conventions) -> None:
         self.sheet, self.index, self.kind, self.rules = sheet, index, kind, rules
         self.label = f"Column {sheet.names[index]!r}"
-        self.missing = {"", *(tidy(word).lower() for word in rules.missing)}
-        self.cells = f"""(SELECT rowid, CASE WHEN NOT list_contains($missing, lower(text))
-            THEN text END AS cell FROM (SELECT rowid,
-            trim(c{index}::VARCHAR, ' \t\n\u00a0') AS text FROM sheet))"""
-        self.blanks = [*self.missing, *(() if kind == "label" else MISSING + _MISSING_UNLESS_TEXT)]
+        self.cell = cell_of("saved", "markers" if kind == "label" else "blanks")
+        # Each different text is looked at once, which spares dates and labels most of the work.
+        self.cells = f"(SELECT *, {self.cell} AS cell FROM {distinct(index)})"
         saved = sheet.types[index]
         if saved == "BLOB":  # older writers do not mark their strings as text
             self.kind = kind = "text"
@@ -89,13 +122,16 @@ class _Column:
         ]
         if not spellings:
             raise ValueError(f"{self.label} held {KIND_WORDS[kind]}, which only Python can read.")
-        total, *counts = self._first(["count(cell)", *(f"count({s.sql})" for s in spellings)])
+        values = ["cell", *(spelling.sql for spelling in spellings)]
+        total, *counts = self._first([f"sum((({sql}) IS NOT NULL)::INTEGER * n)" for sql in values])
         fits = [each for each, count in zip(spellings, counts, strict=True) if count == total]
         if not fits and self.kind != "label":
             raise self._stray(spellings[counts.index(max(counts))])
         return fits
 
-    def read(self, settled: Mapping[str, str], known: Collection[Any]) -> np.ndarray:
+    def read(self, settled: Mapping[str, str], known: Collection[Any]) -> Values:
+        if self.typed and self.sheet.types[self.index] == "VARCHAR":
+            return self._coded(lambda text: text)
         if self.typed:
             return self.sheet.fetch(f"c{self.index}")
         if not self.fits:
@@ -118,15 +154,16 @@ class _Column:
         return self._fetch(f"({spelling.sql})::{dtype}")
 
     def _likely_kind(self) -> str:
-        sample = f"(FROM {self.cells} WHERE cell IS NOT NULL LIMIT {_SAMPLE})"
+        sample = f"""(SELECT {self.cell} AS cell FROM (SELECT c{self.index}::VARCHAR AS saved
+            FROM sheet) WHERE cell IS NOT NULL LIMIT {_SAMPLE})"""
         for kind in ("number", "datetime", "time"):
             read = " OR ".join(f"({s.sql}) IS NOT NULL" for s in SPELLINGS if s.kind == kind)
             counts = ["count(*)", "count(DISTINCT cell)"]
-            rows, distinct, rows_read, distinct_read = self._first(
+            rows, texts, rows_read, texts_read = self._first(
                 [*counts, *(f"{count} FILTER (read)" for count in counts)],
                 f"(SELECT cell, {read} AS read FROM {sample})",
             )
-            if 2 * rows_read >= rows or 2 * distinct_read > distinct:
+            if 2 * rows_read >= rows or 2 * texts_read > texts:
                 return kind
         self._refuse_units(self._first(["list(DISTINCT cell ORDER BY cell)"], sample)[0])
         return "text"
@@ -161,7 +198,7 @@ class _Column:
 
     def _stray(self, spelling: Spelling) -> ValueError:
         strays = f"(FROM {self.cells} WHERE cell IS NOT NULL AND ({spelling.sql}) IS NULL)"
-        cell, row, count = self._first([*_EARLIEST, "count(*)"], strays)
+        cell, row, count = self._first([*_EARLIEST, "sum(n)"], strays)
         more = f" (one of {count} such cells)" if count > 1 else ""
         fixes = "Correct it, or pass it to --missing if it means no value."
         if self.kind is None:
@@ -171,14 +208,20 @@ class _Column:
             f"but data row {row} has {cell!r}{more}. {fixes}"
         )
 
-    def _text(self, known: Collection[Any]) -> np.ndarray:
-        cells = self.sheet.fetch(f"c{self.index}::VARCHAR").tolist()
-        values: dict[str | None, str | None] = {None: None}
-        for cell in set(cells) - {None}:
+    def _text(self, known: Collection[Any]) -> Coded:
+        markers = set(self.rules.markers)
+
+        def value(cell: str) -> str | None:
             text = cell if cell in known else tidy(cell)
-            values[cell] = None if text.lower() in self.missing and text not in known else text
-        self._warn_of_twins({text for text in values.values() if text}, known)
-        return np.array([values[cell] for cell in cells], dtype=object)
+            return None if text.lower() in markers and text not in known else text
+
+        cells = self._coded(value)
+        self._warn_of_twins({str(text) for text in cells.levels if text}, known)
+        return cells
+
+    def _coded(self, value: Callable[[str], str | None]) -> Coded:
+        places, texts = self.sheet.factorize(self.index), self.sheet.fetch("saved", "levels")
+        return Coded(places, [None if text is None else value(text) for text in texts.tolist()])
 
     def _warn_of_twins(self, texts: set[str], known: Collection[Any]) -> None:
         """Two spellings of one value are likely a slip, but "US" and "us" may really differ."""
@@ -190,11 +233,11 @@ class _Column:
                 return
 
     def _first(self, expressions: list[str], source: str | None = None) -> Any:
-        sql = f"SELECT {', '.join(expressions)} FROM {source or self.cells}"
-        return self.sheet.first(sql, missing=self.blanks)
+        return self.sheet.first(f"SELECT {', '.join(expressions)} FROM {source or self.cells}")
 
     def _fetch(self, expression: str) -> np.ndarray:
-        return self.sheet.fetch(expression, self.cells, missing=self.blanks)
+        places = self.sheet.factorize(self.index)
+        return self.sheet.fetch(expression, f"(SELECT {self.cell} AS cell FROM levels)")[places]
 
 
 def _plain(text: str) -> str:

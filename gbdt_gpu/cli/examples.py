@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.cli.scores import scores
+from gbdt_gpu.cli.stored import Stored
+from gbdt_gpu.dataset import CHECKS, Dataset
+from gbdt_gpu.streams.dataset import StreamedDataset
+from gbdt_gpu.streams.stream import Stream
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The fields but `times` have the names of `fit`'s arguments."""
+    """Some `rows` of a table, in any order. The other fields have a value for each of them."""
 
-    X: dict[str, np.ndarray]
+    table: Stored
+    rows: np.ndarray | None  # None for all
     y: np.ndarray
     sample_weight: np.ndarray | None
     offset: np.ndarray | None
@@ -22,13 +27,20 @@ class Examples:
     times: np.ndarray | None
 
     @classmethod
-    def of(cls, X: dict[str, np.ndarray], by_role: dict[str, np.ndarray]) -> "Examples":
+    def of(cls, table: Stored, by_role: dict[str, np.ndarray]) -> "Examples":
         roles = "weight", "offset", "group", "query", "position", "time"
         if "group" in by_role and "query" in by_role:
             queries = by_role["query"].tolist()
             if len(set(zip(queries, by_role["group"].tolist(), strict=True))) > len(set(queries)):
                 raise ValueError("With --group and --query, each query must lie within one group.")
-        return cls(X, by_role["target"], *map(by_role.get, roles))
+        return cls(table, None, by_role["target"], *map(by_role.get, roles))
+
+    @property
+    def X(self) -> Dataset:
+        """Not yet binned: a fit learns from these rows alone."""
+        stream = Stream(self.table, self.table.n_rows, self.table.n_columns)
+        data = StreamedDataset.unbinned(stream, None)
+        return data if self.rows is None else data.subset(self.rows)
 
     @property
     def units(self) -> np.ndarray | None:
@@ -49,7 +61,9 @@ class Examples:
         vectors: dict[str, Any] = {
             k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
         }
-        return replace(self, X={name: column[rows] for name, column in self.X.items()}, **vectors)
+        if self.rows is None:
+            vectors["rows"] = np.arange(len(self.y))[rows]
+        return replace(self, **vectors)
 
     def counted(self) -> "Examples":
         """Rows of zero weight act as if they were absent."""
@@ -93,11 +107,13 @@ class Examples:
         if self.times is not None:
             rows, first = np.arange(len(self.y)), self._first_of_latest(model.validation_fraction)
             model.set_params(cv=[(rows[:first], rows[first:])] if first < len(rows) else None)
-        model.fit(**{k: v for k, v in vars(self).items() if v is not None and k != "times"})
+        given = {name: getattr(self, name) for name in CHECKS}
+        model.fit(self.X, **{name: values for name, values in given.items() if values is not None})
         model.set_params(cv=None)  # these positions mean nothing for other rows
 
     def scores(self, model: Any) -> str:
-        return scores(model, self.X, self.y, self.sample_weight, self.offset, self.qid)
+        X = self.table if self.rows is None else self.X
+        return scores(model, X, self.y, self.sample_weight, self.offset, self.qid)
 
     def _first_of_latest(self, share: float) -> int:
         """Where to cut, between two different times. It is the end if there is no such place."""

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from gbdt_gpu.cli.columns import MISSING, Conventions
+from gbdt_gpu.cli.columns import MISSING, Conventions, Values
+from gbdt_gpu.tables.cells import Coded
+from gbdt_gpu.tables.held import array_of
 
 # How to read the column that plays each role. None infers it.
 ROLE_KINDS = {
@@ -32,7 +34,12 @@ def column_option(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, metavar="COLUMN")
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet or SVMlight file.")]
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="A CSV, TSV, Parquet or SVMlight file, or a folder of Parquet files."
+    ),
+]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or cuda:1 and so on.")]
 Weight = Annotated[str | None, column_option("The column of row weights.")]
@@ -71,11 +78,13 @@ def check_output(output: Path, *inputs: Path) -> None:
         raise ValueError(f"The output's folder {output.parent} does not exist.")
     if output.exists() and any(output.samefile(each) for each in inputs):
         raise ValueError(f"The output {output} is also an input. Choose another name.")
+    if any(output.resolve().is_relative_to(each.resolve()) for each in inputs if each.is_dir()):
+        raise ValueError(f"The output {output} is inside the input's folder. Put it elsewhere.")
 
 
-def absent(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "O":
-        return np.array([cell is None for cell in values.tolist()])
+def absent(values: Values) -> np.ndarray:
+    if isinstance(values, Coded):
+        return np.array([level is None for level in values.levels]).take(values.codes)
     return np.ma.getmaskarray(values)
 
 
@@ -84,9 +93,10 @@ def name_rows(rows: np.ndarray) -> str:
     return f"data row {rows.argmax() + 1}{more}"
 
 
-def complete(values: np.ndarray, role: str, name: str) -> np.ndarray:
+def complete(values: Values, role: str, name: str) -> np.ndarray:
     """A column with a role, such as the target, which needs a usable value in every row."""
-    cells, unusable = np.asarray(values), absent(values)
+    cells = array_of(values) if isinstance(values, Coded) else np.asarray(values)
+    unusable = absent(values)
     if cells.dtype.kind == "f":
         unusable = unusable | ~np.isfinite(cells)
     problems = {"is missing or infinite": unusable}

@@ -1,15 +1,16 @@
 """Write predictions, whole or not at all."""
 
-import csv
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from gbdt_gpu.cli.sheet import PARQUET_SUFFIXES, connect
+from gbdt_gpu.cli.sheet import connect
 from gbdt_gpu.files import atomic_write
+from gbdt_gpu.streams.parquet import PARQUET_SUFFIXES
 
 Columns = list[tuple[str, np.ndarray]]
 _CHUNK_ROWS = 50_000
@@ -32,25 +33,25 @@ def write_columns(columns: Columns, path: Path | None) -> None:
 
 
 def _write_text(columns: Columns, file: TextIO, delimiter: str) -> None:
-    # All text is quoted, or a spreadsheet that splits at semicolons could find a formula in it.
-    writer = csv.writer(
-        file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
-    )
-    writer.writerow(_inert(name) for name, _ in columns)
+    """The csv module takes three times as long."""
+    file.write(delimiter.join(_quoted(name) for name, _ in columns) + "\n")
     for start in range(0, len(columns[0][1]), _CHUNK_ROWS):
         parts = [_cells(values[start : start + _CHUNK_ROWS]) for _, values in columns]
-        writer.writerows(zip(*parts, strict=True))
+        file.write("\n".join(map(delimiter.join, zip(*parts, strict=True))) + "\n")
 
 
-def _cells(values: np.ndarray) -> list[Any]:
-    if values.dtype.kind in "biuf":
-        return values.tolist()
-    return [None if cell is None else _inert(str(cell)) for cell in values.tolist()]
+def _cells(values: np.ndarray) -> Iterable[str]:
+    cells, write = values.tolist(), repr if values.dtype.kind in "biuf" else _quoted
+    if values.dtype.kind == "f" and not np.ma.is_masked(values):
+        return map(repr, cells)
+    written = {cell: '""' if cell is None else write(cell) for cell in set(cells)}
+    return map(written.__getitem__, cells)
 
 
-def _inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    return "'" + text if _FORMULA.match(text) else text
+def _quoted(cell: Any) -> str:
+    """Text that a spreadsheet will not run as a formula, even if it splits at semicolons."""
+    text = str(cell)
+    return '"' + "'" * bool(_FORMULA.match(text)) + text.replace('"', '""') + '"'
 
 
 def _write_parquet(columns: Columns, path: Path) -> None:

@@ -3,12 +3,22 @@
 from typing import NamedTuple
 
 _MINUS = "\u2212"
+_SPACES = " \t\n\u00a0"
 
 
 class Spelling(NamedTuple):
     kind: str
     sql: str  # the value, or NULL for a cell that is not written this way
     convention: str | None = None  # the option's value that selects it, where it has a rival
+
+
+def is_filled(text: str, blanks: str) -> str:
+    """Whether a text is a value, and not among those that the variable `blanks` lists."""
+    return f"NOT list_contains(getvariable('{blanks}'), lower(trim({text}, '{_SPACES}')))"
+
+
+def cell_of(text: str, blanks: str) -> str:
+    return f"CASE WHEN {is_filled(text, blanks)} THEN trim({text}, '{_SPACES}') END"
 
 
 def _number(decimal: str, thousands: str) -> str:

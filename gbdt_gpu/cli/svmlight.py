@@ -13,11 +13,10 @@ _HEAD = 1 << 16  # characters in which the first row must start
 _FIRST_ROW = re.compile(r"\ufeff?(\s|#.*\n)*[-+.\deE]+[ \t]+(qid:|\d+:[-+.\w]+\s)")
 
 
-def open_sheet(path: Path, expected: Sequence[str], encoding: str) -> Sheet:
+def is_svmlight(path: Path, encoding: str) -> bool:
     """These files have no usual suffix, so the first row tells."""
     with path.open(encoding=encoding, errors="replace") as file:
-        kind = SvmlightSheet if _FIRST_ROW.match(file.read(_HEAD)) else Sheet
-    return kind(path, expected, encoding)
+        return bool(_FIRST_ROW.match(file.read(_HEAD)))
 
 
 class SvmlightSheet(Sheet):
@@ -39,7 +38,7 @@ class SvmlightSheet(Sheet):
         start = 0 if "0" in self.names else 1
         return [str(start + index) for index in range(count)]
 
-    def _load(self, expected: Sequence[str], encoding: str) -> list[str]:
+    def _open(self, expected: Sequence[str], encoding: str) -> None:
         from sklearn.datasets import load_svmlight_file
 
         text = io.BytesIO(self.path.read_text(encoding).removeprefix("\ufeff").encode())
@@ -61,4 +60,5 @@ class SvmlightSheet(Sheet):
         self._database.register("file", {f"c{i}": each for i, each in enumerate(columns.values())})
         self.query("CREATE TABLE sheet AS FROM file")
         self._database.unregister("file")
-        return list(columns)
+        self.names, self.n_rows = list(columns), len(y)
+        self.types = [row[1] for row in self.query("DESCRIBE sheet")]

@@ -11,12 +11,13 @@ import typer
 
 from gbdt_gpu import GBDTClassifier
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.columns import read_columns
+from gbdt_gpu.cli.columns import column_readers
 from gbdt_gpu.cli.examples import Examples
+from gbdt_gpu.cli.formats import open_sheet
 from gbdt_gpu.cli.options import ROLE_KINDS, column_option, complete, say
 from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
 from gbdt_gpu.cli.sheet import Sheet, listing
-from gbdt_gpu.cli.svmlight import open_sheet
+from gbdt_gpu.cli.stored import Stored
 from gbdt_gpu.estimators.regressor import LOSSES
 from gbdt_gpu.tables.values import KIND_WORDS
 
@@ -66,31 +67,32 @@ def train(
     if not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be at least 0 and below 1, not {holdout}.")
     options.check_output(output, file)
-    sheet = open_sheet(file, [target] if target else [], encoding)
     named = {"target": target, "weight": weight, "offset": offset, "group": group}
-    roles = _roles(sheet, task, named | {"time": time_column, "query": query, "position": position})
-    dropped = {index for name in drop or () for index in sheet.matches(name) or sheet.find([name])}
-    reserved = {index for role, index in roles.items() if role != "time"}
-    features = _feature_columns(sheet, reserved | dropped)
-    listed = sheet.find(categorical_features or [])
-
-    kinds: dict[int, str | None] = {i: "label" if i in listed else None for i in features}
-    kinds = {index: ROLE_KINDS[role] for role, index in roles.items()} | kinds
-    label = roles["target"]
-    chosen, reason = _stated_task(task, roles, parameters["loss"], label in listed)
-    kinds[label] = {"auto": None, "classification": "label"}.get(chosen, "number")
+    named |= {"time": time_column, "query": query, "position": position}
     rules = options.conventions(decimal, dates, missing)
-    arrays, settled = read_columns(sheet, kinds, rules)
-    vectors = {role: complete(arrays[i], role, sheet.names[i]) for role, i in roles.items()}
-    if chosen == "auto":
-        chosen, reason = _infer_task(vectors)
-        if chosen == "classification":  # labels such as 007 keep their spelling
-            labels, _ = read_columns(sheet, {label: "label"}, replace(rules, usual=settled))
-            vectors["target"] = np.asarray(labels[label])
+    with open_sheet(file, [target] if target else [], encoding) as sheet:
+        roles = _roles(sheet, task, named)
+        dropped = {at for name in drop or () for at in sheet.matches(name) or sheet.find([name])}
+        reserved = {index for role, index in roles.items() if role != "time"}
+        features = _feature_columns(sheet, reserved | dropped)
+        listed, label = sheet.find(categorical_features or []), roles["target"]
+        chosen, reason = _stated_task(task, roles, parameters["loss"], label in listed)
+
+        kinds: dict[int, str | None] = {i: "label" if i in listed else None for i in features}
+        kinds = {index: ROLE_KINDS[role] for role, index in roles.items()} | kinds
+        kinds[label] = {"auto": None, "classification": "label"}.get(chosen, "number")
+        read, settled = column_readers(sheet, kinds, rules, saved=[label])
+        vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
+        names = [sheet.names[index] for index in features]
+        table = Stored((read[index]() for index in features), names, sheet.n_rows)
+        if chosen == "auto":
+            chosen, reason = _infer_task(vectors)
+            if chosen == "classification":  # labels such as 007 keep their spelling
+                read, _ = column_readers(sheet, {label: "label"}, replace(rules, usual=settled))
+                vectors["target"] = complete(read[label](), "target", sheet.names[label])
     print(f"Read {sheet.n_rows:,} rows. Task: {chosen}, {reason}.")
 
-    X = {sheet.names[index]: arrays[index] for index in features}
-    examples = Examples.of(X, vectors).counted().in_time_order()
+    examples = Examples.of(table, vectors).counted().in_time_order()
     model = make_estimator(chosen, parameters)
     if categorical := [sheet.names[index] for index in features if index in listed]:
         model.set_params(categorical_features=categorical)

@@ -70,8 +70,9 @@ def of_typed(cells: Typed, alone: bool) -> Evidence:
 
 def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> Evidence:
     found: dict[Any, int] = {}
-    for level, count in zip(cells.levels, counts.tolist(), strict=True):
-        if count and level is not None:
+    used = np.flatnonzero(counts)
+    for place, count in zip(used.tolist(), counts[used].tolist(), strict=True):
+        if (level := cells.levels[place]) is not None:
             found[level] = found.get(level, 0) + count
     kinds = kinds_of(found)
     if not kinds or listed or cells.categorical or kinds == {"text"}:

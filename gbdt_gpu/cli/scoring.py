@@ -1,0 +1,94 @@
+"""The `evaluate` and `report` commands, which read a file that has the true values."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gbdt_gpu import GBDTRanker
+from gbdt_gpu.cli import options
+from gbdt_gpu.cli.examples import Examples
+from gbdt_gpu.cli.formats import open_sheet
+from gbdt_gpu.cli.options import column_option, say
+from gbdt_gpu.cli.reading import load_model, read_for
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The arguments and options that both commands take."""
+
+    model_file: options.Model
+    file: options.File
+    target: Annotated[
+        str | None, column_option("The column of true values [default: as in training].")
+    ] = None
+    query: options.Query = None
+    weight: options.Weight = None
+    offset: options.Offset = None
+    device: options.Device = "auto"
+    encoding: options.Encoding = "utf-8"
+    decimal: options.Decimal = None
+    dates: options.Dates = None
+    missing: options.Missing = None
+
+    def read(self) -> tuple[Any, Examples, str | None]:
+        """The model, the rows, and the name of the column that weighs them."""
+        model, trained = load_model(self.model_file, self.device)
+        missing = self.missing or trained.get("missing")
+        rules = options.conventions(self.decimal, self.dates, missing)
+        target, ranks = self.target or model.target_name_, isinstance(model, GBDTRanker)
+        with open_sheet(self.file, [target] if target else [], self.encoding) as sheet:
+            usual = {"target": model.target_name_, **trained}
+            if "weight" in usual and not sheet.matches(usual["weight"]):
+                del usual["weight"]
+            own = {"target": sheet.target, "query": sheet.query_ids if ranks else None}
+            named = {
+                role: getattr(self, role) or own.get(role) or usual.get(role)
+                for role in ("target", "query", "weight", "offset")
+            }
+            if not named["target"]:
+                raise ValueError(
+                    "The model does not record its target's name. Pass --target COLUMN."
+                )
+            if ranks and not named["query"]:
+                raise ValueError("A ranking model is scored by query. Pass --query COLUMN.")
+            if named["query"] and not ranks:
+                raise ValueError("--query applies only to a ranking model.")
+            return model, Examples.of(*read_for(model, sheet, rules, named)), named["weight"]
+
+
+def _taking_labelled(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `Labelled` in place of the command's first parameter."""
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(Labelled(**{each.name: given.pop(each.name) for each in fields(Labelled)}), **given)
+
+    shared = list(inspect.signature(Labelled).parameters.values())
+    own = list(inspect.signature(command).parameters.values())[1:]
+    run.__signature__ = inspect.Signature(shared[:2] + own + shared[2:])  # type: ignore[attr-defined]
+    return run
+
+
+@_taking_labelled
+def evaluate(labelled: Labelled) -> None:
+    """Score a model on a file that has the true values."""
+    model, examples, weight = labelled.read()
+    weighted = f", weighted by {weight!r}" if weight else ""
+    print(f"Score on {len(examples.y):,} rows{weighted}: {examples.counted().scores(model)}")
+
+
+@_taking_labelled
+def report(
+    labelled: Labelled,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
+) -> None:
+    """Write one web page of metrics and charts, from a file that has the true values."""
+    options.check_output(output, labelled.file, labelled.model_file)
+    model, rows, _ = labelled.read()
+    model.report(rows.table, rows.y, rows.sample_weight, rows.offset, rows.qid).save(output)
+    say(f"Wrote a report on {len(rows.y):,} rows to {output}.")
