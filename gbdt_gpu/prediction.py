@@ -12,7 +12,7 @@ from gbdt_gpu.binning import padded
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.model import Model, forest_of
 from gbdt_gpu.sparse_bins import SparseBins, narrowed
-from gbdt_gpu.sparse_values import is_sparse, sparse_values
+from gbdt_gpu.sparse_values import compressed, is_sparse, sparse_values
 from gbdt_gpu.tables import Table, as_source, read_table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.threads import spans
@@ -24,6 +24,7 @@ from gbdt_kernels.rules.records import BINS, Forest
 
 BYTES_A_CHUNK = 1 << 25
 FEW_ROWS = 16  # up to here, walking each row beats replaying the splits on a whole vector
+WIDE = 8192  # columns, whose padded edges would take 24 MB
 TREES_AT_ONCE = 16
 ROWS_FOR_THREADS = 4096  # fewer are done before a thread has started
 
@@ -82,7 +83,10 @@ def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def _read(model: Model, X: Any) -> Any:
-    return X if isinstance(X, Dataset | Table) else read_table(as_source(X), model.schema)
+    if isinstance(X, Dataset | Table):
+        return X
+    source = as_source(X)
+    return read_table(source if source.n_columns < WIDE else compressed(source), model.schema)
 
 
 def _chunk_rows(features: int, bytes_a_row: int) -> int:

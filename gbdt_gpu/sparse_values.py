@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array, hstack
+from scipy.sparse import csc_array, csr_array, hstack
 
 from gbdt_gpu.derived import Derived, WithDerived, host_blocks
 from gbdt_gpu.tables import Source, Table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.tables.sources import SparseMatrix
+from gbdt_kernels.rules.records import BINS
 
 MOST_DENSITY = 0.05  # past this, a byte for every cell is the quicker form
 
@@ -23,6 +24,18 @@ def size_of(source: Source) -> int:
 
 def is_sparse(source: Source) -> bool:
     return size_of(source) < source.n_rows * source.n_columns
+
+
+def compressed(source: Source) -> Source:
+    """A short array of floats that are nearly all zero, as a sparse matrix; or else the source.
+
+    With fewer rows than a feature has bins, padding the edges would cost more than the table.
+    """
+    array: Any = getattr(source, "array", None)
+    short = type(array) is np.ndarray and array.dtype in ("f4", "f8") and len(array) < BINS
+    if short and np.count_nonzero(array) <= MOST_DENSITY * array.size:
+        return SparseMatrix(csr_array(array))
+    return source
 
 
 def sparse_values(

@@ -1,13 +1,15 @@
 """A sparse matrix gives the model and the predictions of its dense form, bit for bit."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from emulator.compiling import check_compiles, kernels_in_source, recording
-from gbdt_gpu import Dataset, GBDTRegressor
-from support import saved_bytes
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, load
+from support import outputs, saved_bytes
 
 CATEGORICAL = [1, 6]
 
@@ -26,6 +28,11 @@ def table(rows=1500, columns=240, seed=0):
     known = np.nan_to_num(X[:, :40], nan=2)
     y = np.sin(2 * known) @ rng.normal(size=40) + known[:, 0] * known[:, 2]
     return X, y + rng.normal(0, 0.3, rows)
+
+
+@pytest.fixture
+def any_density(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.sparse_values.MOST_DENSITY", 1)
 
 
 def csr(X):
@@ -59,13 +66,151 @@ SETTINGS = {
 }
 
 
+def regressor(**parameters):
+    return GBDTRegressor(**{"n_estimators": 6, "learning_rate": 0.5, "device": "cpu"} | parameters)
+
+
 @pytest.mark.parametrize("n_jobs", [1, 3])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_every_setting_gives_the_dense_model(name, n_jobs):
-    X, y = table(6000 if n_jobs > 1 else 1500, seed=n_jobs)
-    model = GBDTRegressor(n_estimators=6, learning_rate=0.5, device="cpu", n_jobs=n_jobs)
-    assert_same_model(model.set_params(**SETTINGS[name]), X, y)
+def test_every_setting_gives_the_dense_model(name, n_jobs, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.cpu_sparse_grower.ENTRIES_A_STRIPE", 1)
+    X, y = table(seed=n_jobs)
+    model = assert_same_model(regressor(n_jobs=n_jobs, **SETTINGS[name]), X, y)
+    for rows in (X, X[:1], X[5:12]):
+        assert_array_equal(model.predict(sparse.csr_array(rows)), model.predict(rows))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_bound_hides_a_split_among_noise(seed):
+    """Every column's best split is then about as good as another's. Odd seeds need wide sums."""
+    rng = np.random.default_rng(seed)
+    X = sparse.random_array((3000, 100), density=0.04, random_state=rng).toarray()
+    X[:, ::2] = np.where(X[:, ::2], X[:, ::2] - 0.5, 0)
+    y = rng.normal(size=len(X)) + 1000 * (X[:, 1] > 0) * (seed > 3)
+    weights = rng.lognormal(0, 4 * (seed % 2), len(X))
+    model = regressor(min_samples_leaf=1 + 3 * seed, l1_regularization=seed % 3, n_estimators=3)
+    assert_same_model(model, X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("direction", [-1, 1])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_missing_go_alone_on_the_side_that_a_constraint_allows(direction, sign):
+    X, y = np.zeros((600, 40)), np.zeros(600)
+    X[:40, 0], X[40:100, 0] = np.nan, sign * np.arange(1, 61)
+    X[90:100, 1] = X[40:50, 1] = 1  # the first split takes away the column's outer bins
+    y[:40], y[X[:, 1] > 0] = 1, 50
+    model = regressor(monotonic_cst={0: direction}, min_samples_leaf=5, n_estimators=1)
+    assert_same_model(model, X, y)
+
+
+def test_the_defaults_with_classes_weights_and_a_sample_for_the_edges(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.binning.SAMPLE_ROWS", 500)
+    X, y = table(800)
+    model = GBDTClassifier(learning_rate=0.5, categorical_features=CATEGORICAL, device="cpu")
+    assert_same_model(model, X, np.digitize(y, [-1, 1]), sample_weight=np.arange(len(y)) % 4)
+    assert_array_equal(outputs(model, csr(X)), outputs(model, X))
+
+
+def test_ranking():
+    X, y = table()
+    model = GBDTRanker(n_estimators=3, subsample=0.7, device="cpu")
+    assert_same_model(model, X, np.digitize(y, [-1, 0, 1]), qid=np.arange(len(y)) // 15)
+
+
+def test_validation_sets_and_a_warm_start(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.base.SPREAD_BYTES", 1)
+    (X, y), (other, other_y) = table(), table(seed=1)
+
+    def fit(form):
+        model = regressor(n_estimators=3, warm_start=True, **SETTINGS["encodings"])
+        model.fit(form(X), y, eval_set=[(form(other), other_y)])
+        model.set_params(n_estimators=6).fit(form(other), other_y, eval_set=[(form(X), y)])
+        return saved_bytes(model)
+
+    assert fit(csr) == fit(np.asarray)
+
+
+def test_a_dataset_and_its_subsets():
+    X, y = table()
+    rows = np.random.default_rng(0).integers(0, len(X), 900)  # repeated, and in no order
+    dense, entries = (Dataset(each, y, device="cpu").subset(rows) for each in (X, csr(X)))
+    model = regressor().fit(entries)
+    assert saved_bytes(model) == saved_bytes(regressor().fit(dense))
+    for fitted in (model, regressor(max_bins=9).fit(X, y)):
+        assert_array_equal(fitted.predict(entries), fitted.predict(X[rows]))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_duplicates_stored_zeros_and_disorder_are_read_and_left(form, any_density):
+    X, y = table()
+    whole, rng = sparse.coo_array(X), np.random.default_rng(0)
+    rows, columns = (np.append(np.tile(each, 2), np.arange(200)) for each in whole.coords)
+    values = np.append(np.tile(whole.data / 2, 2), np.zeros(200))
+    order = rng.permutation(len(values))
+    matrix = sparse.coo_array((values[order], (rows[order], columns[order])), X.shape)
+    if form != "coo":
+        major, minor = matrix.coords if form == "csr" else matrix.coords[::-1]
+        order = np.argsort(major, kind="stable")
+        starts = np.searchsorted(major[order], np.arange(X.shape[form == "csc"] + 1))
+        arrays = matrix.data[order], minor[order], starts
+        matrix = getattr(sparse, f"{form}_array")(arrays, X.shape)
+    before = matrix.copy()
+    model = regressor().fit(matrix, y)
+    assert_array_equal(model.predict(matrix), model.predict(X))
+    if form == "csr":
+        assert_array_equal(model.predict(matrix[:3]), model.predict(X[:3]))
+    assert saved_bytes(model) == saved_bytes(regressor().fit(X, y))
+    for name in ("data", "coords") if form == "coo" else ("data", "indices", "indptr"):
+        assert_array_equal(getattr(matrix, name), getattr(before, name))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
+def test_other_types_of_value(dtype):
+    X, y = table()
+    X = (3 * np.nan_to_num(X)).astype(dtype)
+    if dtype is np.int64:
+        X[:, 1] += (X[:, 1] != 0) * 2**60  # which needs an origin
+    if dtype is np.float32:
+        X[::50, 0], X[1::50, 0] = np.inf, -np.inf
+    model = assert_same_model(regressor(), X, y)
     assert_array_equal(model.predict(csr(X)), model.predict(X))
+    assert_array_equal(model.predict(sparse.csr_array(X[:2])), model.predict(X[:2]))
+
+
+def test_a_table_with_no_entries():
+    X, y = sparse.csr_array((100, 7)), np.arange(100.0)
+    assert_array_equal(regressor().fit(X, y).predict(X), y.mean())
+
+
+def test_every_use_of_a_model(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.prediction.BYTES_A_CHUNK", 20_000)
+    X, y = table(700)
+    model = regressor(**SETTINGS["encodings"]).fit(X, np.column_stack([y, -y * y]))
+    for method in (model.predict, model.apply, model.shap_values):
+        assert_array_equal(method(csr(X)), method(X))
+    assert_array_equal(list(model.staged_predict(csr(X))), list(model.staged_predict(X)))
+
+
+def test_memory_follows_the_entries(tmp_path):
+    rows, columns = 20_000, 100_000
+    X = sparse.random_array((rows, columns), density=5e-5, random_state=np.random.default_rng(0))
+    X = sparse.hstack([X, sparse.eye_array(2).tocsr()[np.arange(rows) % 2]], format="csr")
+    y = np.arange(rows) % 2
+
+    def use(rows):
+        regressor(learning_rate=1.0).fit(X[rows], y[rows]).save(tmp_path / "model")
+        model = load(tmp_path / "model")
+        assert model.feature_importances_[columns] == pytest.approx(1)
+        for some in (rows, slice(1)):
+            assert model.predict(X[some]) == pytest.approx(y[some])
+        assert model.predict(X[:2].toarray()) == pytest.approx(y[:2])
+
+    use(slice(100))  # loads the kernels
+    tracemalloc.start()
+    use(slice(None))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 800 * columns  # padded edges alone would take 2,048, and dense bins 20,000
 
 
 def tiny_table(gpu):
@@ -82,11 +227,6 @@ GPU_SETTINGS = {
     "plain": {"max_leaf_nodes": 5},
     "sampled": {"subsample": 0.8, "max_features_per_tree": 0.7, "categorical_features": [1, 2]},
 }
-
-
-@pytest.fixture
-def any_density(monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.sparse_values.MOST_DENSITY", 1)
 
 
 @pytest.mark.parametrize("name", GPU_SETTINGS)
