@@ -10,7 +10,8 @@ from gbdt_gpu.binning import Binning, padded
 from gbdt_gpu.sparse_values import compact
 from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu import sparse_binning as kernels
-from gbdt_kernels.rules.records import SPLIT, Forest
+from gbdt_kernels.cpu.binning import FAN
+from gbdt_kernels.rules.records import BINS, SPLIT, Forest
 
 WORK_A_TASK = 1 << 20  # entries to bin, or cells to fill: enough to repay a thread
 
@@ -33,7 +34,7 @@ class SparseBins:
         def bin_span(span: slice) -> None:
             kernels.bin_columns(
                 values.indptr[span.start :], values.data, binning.edges,
-                binning.starts[span.start :], zero_bins[span], codes,
+                binning.starts[span.start :], zero_bins[span], np.empty(BINS + FAN), codes,
             )  # fmt: skip
 
         run_tasks(bin_span, _tasks(len(binning), values.nnz), threads)

@@ -4,17 +4,18 @@ These run on the host for both devices. A table is compressed by column, as `sta
 `values`, unless a kernel says otherwise.
 """
 
-from numpy import uint64
+from numpy import float64, inf, uint64
 
+from gbdt_kernels.cpu.binning import FAN
 from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.cpu.edges import cut_runs, find_runs
+from gbdt_kernels.cpu.simd import count_true, lanes
 from gbdt_kernels.rules.primitives import Array, Number, rule, select
 from gbdt_kernels.rules.records import MISSING
 
 
 @rule
 def _count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
-    """Bisection without a branch on the data."""
     at, size = start + 0, stop - start
     while size > 1:
         half = size >> 1
@@ -24,9 +25,8 @@ def _count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
 
 
 @rule
-def _bin_of(edges: Array, first_edge: Array, feature: int, value: Number) -> int:
-    below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
-    return select(value == value, below + 1, MISSING)
+def _bin_of(value: Number, edges_below: int) -> int:
+    return select(value == value, edges_below + 1, MISSING)
 
 
 @kernel
@@ -65,12 +65,23 @@ def find_edges(
 
 @kernel
 def bin_columns(
-    starts: Array, values: Array, edges: Array, first_edge: Array, zero_bins: Array, codes: Array
-) -> None:
-    """Write each entry's bin XOR that of zero."""
+    starts: Array, values: Array, edges: Array, first_edge: Array, zero_bins: Array, own: Array,
+    codes: Array,
+) -> None:  # fmt: skip
+    """Write each entry's bin XOR that of zero. `own` is scratch for BINS + FAN edges.
+
+    Comparing with every edge in vectors is several times quicker than bisection's wrong guesses.
+    """
     for feature in range(len(zero_bins)):
+        count = first_edge[feature + 1] - first_edge[feature]
+        for edge in range(count):
+            own[edge] = edges[first_edge[feature] + edge]
+        own[lanes(count, FAN)] = inf
         for at in range(starts[feature], starts[feature + 1]):
-            codes[at] = _bin_of(edges, first_edge, feature, values[at]) ^ zero_bins[feature]
+            value, below = float64(values[at]), 0
+            for first in range(0, count, FAN):
+                below += count_true(own[lanes(first, FAN)] < value)
+            codes[at] = _bin_of(value, below) ^ zero_bins[feature]
 
 
 @kernel
@@ -80,7 +91,9 @@ def bin_rows(
     """Write the bins of a few compressed rows' entries to `columns` [feature, row]."""
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
-            columns[features[at], row] = _bin_of(edges, first_edge, features[at], values[at])
+            feature, value = features[at], values[at]
+            below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
+            columns[feature, row] = _bin_of(value, below)
 
 
 @kernel
