@@ -2,6 +2,7 @@
 
 A whole fit runs from a CSR matrix to a model, and peak memory is beyond that matrix. The batch that
 is predicted is the training table. Columns are equally full, or follow Zipf's law as words do.
+At the default size LightGBM takes minutes on each table, whatever the rounds.
 """
 
 import itertools
@@ -9,6 +10,7 @@ import multiprocessing
 import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import psutil
@@ -17,13 +19,18 @@ from scipy import sparse
 import timing
 from cases import Case, Rows, Settings
 from fit import peak_growth
-from peers import Library
+from peers import Library, LightGBM
 
 VALUES, FREQUENCIES = ("continuous", "counts", "flags"), ("uniform", "zipf")
 TEST_SHARE = 0.1
 USEFUL_SHARE = 0.02  # of the columns
 ONE_ROW_CALLS = 100
-_inherited: dict[str, Case] = {}  # a forked child reads the table here, with no copy
+
+
+class RowWiseLightGBM(LightGBM):
+    """Its quicker way on these tables. Left to choose, it would build and time both."""
+
+    extra: ClassVar = {"force_row_wise": True}
 
 
 def make(rows: int, columns: int, density: float, values: str, frequencies: str) -> list[Rows]:
@@ -48,8 +55,8 @@ def make(rows: int, columns: int, density: float, values: str, frequencies: str)
     return [Rows(X[:rows], y[:rows]), Rows(X[rows:], y[rows:])]
 
 
-def measure_inherited(kind: type[Library]) -> timing.Result:
-    case, process = _inherited["case"], psutil.Process()
+def measure(kind: type[Library], case: Case) -> timing.Result:
+    kind, process = RowWiseLightGBM if kind is LightGBM else kind, psutil.Process()
     timing.warm_up(kind, case)
     library = kind(case)
     with peak_growth([lambda: process.memory_info().rss]) as peaks:
@@ -62,10 +69,9 @@ def measure_inherited(kind: type[Library]) -> timing.Result:
 
 
 def measure_apart(kind: type[Library], case: Case) -> timing.Result:
-    """In a process of its own, or a fit would reuse the memory that an earlier one freed."""
-    _inherited["case"] = case
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(measure_inherited, kind).result()
+    """In a new process, or a fit would reuse the memory that making the table freed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, kind, case).result()
 
 
 def main() -> None:

@@ -67,6 +67,13 @@ def test_sweep():
     assert "Crowded cores" in report
 
 
+def test_sparse():
+    options = "--rows 4000 --columns 300 --density 0.02 --values counts --frequencies zipf"
+    command = [sys.executable, BENCH / "sparse.py", *options.split(), "--rounds", "3"]
+    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert last_cells(report) == pytest.approx([1], abs=0.02)
+
+
 def test_real(bench, folder):
     assert last_cells(bench("real.py . --rounds 10 --times 2")) == pytest.approx([1, 1], abs=0.05)
     assert last_cells(bench("real.py . --defaults"), "| toy |") == pytest.approx([1], abs=0.3)
