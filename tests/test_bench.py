@@ -69,7 +69,7 @@ def test_sweep():
 
 def test_sparse():
     options = "--rows 4000 --columns 300 --density 0.02 --values counts --frequencies zipf"
-    command = [sys.executable, BENCH / "sparse.py", *options.split(), "--rounds", "3"]
+    command = [sys.executable, BENCH / "sparse_tables.py", *options.split(), "--rounds", "3"]
     report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert last_cells(report) == pytest.approx([1], abs=0.02)
 
