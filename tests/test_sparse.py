@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.ensemble import RandomForestRegressor
 
 from emulator.compiling import check_compiles, kernels_in_source, recording
-from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, load
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, import_model, load
 from support import outputs, saved_bytes
 
 CATEGORICAL = [1, 6]
@@ -191,6 +192,16 @@ def test_every_use_of_a_model(monkeypatch):
     assert_array_equal(list(model.staged_predict(csr(X))), list(model.staged_predict(X)))
 
 
+def test_an_imported_model_with_more_thresholds_than_bins():
+    pytest.importorskip("treelite")
+    X = np.nan_to_num(table()[0])
+    forest = RandomForestRegressor(2, random_state=0).fit(X, X[:, 0])
+    model = import_model(forest)
+    assert model._fit.model.derived
+    for rows in (csr(X), csr(X)[:1], Dataset(csr(X))):
+        assert_array_equal(model.predict(rows), model.predict(X)[: rows.shape[0]])
+
+
 def test_memory_follows_the_entries(tmp_path):
     rows, columns = 20_000, 100_000
     X = sparse.random_array((rows, columns), density=5e-5, random_state=np.random.default_rng(0))
@@ -224,7 +235,7 @@ def tiny_table(gpu):
 
 
 GPU_SETTINGS = {
-    "plain": {"max_leaf_nodes": 5},
+    "plain": {},
     "sampled": {"subsample": 0.8, "max_features_per_tree": 0.7, "categorical_features": [1, 2]},
 }
 
@@ -235,10 +246,19 @@ def test_the_gpu_finds_the_dense_model(gpu, any_density, name):
     model = GBDTRegressor(n_estimators=2, max_leaf_nodes=3, min_samples_leaf=2, device="cuda")
     model.set_params(**GPU_SETTINGS[name])
     assert_same_model(model, X, y, eval_set=[(csr(X), y)])
-    results = model.predict(csr(X)), model.apply(csr(X))
-    model.set_params(device="cpu")
-    assert_array_equal(results[0], model.predict(X))
-    assert_array_equal(results[1], model.apply(X))
+
+
+def test_the_gpu_uses_a_model(gpu, any_density):
+    X, y = tiny_table(gpu)
+    model, X = regressor(n_estimators=2, max_leaf_nodes=3).fit(X, y), X[:30]
+
+    def results(X):
+        return model.predict(X), model.apply(X), model.shap_values(X), *model.staged_predict(X)
+
+    expected = results(X)
+    model.set_params(device="cuda")
+    for found, wanted in zip(results(csr(X)), expected, strict=True):
+        assert_array_equal(found, wanted)
 
 
 def test_the_gpu_sums_both_children_when_its_pool_is_full(gpu, any_density, monkeypatch):
