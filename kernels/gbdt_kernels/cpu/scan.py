@@ -3,7 +3,7 @@
 from numpy import int32
 
 from gbdt_kernels.cpu.compiler import routine
-from gbdt_kernels.cpu.simd import count_true, lanes, repeat
+from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
@@ -14,13 +14,24 @@ KEYS = 16  # sort keys that one compare ranks
 
 
 @rule
-def _best_bins(search: Search, lines: Array, directions: Number, missing_left: int) -> Number:
+def _best_bins(
+    search: Search, lines: Array, directions: Number, missing_left: int, coming: Array
+) -> Number:
     """Each lane's greatest gain, and the first bin that has it."""
     block, drop = lanes(0, BLOCK), missing_left - 1
     missing_g, missing_h = lines[MISSING, G][block] & drop, lines[MISSING, H][block] & drop
     missing_count = lines[MISSING, COUNT][block] & drop
     top, top_bin = repeat(ZERO, BLOCK), repeat(int32(0), BLOCK)
-    for bin_ in range(MISSING + 1, len(lines)):
+    # In a small node, many bins at either end leave too few rows on one side in every lane.
+    least, most = missing_count + search.min_rows, missing_count + search.count - search.min_rows
+    start, stop = MISSING + 1, len(lines)
+    while start < stop and not count_true(lines[start, COUNT][block] >= least):
+        start += 1
+    while start < stop and not count_true(lines[stop - 1, COUNT][block] <= most):
+        stop -= 1
+    for bin_ in range(start, stop):
+        for which in range(3):
+            prefetch(coming[bin_, which], 0)
         g, h = lines[bin_, G][block] - missing_g, lines[bin_, H][block] - missing_h
         gain = split_gain(search, g, h, lines[bin_, COUNT][block] - missing_count, directions)
         top_bin, top = select(gain > top, repeat(int32(bin_), BLOCK), top_bin), max(top, gain)
@@ -54,9 +65,12 @@ def _scan_categories(
 @routine
 def scan_block(
     tree: Tree, layout: Layout, node: Record, block: int, lines: Array, cells: Array,
-    ranking: Array, best: Record,
+    ranking: Array, best: Record, coming: Array,
 ) -> None:  # fmt: skip
-    """Improve `best`. `cells` and `ranking` are scratch for categorical features."""
+    """Improve `best`, and meanwhile fetch as many lines of `coming` into cache.
+
+    `cells` and `ranking` are scratch for categorical features.
+    """
     numeric = 0  # a bit for each lane
     for lane in range(BLOCK):
         position = block * BLOCK + lane
@@ -71,7 +85,7 @@ def scan_block(
     directions = layout.directions[lanes(block * BLOCK, BLOCK)]
     any_missing = count_true(lines[MISSING, COUNT][lanes(0, BLOCK)] > 0) > 0
     for missing_left in range(1 + any_missing):
-        gains, bins = _best_bins(search, lines, directions, missing_left)
+        gains, bins = _best_bins(search, lines, directions, missing_left, coming)
         for lane in range(BLOCK):
             feature, bin_ = layout.features[block * BLOCK + lane], bins[lane]
             key = split_key(gains[lane], feature, missing_left, bin_)

@@ -88,6 +88,9 @@ def _search_part(
                     tree.state[0], pairs, words, start, stop, rows, space.tiles[part],
                     space.cells[part], histogram,
                 )  # fmt: skip
+            coming, large = histogram, tree.nodes[children[1]]
+            if large.slot != NO_SLOT:
+                coming = space.pool[large.slot, top:]
             for block in range(words.first_block[start], words.first_block[stop]):
                 low, high = layout.first_line[block], layout.first_line[block + 1]
                 lines = histogram[low - top : high - top]
@@ -98,7 +101,7 @@ def _search_part(
                 if steps & SCAN and node.searched:
                     scan_block(
                         tree, layout, node, block, lines, space.category_cells[part],
-                        space.ranking[part], space.best[part, child],
+                        space.ranking[part], space.best[part, child], coming[low - top :],
                     )  # fmt: skip
             sibling = histogram
 
