@@ -26,7 +26,7 @@ WORK_A_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Pyth
 
 
 @stage
-def _begin(team: Array, tree: Tree, pairs: Array, rows: RowSpace, seed: int) -> None:
+def begin_tree(team: Array, tree: Tree, pairs: Array, rows: RowSpace, seed: int) -> None:
     settings, state = tree.settings[0], tree.state[0]
     measure_spread(team, pairs, middle_gradient(pairs, settings.rows), rows.spreads)
     set_precision(state, settings, rows.spreads[0])
@@ -55,7 +55,7 @@ def grow(
     """Work on a tree for a while, and return whether it is finished."""
     state, work = tree.state[0], 0
     if not resume:
-        _begin(team, tree, pairs, rows, seed)
+        begin_tree(team, tree, pairs, rows, seed)
     while True:
         parent = advance(tree) if state.expansions else ORIGIN
         if parent == FINISHED:

@@ -39,7 +39,7 @@ def _best_bins(
 
 
 @rule
-def _scan_categories(
+def scan_categories(
     tree: Tree, layout: Layout, node: Record, position: int, lines: Array, cells: Array,
     ranking: Array, best: Record,
 ) -> None:  # fmt: skip
@@ -76,7 +76,7 @@ def scan_block(
         position = block * BLOCK + lane
         if may_split_on(tree, layout, node, position):
             if layout.categorical[position]:
-                _scan_categories(tree, layout, node, position, lines, cells, ranking, best)
+                scan_categories(tree, layout, node, position, lines, cells, ranking, best)
             else:
                 numeric |= 1 << lane
     if not numeric:

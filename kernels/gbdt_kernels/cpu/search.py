@@ -54,6 +54,13 @@ def _sum_partial(
         )  # fmt: skip
 
 
+@routine
+def _merge_partials(part: int, parts: int, partials: Array, lines: int) -> None:
+    start, stop = share(lines, part, parts, 1)
+    for other in range(1, parts):
+        _combine(partials[other, start:], 1, partials[0, start:stop])
+
+
 @rule
 def _first_word(words: Words, rows: int, part: int, parts: int) -> int:
     """Where a part's words begin, so that all the parts cost about the same."""
@@ -124,6 +131,9 @@ def search_children(
         start = small.start if small.summed else large.start
         rows, rows_to_sum = order[start : start + rows_to_sum], 0
         in_parallel(team, partials, bind(_sum_partial, (tree.state[0], words, space, pairs, rows)))
+        if partials > count:  # merging word by word would leave threads idle
+            in_parallel(team, partials, bind(_merge_partials, (space.partials, lines)))
+            partials = 1
 
     parts = min(count, parts_for(team, count * rows_to_sum + lines * LINE_COST, COST_A_PART))
     arguments = tree, layout, words, space, pairs, order, children, rows_to_sum, partials, steps

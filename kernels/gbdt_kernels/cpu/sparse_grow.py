@@ -10,7 +10,7 @@ import numpy as np
 from numpy import int32, uint32, uint64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
-from gbdt_kernels.cpu.grow import _begin
+from gbdt_kernels.cpu.grow import begin_tree
 from gbdt_kernels.cpu.simd import compress, count_true, lanes, prefetch
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
 from gbdt_kernels.cpu.sparse_scan import Members, Scratch, scan_stripe
@@ -211,7 +211,7 @@ def grow(
     """Work on a tree for a while, and return whether it is finished."""
     state = tree.state[0]
     if not resume:
-        _begin(team, tree, pairs, rows, seed)
+        begin_tree(team, tree, pairs, rows, seed)
         for row in range(len(space.tags)):
             space.tags[row] = UNSAMPLED
         for row in rows.order[: tree.nodes[ROOT].count]:

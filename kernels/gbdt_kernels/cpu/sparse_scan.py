@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numpy import int64, uint32, uint64
 
 from gbdt_kernels.cpu.compiler import routine
-from gbdt_kernels.cpu.scan import _scan_categories
+from gbdt_kernels.cpu.scan import scan_categories
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat, unzip
 from gbdt_kernels.cpu.sparse_bounds import bar_for, box_gain, corner_gain, has_room
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SEVERAL, SUMS, Cells
@@ -105,7 +105,7 @@ def _search_categories(
             total, cell = _plus(total, 1, _sums(histogram, cell - base)), cell + 1
         for which in range(3):
             scratch.lines[bin_, which, position % BLOCK] = total[which]
-    _scan_categories(
+    scan_categories(
         tree, layout, node, position, scratch.lines, scratch.cells, scratch.ranking, best
     )
 
