@@ -19,6 +19,8 @@ import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
+from gbdt_gpu.cluster import working  # noqa: E402
+
 WORKERS = 3
 
 
@@ -255,8 +257,7 @@ def test_a_fault_on_one_worker_is_the_error_and_the_cluster_carries_on(client):
         clone(model).set_params(callbacks=[lambda _: 1 / 0]).fit(spread(client, X), y)
     assert not hasattr(model, "n_iter_")
     assert_same_fit(client, model, X, y)
-    left = client.run(lambda dask_worker: [k for k in dask_worker.handlers if "gbdt" in k])
-    assert not any(left.values())
+    assert not working._channels
 
 
 def test_workers_heed_one_value_of_a_metric_that_is_random(client):

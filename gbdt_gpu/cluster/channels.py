@@ -1,14 +1,18 @@
 """The workers of one fit, joined each to each by Dask's own connections."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
-from concurrent.futures import CancelledError
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from distributed.comm import connect
+from distributed.comm import connect, get_local_address_for, listen
 from distributed.protocol import to_serialize
 
 from gbdt_gpu.share import Peers
+
+UNTIL_CALLED_OFF = 1e7  # seconds: a worker may be busy for long, and the client sees if it dies
 
 
 class Abandoned(ConnectionError):
@@ -16,85 +20,103 @@ class Abandoned(ConnectionError):
 
 
 class Channels(Peers):
-    """It is made on the worker's event loop, where the connections live. The fit has a thread."""
+    """They have an event loop of their own, which the fit's thread runs while it waits.
 
-    def __init__(self, worker: Any, name: str, addresses: Sequence[str]) -> None:
-        self.rank, self.count = addresses.index(worker.address), len(addresses)
-        self._worker, self._name, self._addresses = worker, name, addresses
-        self._loop = asyncio.get_running_loop()
-        self._comms = {k: self._loop.create_future() for k in range(self.count) if k != self.rank}
-        self._closed, self._waiting = asyncio.Event(), set[asyncio.Task[Any]]()
-        self._questions, self._answers = asyncio.Queue[Any](), asyncio.Queue[Any]()
-        worker.extensions[name], worker.handlers[name] = self, self._accept
+    Through the worker's loop, the handing over between threads made an exchange four times slower.
+    """
 
-    async def _accept(self, comm: Any, rank: int) -> None:
-        self._comms[rank].set_result(comm)
-        await self._closed.wait()  # or the worker would read the next message as a request
+    def __init__(self, worker: Any, name: str, rank: int, count: int) -> None:
+        self.rank, self.count, self._name, self._security = rank, count, name, worker.security
+        self._loop, self._running, self._closed = asyncio.new_event_loop(), threading.Lock(), False
+        self._comms = {other: self._loop.create_future() for other in range(count) if other != rank}
+        self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
 
-    def join(self) -> None:
-        async def dial() -> None:
-            for rank, address in enumerate(self._addresses[: self.rank]):
-                comm = await connect(address, **self._worker.connection_args)
+        async def start() -> Any:
+            options = self._security.get_listen_args("worker")
+            return await listen(get_local_address_for(worker.address), self._accept, **options)
+
+        self._listener = self._run(start)
+        self.address: str = self._listener.contact_address
+
+    async def _accept(self, comm: Any) -> None:
+        name, rank = await comm.read()
+        if name == self._name:
+            self._comms[rank].set_result(comm)
+
+    def join(self, addresses: Sequence[str]) -> None:
+        """Call the workers before this one, and wait for the calls of those after it."""
+
+        async def meet() -> None:
+            options = self._security.get_connection_args("worker")
+            for rank, address in enumerate(addresses[: self.rank]):
+                comm = await connect(address, UNTIL_CALLED_OFF, **options)
                 self._comms[rank].set_result(comm)
-                await comm.write({"op": self._name, "rank": self.rank, "reply": False})
+                await comm.write((self._name, self.rank))
+            await asyncio.gather(*self._comms.values())
+            self._listener.stop()
 
-        self._wait_for(dial())
+        self._run(meet)
 
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
         async def swap() -> list[Any]:
-            for rank, comm in self._comms.items():
-                await (await comm).write(to_serialize(outgoing[rank]))
+            comms = {rank: future.result() for rank, future in self._comms.items()}
+            for rank, comm in comms.items():
+                await comm.write(to_serialize(outgoing[rank]))
             incoming = list(outgoing)
-            for rank, comm in self._comms.items():
-                incoming[rank] = await (await comm).read()
+            for rank, comm in comms.items():
+                incoming[rank] = await comm.read()
+            for comm in comms.values():  # the loop is about to stop, so nothing may be left to send
+                if (stream := getattr(comm, "stream", None)) and stream.writing():
+                    await stream.write(b"")
             return incoming
 
-        return self._wait_for(swap())
+        return self._run(swap)
 
     def tell_client(self, news: Any) -> None:
-        self._loop.call_soon_threadsafe(self._questions.put_nowait, news)
+        self._questions.put(news)
 
     def ask_client(self, question: Any) -> Any:
         self.tell_client(question)
-        return self._wait_for(self._answers.get())
+        if (answer := self._answers.get()) is Abandoned:
+            raise Abandoned
+        return answer
 
-    async def hear_client(self, answers: Sequence[Any], patience: float) -> Any:
+    def hear_client(self, answers: Sequence[Any], patience: float) -> Any:
         """Take the client's answer, if it has one, and give it the next question or None."""
         for answer in answers:
-            self._answers.put_nowait(answer)
-        try:
-            return await asyncio.wait_for(self._questions.get(), patience)
-        except TimeoutError:
-            return None
+            self._answers.put(answer)
+        with contextlib.suppress(queue.Empty):
+            return self._questions.get(timeout=patience)
 
-    def _wait_for(self, work: Coroutine[Any, Any, Any]) -> Any:
-        async def unless_closed() -> Any:
-            task = asyncio.current_task()
-            assert task is not None
-            if self._closed.is_set():
-                work.close()
+    def _run(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        with self._running:
+            if self._closed:
                 raise Abandoned
-            self._waiting.add(task)
             try:
-                return await work
-            finally:
-                self._waiting.remove(task)
-
-        try:
-            return asyncio.run_coroutine_threadsafe(unless_closed(), self._loop).result()
-        except (OSError, CancelledError) as error:
-            raise Abandoned from error
+                return self._loop.run_until_complete(work())
+            except (OSError, asyncio.CancelledError) as error:
+                raise Abandoned(str(error)) from error
 
     def close(self) -> None:
         """From any thread. Whoever waits on this worker, here or elsewhere, is `Abandoned`."""
-        self._loop.call_soon_threadsafe(self._close)
+        self._closed = True
+        self._answers.put(Abandoned)
+        with contextlib.suppress(RuntimeError):  # it is closed already
+            self._loop.call_soon_threadsafe(self._cancel)
+        with self._running:
+            if self._loop.is_closed():
+                return
+            self._loop.call_soon(self._hang_up)
+            self._loop.call_soon(self._loop.call_soon, self._loop.stop)  # once cancelled tasks end
+            self._loop.run_forever()
+            self._loop.close()
 
-    def _close(self) -> None:
-        self._closed.set()
-        self._worker.extensions.pop(self._name, None)
-        self._worker.handlers.pop(self._name, None)
-        for comm in self._comms.values():
-            if comm.done() and not comm.cancelled():
-                comm.result().abort()
-        for task in self._waiting:
+    def _cancel(self) -> None:
+        for task in asyncio.all_tasks(self._loop):
             task.cancel()
+
+    def _hang_up(self) -> None:
+        self._listener.stop()
+        for future in self._comms.values():
+            if future.done() and not future.cancelled():
+                future.result().abort()

@@ -44,12 +44,13 @@ def fit_on_cluster(
     remote = _for_workers(estimator)
     tasks: list[Any] = []
     try:
-        client.run(working.open_channels, name, addresses, __version__, workers=addresses)
+        opened = client.run(working.open_channels, name, addresses, __version__, workers=addresses)
+        channels = [opened[address] for address in addresses]
         relays = bool(estimator.callbacks)
         for address, own in own_tables.items():
             tasks.append(
                 client.submit(
-                    working.fit, name, remote, own, list(others), relays,
+                    working.fit, name, channels, remote, own, list(others), relays,
                     key=f"{name}-{len(tasks)}", workers=[address],
                 )
             )  # fmt: skip

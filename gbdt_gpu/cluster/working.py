@@ -1,5 +1,6 @@
 """A worker's side of a fit: the estimator's own `fit`, on a shard."""
 
+import asyncio
 import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,35 +22,42 @@ class Partitions(NamedTuple):
     parts: list[Any]
 
 
-async def open_channels(name: str, addresses: list[str], version: str, dask_worker: Any) -> None:
+_channels: dict[tuple[str, str], Channels] = {}  # by fit and worker: workers may share a process
+
+
+async def open_channels(name: str, workers: list[str], version: str, dask_worker: Any) -> str:
+    """Return the address at which the other workers find this one."""
     if version != __version__:
         raise RuntimeError(
             f"The client has gbdt_gpu {version}, but the worker at {dask_worker.address} has "
             f"{__version__}."
         )
-    Channels(dask_worker, name, addresses)
+    rank = workers.index(dask_worker.address)
+    channels = await asyncio.to_thread(Channels, dask_worker, name, rank, len(workers))
+    _channels[name, dask_worker.address] = channels
+    return channels.address
 
 
-def close_channels(name: str, dask_worker: Any) -> None:
-    if name in dask_worker.extensions:
-        dask_worker.extensions[name].close()
+async def close_channels(name: str, dask_worker: Any) -> None:
+    if channels := _channels.pop((name, dask_worker.address), None):
+        await asyncio.to_thread(channels.close)
 
 
 async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_worker: Any) -> Any:
-    return await dask_worker.extensions[name].hear_client(answers, patience)
+    channels = _channels[name, dask_worker.address]
+    return await asyncio.to_thread(channels.hear_client, answers, patience)
 
 
 def fit(
-    name: str, estimator: Any, tables: list[list[Any]], others: list[str], relays: bool
+    name: str, addresses: list[str], estimator: Any, tables: list[list[Any]], others: list[str], relays: bool
 ) -> dict[str, Any] | None:
     """Each table is X and its labels. After y, the first has the arguments named in `others`."""
     worker = distributed.get_worker()
-    if name not in worker.extensions:  # it has restarted, or the fit was called off
-        raise Abandoned
-    channels = worker.extensions[name]
+    if not (channels := _channels.get((name, worker.address))):
+        raise Abandoned  # this worker has restarted, or the fit was called off
     distributed.secede()  # or two fits could each hold a thread that the other waits for
     try:
-        channels.join()
+        channels.join(addresses)
         (X, y, *labels), *sets = ([_opened(X, channels, estimator), *rest] for X, *rest in tables)
         estimator = copy.copy(estimator)
         estimator.callbacks = [lambda progress: _relay(channels, progress)] * relays
