@@ -10,8 +10,6 @@ import numpy as np
 
 from gbdt_kernels.rules.primitives import Array
 
-BYTES_WORTH_DIVIDING = 1 << 16  # under this, a second exchange costs more than the bytes it saves
-
 
 class Peers(ABC):
     """The workers of one fit. All of them must make the same calls in the same order."""
@@ -21,7 +19,10 @@ class Peers(ABC):
 
     @abstractmethod
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
-        """Send `outgoing[k]` to worker k, and return what each worker sent to this one."""
+        """Send `outgoing[k]` to worker k, and return what each worker sent to this one.
+
+        What was sent may be changed as soon as this returns.
+        """
 
     def gather(self, value: Any) -> list[Any]:
         return self.exchange([value] * self.count)
@@ -36,14 +37,7 @@ class Peers(ABC):
             import cupy
 
             return cupy.asarray(self.total(array.get()))
-        if self.count <= 2 or array.nbytes < BYTES_WORTH_DIVIDING:
-            return _added(self.gather(array))
-        own = _added(self.exchange(np.array_split(array.reshape(-1), self.count)))
-        return np.concatenate(self.gather(own)).reshape(array.shape)
-
-
-def _added(arrays: list[np.ndarray]) -> np.ndarray:
-    return sum(arrays[1:], arrays[0])
+        return sum(self.gather(array), np.zeros_like(array))
 
 
 @dataclass(frozen=True)

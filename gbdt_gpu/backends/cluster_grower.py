@@ -5,20 +5,19 @@ from abc import abstractmethod
 import numpy as np
 
 from gbdt_gpu.backends.base import Grower, Grown
+from gbdt_gpu.backends.histogram_sums import HistogramSums
 from gbdt_gpu.share import Share
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import TOP
-from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import NO_SLOT
 
 
 class ClusterGrower(Grower):
     """The exchanges between the steps of a tree. A device supplies the steps."""
 
-    pool: Array  # the histograms, by slot
-
     def __init__(self, share: Share, settings: np.ndarray) -> None:
         self._peers, self._all_rows = share.peers, share.n_rows
+        self._sums = HistogramSums(share.peers)
         self._samples = settings[0].sample_below < DRAWS
         # Whoever holds one of the rows that `middle_gradient` reads tells the others its pair.
         anchors = np.array([0, share.n_rows // 2, share.n_rows - 1])
@@ -37,11 +36,10 @@ class ClusterGrower(Grower):
         more = True
         while more:
             slots = self._sum_round(output)
-            slots = slots[slots != NO_SLOT]
-            self.pool[slots] = peers.total(self.pool[slots])
+            self._add_up(slots[slots != NO_SLOT])
             more = self._scan_round(output)
         grown = self._finish(output)
-        return grown._replace(leaf_sums=peers.total(grown.leaf_sums.copy()))
+        return grown._replace(leaf_sums=peers.total(grown.leaf_sums))
 
     @abstractmethod
     def _pairs_at(self, output: int, places: np.ndarray) -> np.ndarray: ...
@@ -60,6 +58,10 @@ class ClusterGrower(Grower):
     @abstractmethod
     def _sum_round(self, output: int) -> np.ndarray:
         """Partition the round's nodes and sum their children. Return each search's slot."""
+
+    @abstractmethod
+    def _add_up(self, slots: np.ndarray) -> None:
+        """Replace the histograms in these slots by their totals over the workers."""
 
     @abstractmethod
     def _scan_round(self, output: int) -> bool:

@@ -10,6 +10,7 @@ from gbdt_gpu.backends.cpu_grower import CpuGrower
 from gbdt_gpu.share import Share
 from gbdt_kernels.cpu import rounds
 from gbdt_kernels.cpu.search import SCAN, SUM
+from gbdt_kernels.rules.fixed_point import NONZERO
 from gbdt_kernels.rules.planner import FINISHED, ORIGIN
 
 # A wrong guess costs a CPU real time, so it backs only this share of the splits still to be made.
@@ -24,7 +25,6 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         self._max_leaves = int(problem.settings[0].max_leaves)
         self._most_expansions = EXPANSIONS_A_LEAF * self._max_leaves
         CpuGrower.__init__(self, team, problem)
-        self.pool = self._space.pool
 
     def _count_slots(self, most: int, max_leaves: int) -> int:
         slots, self._kept_slots, self._width = divide_pool(most, self._most_expansions, max_leaves)
@@ -36,7 +36,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
     def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
         self._tree.state["seed"], spreads = seed, self._row_space.spreads
         rounds.measure(self._team, self._rows.pairs[output], anchors, spreads)
-        return spreads[0].copy()
+        return spreads[0, :, : NONZERO + 1].copy()
 
     def _sample(self, spread: np.ndarray) -> int:
         return rounds.sample(self._team, self._tree, spread, self._row_space)
@@ -55,6 +55,14 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
 
     def _sum_round(self, output: int) -> np.ndarray:
         return self._work(output, SUM)
+
+    def _add_up(self, slots: np.ndarray) -> None:
+        pool = self._space.pool
+        if len(slots) and (np.diff(slots) == 1).all():  # as they are until the pool is full
+            self._sums.add_up(pool[slots[0] : slots[-1] + 1])
+        else:
+            self._sums.add_up(histograms := pool[slots])
+            pool[slots] = histograms
 
     def _scan_round(self, output: int) -> bool:
         self._work(output, SCAN)

@@ -16,10 +16,7 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
     def __init__(self, card: Card, problem: Problem, pool_bytes: int, share: Share) -> None:
         ClusterGrower.__init__(self, share, problem.settings)
         CudaGrower.__init__(self, card, problem, pool_bytes)
-        self.pool, self._slots = (
-            self._growth.pool,
-            cupy.empty(len(self._growth.best_keys), np.int64),
-        )
+        self._slots = cupy.empty(len(self._growth.best_keys), np.int64)
         listing = card.prepare(Kernel("histogram.list_summed"), self._growth, self._slots, blocks=1)
         self._sum, self._scan = card.graph([*self._summing, listing]), card.graph(self._scanning)
 
@@ -47,6 +44,16 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
     def _sum_round(self, output: int) -> np.ndarray:
         self._sum()
         return self._slots.get()
+
+    def _add_up(self, slots: np.ndarray) -> None:
+        """A slot at a time, so that the card needs no room for a copy."""
+        pool = self._growth.pool
+        histograms = np.empty((len(slots), pool.shape[1]), np.int64)
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            pool[slot].get(out=histogram)
+        self._sums.add_up(histograms)
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            pool[slot].set(histogram)
 
     def _scan_round(self, output: int) -> bool:
         self._scan()

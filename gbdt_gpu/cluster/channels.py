@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import pickle
 import queue
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+import numpy as np
 from distributed.comm import connect, get_local_address_for, listen
 from distributed.protocol import to_serialize
 
 from gbdt_gpu.share import Peers
 
 UNTIL_CALLED_OFF = 1e7  # seconds: a worker may be busy for long, and the client sees if it dies
+SMALL_BYTES = 1 << 16  # under this, a copy costs less than Dask's way of avoiding one
 
 
 class Abandoned(ConnectionError):
@@ -61,10 +64,11 @@ class Channels(Peers):
         async def swap() -> list[Any]:
             comms = {rank: future.result() for rank, future in self._comms.items()}
             for rank, comm in comms.items():
-                await comm.write(to_serialize(outgoing[rank]))
+                await comm.write(_wrapped(outgoing[rank], comm))
             incoming = list(outgoing)
             for rank, comm in comms.items():
-                incoming[rank] = await comm.read()
+                message = await comm.read()
+                incoming[rank] = pickle.loads(message) if isinstance(message, bytes) else message[0]
             for comm in comms.values():  # the loop is about to stop, so nothing may be left to send
                 if (stream := getattr(comm, "stream", None)) and stream.writing():
                     await stream.write(b"")
@@ -120,3 +124,9 @@ class Channels(Peers):
         for future in self._comms.values():
             if future.done() and not future.cancelled():
                 future.result().abort()
+
+
+def _wrapped(value: Any, comm: Any) -> Any:
+    """Within one process a connection hands over the very object, so it must be a copy."""
+    small = value is None or (isinstance(value, np.ndarray) and value.nbytes < SMALL_BYTES)
+    return pickle.dumps(value) if small or not hasattr(comm, "stream") else [to_serialize(value)]

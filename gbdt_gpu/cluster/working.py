@@ -49,7 +49,12 @@ async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_w
 
 
 def fit(
-    name: str, addresses: list[str], estimator: Any, tables: list[list[Any]], others: list[str], relays: bool
+    name: str,
+    addresses: list[str],
+    estimator: Any,
+    tables: list[list[Any]],
+    others: list[str],
+    relays: bool,
 ) -> dict[str, Any] | None:
     """Each table is X and its labels. After y, the first has the arguments named in `others`."""
     worker = distributed.get_worker()

@@ -1,0 +1,117 @@
+"""Time whole fits on local Dask workers, beside lightgbm.dask, and count what they exchange.
+
+The rows are on the workers before the clock starts. Each worker is a process with one thread.
+"""
+
+import pickle
+from typing import Any
+
+import dask.array as da
+import lightgbm
+import numpy as np
+from distributed import Client, LocalCluster, wait
+
+import cases
+import timing
+from cases import Case, Rows
+from gbdt_gpu.cluster.channels import Channels
+from peers import LightGBM, Product
+from workloads import REGIMES
+
+
+def spread(client: Client, rows: Rows, workers: int) -> list[da.Array]:
+    """X and y, with a partition on each of the first `workers`."""
+
+    def placed(array: np.ndarray) -> da.Array:
+        pieces = zip(np.array_split(array, workers), sorted(client.nthreads()), strict=False)
+        futures = [(p, client.scatter(p, workers=[at], hash=False)) for p, at in pieces]
+        return da.concatenate([da.from_delayed(f, p.shape, p.dtype) for p, f in futures]).persist()
+
+    wait(both := [placed(rows.X), placed(rows.y)])
+    return both
+
+
+def theirs(case: Case) -> Any:
+    parameters = LightGBM(case).parameters()
+    kind = lightgbm.DaskLGBMRegressor if case.task == "regression" else lightgbm.DaskLGBMClassifier
+    return kind(n_estimators=case.settings.n_estimators, **parameters)
+
+
+def count_exchanges(dask_worker: Any) -> None:
+    """From now on, list the bytes that this worker sends to another in each exchange."""
+    exchange, dask_worker.sent = Channels.exchange, []
+
+    def counted(self: Channels, outgoing: list[Any]) -> list[Any]:
+        dask_worker.sent.append(len(pickle.dumps(outgoing[self.rank - 1])))
+        return exchange(self, outgoing)
+
+    Channels.exchange = counted
+
+
+def traffic(client: Client, case: Case, rows: list[da.Array]) -> np.ndarray:
+    """The exchanges and the bytes of a tree: those of a fit, less those of a fit of one round."""
+
+    def of_fit(rounds: int) -> np.ndarray:
+        client.run(lambda dask_worker: dask_worker.sent.clear())
+        Product(case.but(n_estimators=rounds)).matched().fit(*rows)
+        sent = client.run(lambda dask_worker: dask_worker.sent)
+        return np.array([len(sent[min(sent)]), sum(sent[min(sent)])])
+
+    rounds = case.settings.n_estimators
+    return (of_fit(rounds) - of_fit(1)) / ((rounds - 1) * LightGBM(case).classes)
+
+
+def race(client: Client, table: timing.Table, label: str, case: Case, repeats: int) -> None:
+    def time_fit(make: Any, workers: int) -> tuple[float, float]:
+        make(case.warm_up()).fit(*spread(client, case.warm_up().train, workers))
+        model, rows = make(case), spread(client, case.train, workers)
+        seconds = timing.least_time(lambda: model.fit(*rows), repeats)
+        local = model.to_local() if hasattr(model, "to_local") else model
+        return seconds, case.test_loss(Product(case).predict(local, case.test.X))
+
+    def ours(case: Case) -> Any:
+        return Product(case).matched()
+
+    timing.warm_up(Product, case)
+    alone = timing.least_time(lambda: ours(case).fit(case.train.X, case.train.y), repeats)
+    (one, _), (two, loss) = time_fit(ours, 1), time_fit(ours, 2)
+    peer, peer_loss = time_fit(theirs, 2)
+    table.row(label, alone, one, two, peer, one / two, alone / two, peer / two, loss / peer_loss)
+
+
+def main() -> None:
+    parser = timing.parser(__doc__)
+    parser.add_argument("--table", choices=("small", "tall", "year", "cover"), default="tall")
+    parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=["leaves31"])
+    parser.add_argument("--scale", type=float, default=0.1, help="of the table's rows")
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    settings = {"device": args.device, "n_jobs": 1, "n_estimators": args.rounds}
+    case = cases.synthetic(args.table, args.scale, args.seed, **settings)
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        title = "{} ({:,} x {:,}, {} rounds)".format(args.table, *case.train.X.shape, args.rounds)
+        columns = [
+            "Regime",
+            "No Dask, one thread, s",
+            "One worker, s",
+            "Two, s",
+            "lightgbm.dask on two, s",
+        ]
+        ratios = ["Against one", "Against no Dask", "Against lightgbm.dask", "Loss ratio"]
+        table = timing.Table(f"Fitting {title} on a cluster", columns, ratios)
+        for regime in args.regimes:
+            race(client, table, regime, case.in_regime(regime), args.repeats)
+
+        client.run(count_exchanges)
+        table = timing.Table("What a worker sends for a tree", ["Regime", "Exchanges", "MB"])
+        rows = spread(client, case.train, 2)
+        for regime in args.regimes:
+            exchanges, sent = traffic(client, case.in_regime(regime), rows)
+            table.row(regime, exchanges, sent / 1e6)
+
+
+if __name__ == "__main__":
+    main()
