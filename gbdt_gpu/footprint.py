@@ -42,11 +42,13 @@ class Footprint:
         if earlier:
             bins = earlier.binning.bins
         else:
-            derived = most_derived(data.schema, loss.n_outputs) if recipe.target_encoding else 0
-            bins = np.concatenate([data.binning.bins, np.full(derived, BINS)])
+            derived = (
+                most_derived(data.store.schema, loss.n_outputs) if recipe.target_encoding else 0
+            )
+            bins = np.concatenate([data.store.binning.bins, np.full(derived, BINS)])
         self._shape = memory.Shape(
             bins=bins,
-            categorical=int(data.schema.categorical.sum()),
+            categorical=int(data.store.schema.categorical.sum()),
             tree_features=recipe.tree_features(len(bins)),
             leaves=recipe.most_leaves(rows),
             outputs=loss.n_outputs,
@@ -54,7 +56,7 @@ class Footprint:
             ranks=data.qid is not None,
             searches_leaves=type(loss).line_search is not Loss.line_search,
             own_loss=callable(parameters["loss"]),
-            sparse=data.is_sparse,
+            sparse=data.store.is_sparse,
         )
         self._splits, self._runs = recipe.early_stopping and not eval_sets, 1
         self._automatic = parameters["n_estimators"] == "auto"
@@ -73,8 +75,8 @@ class Footprint:
     def peak(self, gpu: str) -> int:
         """The most bytes beyond those that are on the GPU already, with the least pools."""
         data, rows = self._data, _held(self._data)
-        need = data.need_on(gpu) + self._subset(rows) * (_counted(data) < len(data))
-        if data.share and (self._shape.own_loss or len(self._shape.bins) > data.shape[1]):
+        need = data.store.need_on(gpu) + self._subset(rows) * (_counted(data) < len(data))
+        if data.store.share and (self._shape.own_loss or len(self._shape.bins) > data.shape[1]):
             need += Need(passing=memory.labels(len(data), self._shape).peak)  # to start from
         if self._earlier:
             need += memory.forest(self._earlier.forest)
@@ -82,7 +84,7 @@ class Footprint:
             run = self._training(rows)
             for each in self._eval_sets:
                 run += self._own_bins(each, gpu) + self._validation(_counted(each))
-                run += memory.labels(_held(each), self._shape) * bool(each.share)
+                run += memory.labels(_held(each), self._shape) * bool(each.store.share)
             return need.before(run).peak
         # Any share of the rows may be held out, unless the split is ours and is by single rows.
         known = self._parameters["cv"] is None and data.groups is None and data.qid is None
@@ -92,14 +94,14 @@ class Footprint:
         return max(need.before(phase).peak for phase in phases)
 
     def _subset(self, rows: int) -> Need:
-        return Need() if self._data.is_sparse else memory.subset(rows, self._data.shape[1])
+        return Need() if self._data.store.is_sparse else memory.subset(rows, self._data.shape[1])
 
     def _split(self, rows: int, share: float) -> Need:
         kept, held = max(rows - round(share * rows), 1), max(round(share * rows), 1)
         parts = self._subset(kept) + self._subset(held)
-        if self._data.share:  # a worker measures the validation rows of them all
+        if self._data.store.share:  # a worker measures the validation rows of them all
             parts += self._validation(round(share * len(self._data)))
-        held_bins = self._spread(held) if self._data.is_sparse else self._features(held)
+        held_bins = self._spread(held) if self._data.store.is_sparse else self._features(held)
         return parts + self._training(kept) + self._validation(held) + held_bins
 
     def _spread(self, rows: int) -> Need:
@@ -125,11 +127,11 @@ class Footprint:
         """A run's own bins for some of the training rows, where it cannot use the Dataset's."""
         data, features = self._data, len(self._shape.bins)
         derived = features - data.shape[1]
-        if data.is_sparse:
-            computed = len((self._earlier or data).schema.recoded) + derived
-            return memory.sparse_bins(rows, features, data.n_entries + computed * rows)
+        if data.store.is_sparse:
+            computed = len((self._earlier or data.store).schema.recoded) + derived
+            return memory.sparse_bins(rows, features, data.store.size + computed * rows)
         if not self._has_the_models_bins(data):
-            return memory.binning_again(rows, data.source_span or len(data), features)
+            return memory.binning_again(rows, data.store.source_span or len(data), features)
         if derived:
             return memory.bins(rows, features) + Need(passing=memory.binning(rows, derived).peak)
         return Need()
@@ -137,13 +139,13 @@ class Footprint:
     def _own_bins(self, other: Dataset, gpu: str) -> Need:
         """Those of a validation set."""
         rows, features = _held(other), len(self._shape.bins)
-        if other.is_sparse:
+        if other.store.is_sparse:
             return self._spread(rows)
-        if other.share:
-            return memory.binning_again(rows, len(other.share.rows), features) * 2
-        span, usable = other.source_span, self._has_the_models_bins(other)
+        if other.store.share:
+            return memory.binning_again(rows, len(other.store.share.rows), features) * 2
+        span, usable = other.store.source_span, self._has_the_models_bins(other)
         if usable and features == other.shape[1] and rows == len(other):
-            return other.need_on(gpu)
+            return other.store.need_on(gpu)
         if not usable and span is None and rows == len(other):
             return memory.binning(rows, features)
         counted = memory.subset(rows, other.shape[1]) * (rows < len(other))
@@ -151,8 +153,8 @@ class Footprint:
 
     def _has_the_models_bins(self, data: Dataset) -> bool:
         if self._earlier:
-            return data.serves(self._earlier)
-        return data.has_bins_of(self._data.schema, self._data.binning)
+            return data.store.serves(self._earlier)
+        return data.store.has_edges_of(self._data.store.schema, self._data.store.binning)
 
 
 def _counted(data: Dataset) -> int:
@@ -161,4 +163,8 @@ def _counted(data: Dataset) -> int:
 
 def _held(data: Dataset) -> int:
     """At most how many of the rows that count have their bins here."""
-    return max(min(_counted(data), len(data.share.rows)), 1) if data.share else _counted(data)
+    return (
+        max(min(_counted(data), len(data.store.share.rows)), 1)
+        if data.store.share
+        else _counted(data)
+    )

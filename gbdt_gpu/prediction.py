@@ -105,7 +105,7 @@ class Prediction:
         self._data = _read(model, X)
         if isinstance(self._data, Dataset):
             self._n_rows, self._on_gpu = len(X), False
-            self._sparse = X.is_sparse
+            self._sparse = X.store.is_sparse
             self._device = X.device if device == "auto" else device
         else:
             self._n_rows, self._on_gpu = self._data.n_rows, self._data.device is not None
@@ -213,7 +213,7 @@ class Prediction:
     def _columns(self, backend: Backend, rows: slice) -> Array:
         if isinstance(self._data, Dataset):
             data = self._data if rows == slice(0, self._n_rows) else self._data.subset(rows)
-            return data.columns_for(backend, self._model)
+            return data.store.columns_for(backend, self._model)
         model = self._model
         if not self._sparse:
             return backend.bin(model.features_of(self._data), rows, model.binning)

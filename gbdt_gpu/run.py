@@ -86,10 +86,10 @@ class Run:
         labels = replace(labels, offset=offset_by_output(labels.offset, loss.link, loss.n_outputs))
 
         encodings = Encodings((), [], [])
-        if recipe.target_encoding and (not earlier or data.schema == earlier.model.schema):
+        if recipe.target_encoding and (not earlier or data.store.schema == earlier.model.schema):
             units, seed = units_of(data), recipe.random_state
             encodings = learn_encodings(
-                data.schema, data.codes, units, seed, lambda: job.derivatives(labels)
+                data.store.schema, data.store.codes, units, seed, lambda: job.derivatives(labels)
             )
         if earlier:
             start = _continued(earlier, loss, data, recipe)
@@ -103,24 +103,27 @@ class Run:
 
         features = _features(start, loss, job.parameters, unused)
         examples = Examples(
-            data.columns_for(backend, start, values), labels, weight_unit, data.share
+            data.store.columns_for(backend, start, values), labels, weight_unit, data.store.share
         )
         self._booster = Booster(backend, examples, features, loss, recipe, start)
         held_out = [
-            Examples(d.columns_for(backend, start), *job.labels(d), d.share) for d in eval_sets
+            Examples(d.store.columns_for(backend, start), *job.labels(d), d.store.share)
+            for d in eval_sets
         ]
         past = earlier.history if earlier else {}
-        peers = data.share.peers if data.share else None
+        peers = data.store.share.peers if data.store.share else None
         self.validation = Validation(backend, held_out, loss, metrics, start, past, peers)
         self._start, self._trees, self.rounds = start, start.trees(), start.n_rounds
 
     def _starting_model(self, data: Dataset, labels: Labels, encodings: Encodings) -> Model:
-        backend, loss, binning = self._job.backend, self.loss, data.binning
+        backend, loss, binning = self._job.backend, self.loss, data.store.binning
         if encodings.derived:
-            more = learn_binning(table_of(encodings.values), None, data.max_bins, backend.threads)
+            more = learn_binning(
+                table_of(encodings.values), None, data.store.settings.max_bins, backend.threads
+            )
             binning += more
         scores, uses_offset = loss.best_constants(backend, labels), data.offset is not None
-        return Model(data.schema, binning, loss.link, scores, uses_offset, encodings.derived)
+        return Model(data.store.schema, binning, loss.link, scores, uses_offset, encodings.derived)
 
     def step(self) -> None:
         trees = self._booster.boost(self.rounds)
@@ -159,8 +162,8 @@ def _continued(earlier: Fit, loss: Loss, data: Dataset, recipe: Recipe) -> Model
     if (model.link, model.n_outputs, model.uses_offset) != kind:
         raise ValueError("A warm start needs the same kind of loss, target and offset as before.")
     if recipe.max_bins != earlier.recipe.max_bins or (
-        data.schema.names == model.schema.names
-        and not np.array_equal(data.schema.categorical, model.schema.categorical)
+        data.store.schema.names == model.schema.names
+        and not np.array_equal(data.store.schema.categorical, model.schema.categorical)
     ):
         raise ValueError(
             "A warm start keeps its bins, so it cannot change max_bins or categorical_features."

@@ -63,6 +63,11 @@ class Share:
         places[np.argsort(self.holders, kind="stable")] = np.arange(self.n_rows)
         return places
 
+    def subset(self, rows: np.ndarray) -> tuple["Share", np.ndarray]:
+        """The share of some of the rows, and the places of this worker's among those it had."""
+        new = Share(self.peers, self.holders[rows])
+        return new, np.searchsorted(self.rows, rows[new.rows])
+
     def gather(self, own: np.ndarray) -> np.ndarray:
         """[..., row] for all the rows, from each worker's [..., its row]."""
         return np.concatenate(self.peers.gather(own), axis=-1).take(self._places, axis=-1)

@@ -74,8 +74,8 @@ def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:
         else:
             cv = (KFold if classes is None else StratifiedKFold)(cv, shuffle=True, random_state=0)
     splits = check_cv(cv).split(np.empty((len(data), 0)), classes, groups)
-    if data.share:  # a splitter with no seed would divide the rows otherwise on each worker
-        splits = data.share.peers.first(list(splits))
+    if data.store.share:  # a splitter with no seed would divide the rows otherwise on each worker
+        splits = data.store.share.peers.first(list(splits))
     return [_whole_queries(data, kept, held) for kept, held in splits]
 
 

@@ -38,7 +38,7 @@ def any_density(monkeypatch):
 
 def csr(X):
     matrix = sparse.csr_array(X)
-    assert Dataset.unbinned(matrix, None).is_sparse
+    assert Dataset.unbinned(matrix, None).store.is_sparse
     return matrix
 
 

@@ -133,7 +133,7 @@ def test_a_warm_start_on_other_rows_learns_no_bins(categories, monkeypatch):
     model.set_params(categorical_features=categories).fit(X[:200], y[:200])
     binned_apart = Dataset(X, y, categorical_features=categories)
     expected = saved_bytes(copy.copy(model).set_params(n_estimators=8).fit(binned_apart))
-    monkeypatch.delattr("gbdt_gpu.dataset.learn_binning")
+    monkeypatch.delattr("gbdt_gpu.stores.in_memory.learn_binning")
     assert saved_bytes(model.set_params(n_estimators=8).fit(X, y)) == expected
 
 

@@ -68,7 +68,7 @@ def test_the_default_model_is_that_of_the_whole_table(wrap):
     data = Dataset.from_batches(wrap(pieces(X, y, **others)))
     model = assert_same_model(GBDTRegressor, data, X, y, **others)
     assert model._fit.model.derived
-    assert {codes.itemsize for codes in data.codes.values()} == {1}
+    assert {codes.itemsize for codes in data.store.codes.values()} == {1}
     assert_array_equal(model.predict(data), model.predict(X, offset=y / 9))
 
 
@@ -217,7 +217,7 @@ def test_bad_batches_get_their_cause(batches, options, message):
 def test_the_spool_has_no_name_and_is_closed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     data = Dataset.from_batches(iter(pieces(*frame())))
-    file = data._source.parts._spool._file
+    file = data.store._parts._spool._file
     assert file._rolled
     assert sys.platform == "win32" or not list(tmp_path.iterdir())
     del data

@@ -8,8 +8,7 @@ import numpy as np
 from gbdt_gpu.cli.scores import scores
 from gbdt_gpu.cli.stored import Stored
 from gbdt_gpu.dataset import CHECKS, Dataset
-from gbdt_gpu.streams.dataset import StreamedDataset
-from gbdt_gpu.streams.stream import Stream
+from gbdt_gpu.stores.stream import Stream
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Examples:
     def X(self) -> Dataset:
         """Not yet binned: a fit learns from these rows alone."""
         stream = Stream(self.table, self.table.n_rows, self.table.n_columns)
-        data = StreamedDataset.unbinned(stream, None)
+        data = Dataset.unbinned(stream, None)
         return data if self.rows is None else data.subset(self.rows)
 
     @property

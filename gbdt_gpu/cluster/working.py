@@ -9,7 +9,7 @@ import distributed
 
 from gbdt_gpu.callbacks import Progress
 from gbdt_gpu.cluster.channels import Abandoned, Channels
-from gbdt_gpu.cluster.shard import Shard
+from gbdt_gpu.stores.shard import Shard
 from gbdt_gpu.version import __version__
 
 SNAPSHOT, FINISHED = "snapshot", "finished"
@@ -63,7 +63,7 @@ def fit(
     distributed.secede()  # or two fits could each hold a thread that the other waits for
     try:
         channels.join(addresses)
-        (X, y, *labels), *sets = ([_opened(X, channels, estimator), *rest] for X, *rest in tables)
+        (X, y, *labels), *sets = ([_opened(X, channels), *rest] for X, *rest in tables)
         estimator = copy.copy(estimator)
         estimator.callbacks = [lambda progress: _relay(channels, progress)] * relays
         estimator.n_jobs = estimator.n_jobs or worker.state.nthreads
@@ -79,11 +79,10 @@ def fit(
     return _fitted_attributes(estimator)
 
 
-def _opened(X: Any, channels: Channels, estimator: Any) -> Any:
+def _opened(X: Any, channels: Channels) -> Any:
     if not isinstance(X, Partitions):
         return X
-    parts = dict(zip(X.numbers, X.parts, strict=True))
-    return Shard(channels, parts, estimator.categorical_features, estimator.max_bins)
+    return Shard(channels, dict(zip(X.numbers, X.parts, strict=True)))
 
 
 def _relay(channels: Channels, progress: Progress) -> bool:

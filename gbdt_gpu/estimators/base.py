@@ -22,8 +22,10 @@ from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
 from gbdt_gpu.footprint import Footprint
 from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.model import Model
 from gbdt_gpu.parameters import check_parameters
 from gbdt_gpu.run import Fit, Job
+from gbdt_gpu.stores import BinSettings
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tasks import Task
 from gbdt_gpu.training import train
@@ -134,12 +136,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         if isinstance(self.cv, Iterator):
             parameters["cv"] = list(self.cv)  # it is counted, and then used
         earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
-        rounds = settle(parameters, Facts())["n_estimators"]
         name = getattr(y, "name", None)
 
         data = self._labelled(X, y, **others)
         assert data.y is not None
-        if isinstance(X, Dataset):
+        if data.store.has_bins:
             self._check_dataset(data)
         task = self._learn_task(data.y, labels.weighted_rows(data.sample_weight))
         if earlier and earlier.task != task:
@@ -149,16 +150,12 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         data = data.with_labels(sample_weight=self._weigh(task, data.y, data.sample_weight))
         eval_sets = [self._validation_set(entry) for entry in _entries(eval_set)]
 
-        device = data.device_for(self.device, rounds, self.n_jobs)
-        start = earlier.model if earlier else None
-        data = data.learned(self.categorical_features, self.max_bins, self.n_jobs, start)
-        make_loss, pool_bytes = functools.partial(self._make_loss, task), POOL_BYTES
-        if device != "cpu":
-            footprint = Footprint(parameters, make_loss, data, eval_sets, start)
-            device, pool_bytes = footprint.place(device)
-        if data.share and "cpu" in data.share.peers.gather(device):
-            device = "cpu"  # the two kinds of device lay out their histograms differently
-        data = data.on(device)
+        make_loss, start = (
+            functools.partial(self._make_loss, task),
+            earlier.model if earlier else None,
+        )
+        data, pool_bytes = self._binned(data, eval_sets, parameters, make_loss, start)
+        device = data.device
 
         def adopt(estimator: Self, fit: Fit) -> Self:
             estimator._fit, estimator.device_ = fit, device
@@ -175,10 +172,30 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             job = Job(backend, task, make_loss, parameters)
             return adopt(self, train(job, data, eval_sets, earlier, observe))
 
+    def _binned(
+        self,
+        data: Dataset,
+        eval_sets: list[Dataset],
+        parameters: dict[str, Any],
+        make_loss: Callable[[Labels], Loss],
+        earlier: Model | None,
+    ) -> tuple[Dataset, int]:
+        """With its bins on the device that will train, and that device's bytes for histograms."""
+        rounds, pool_bytes = settle(parameters, Facts())["n_estimators"], POOL_BYTES
+        device = data.store.device_for(self.device, rounds, self.n_jobs)
+        settings = BinSettings(self.categorical_features, self.max_bins, self.n_jobs)
+        store = data.store.with_whole_queries(data.qid)
+        store = store.learned(settings, labels.weighted_rows(data.sample_weight), earlier)
+        if device != "cpu":
+            footprint = Footprint(parameters, make_loss, data.with_store(store), eval_sets, earlier)
+            device, pool_bytes = footprint.place(device)
+        if store.share and "cpu" in store.share.peers.gather(device):
+            device = "cpu"  # the two kinds of device lay out their histograms differently
+        return data.with_store(store.on(device)), pool_bytes
+
     def _check_dataset(self, data: Dataset) -> None:
         for name in ("max_bins", "categorical_features"):
-            own = getattr(self, name)
-            theirs = getattr(data, name, own)  # one that is not yet binned will take ours
+            own, theirs = getattr(self, name), getattr(data.store.settings, name)
             if not (np.array_equal(own, getattr(BaseGBDT, name)) or np.array_equal(own, theirs)):
                 raise ValueError(
                     f"{name} is {own!r}, but the Dataset was binned with {theirs!r}. "
