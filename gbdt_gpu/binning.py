@@ -1,7 +1,7 @@
 """The bin edges of each column, from a sample of the rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,10 +37,17 @@ def floor_to_float32(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """A value's bin is one more than the number of its feature's edges that are less than it."""
+    """A value's bin is one more than the number of its feature's edges that are less than it.
+
+    Feature f has the edges from `starts[f]` to `starts[f + 1]`.
+    """
 
     edges: np.ndarray  # float64, feature after feature; none is +infinity
-    starts: np.ndarray  # int64 by feature, and one past the last
+    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+
+    def __post_init__(self) -> None:
+        if self.edges.ndim == 2:  # a model that version 0.1 pickled has them padded
+            self.__dict__.update(Binning.of(self.edges).__dict__)
 
     @classmethod
     def counted(cls, edges: np.ndarray, counts: Any) -> "Binning":

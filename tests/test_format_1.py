@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def test_it_predicts_the_same(name):
     assert_allclose(model.shap_values(rows), expected[f"{name}_shap_values"], atol=1e-12)
     few = {column: values[:2] for column, values in rows.items()}  # these take another path
     assert_array_equal(model.predict(few), expected[f"{name}_predict"][:2])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickle_of_that_release_predicts_the_same():
+    model = pickle.loads((FOLDER / "encodings.pickle").read_bytes())
+    assert_array_equal(model.predict(arrays("rows")), arrays("expected")["encodings_predict"])
 
 
 def assert_holds(new, old):

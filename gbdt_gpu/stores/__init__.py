@@ -4,7 +4,7 @@ from typing import Any
 
 from gbdt_gpu.sparse_values import is_sparse
 from gbdt_gpu.stores.base import BinSettings, Store
-from gbdt_gpu.stores.in_memory import TableStore, SparseStore
+from gbdt_gpu.stores.in_memory import SparseStore, TableStore
 from gbdt_gpu.tables import as_source
 
 __all__ = ["BinSettings", "Store", "store_of"]

@@ -1,10 +1,11 @@
 """How the files here were made, by commit 4727c88. Never make them again with a later one."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, load
 
 HERE = Path(__file__).parent
 SMALL = {"n_estimators": 3, "max_leaf_nodes": 6, "max_bins": 40, "min_samples_leaf": 5}
@@ -34,3 +35,4 @@ for name, model in models.items():
     expected[f"{name}_apply"] = model.apply(rows)
 np.savez_compressed(HERE / "rows.npz", **rows)
 np.savez_compressed(HERE / "expected.npz", **expected)
+(HERE / "encodings.pickle").write_bytes(pickle.dumps(load(HERE / "encodings.gbdt")))
