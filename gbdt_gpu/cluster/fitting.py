@@ -160,9 +160,10 @@ class _Watch:
         return self._tasks[0].result() if done else None
 
     def _until(self, attempt: Callable[[], Any]) -> Any:
-        while (result := attempt()) is None:
-            self._check()
-        return result
+        while True:
+            self._check()  # first, since Dask is slow to give up calling a dead worker
+            if (result := attempt()) is not None:
+                return result
 
     def _check(self) -> None:
         """Raise the error that stopped a worker, and not those of the workers that it left."""

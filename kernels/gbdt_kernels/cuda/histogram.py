@@ -74,8 +74,10 @@ def _work_of(growth: Growth, unit: int) -> tuple[int, int, int, int]:
     """The search, the chunk of its rows, the group and the limb."""
     limbs, groups = uint32(growth.tree.state[0].limbs), uint32(growth.groups)
     rest = uint32(uint32(unit) // limbs)
-    search, piece = locate(growth.chunk_ends, 2 * growth.control[0].tasks, int64(rest // groups))
-    return search, piece, int64(rest % groups), int64(uint32(unit) % limbs)
+    search, piece = locate(
+        growth.chunk_ends, 2 * growth.control[0].tasks, cast(rest // groups, int64)
+    )
+    return search, piece, cast(rest % groups, int64), cast(uint32(unit) % limbs, int64)
 
 
 @rule
