@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.plain import load_plain, read_plain
+from gbdt_gpu.cli.plain import load_plain, plain_readers
 from gbdt_gpu.cli.sheet import Sheet, distinct, tidy
 from gbdt_gpu.cli.spellings import BOOLEAN, SPELLINGS, Spelling, cell_of
 from gbdt_gpu.tables.cells import Coded
@@ -69,13 +69,14 @@ def column_readers(
         sheet.load(plain.columns, {})
         plain.columns.clear()
         settled = _settled(columns.values(), conventions, set())
-    readers = {
-        index: partial(read_plain, sheet, index)
-        if index in plain.columns
-        else partial(column.read, settled, (known or {}).get(index, ()))
+    readers: dict[int, Callable[[], Values]] = {
+        index: partial(column.read, settled, (known or {}).get(index, ()))
         for index, column in columns.items()
     }
-    return dict(readers), settled
+    typed = [i for i, column in columns.items() if column.typed and sheet.types[i] != "VARCHAR"]
+    readers |= sheet.fetchers({index: f"c{index}" for index in typed})
+    readers |= plain_readers(sheet, [index for index in columns if index in plain.columns])
+    return readers, settled
 
 
 def _settled(columns: Iterable["_Column"], rules: Conventions, marks: set[Any]) -> dict[str, str]:
@@ -130,10 +131,9 @@ class _Column:
         return fits
 
     def read(self, settled: Mapping[str, str], known: Collection[Any]) -> Values:
-        if self.typed and self.sheet.types[self.index] == "VARCHAR":
-            return self._coded(lambda text: text)
+        """Parquet's own numbers and times do not come here: they are simply fetched."""
         if self.typed:
-            return self.sheet.fetch(f"c{self.index}")
+            return self._coded(lambda text: text)
         if not self.fits:
             return self._text(known)
         spelling = self._choose(settled)

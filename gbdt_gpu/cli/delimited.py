@@ -7,10 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from gbdt_gpu.cli.sheet import Sheet, tidy
+from gbdt_gpu.threads import thread_count
 
 _HEAD_LINES = 100  # how far down the header may be
 _HEAD_ROWS = 200  # that suggest which columns hold plain numbers
-_CELLS_A_GROUP = 1 << 20  # which each thread holds before it writes them
+_BYTES_A_GROUP = 1 << 24  # of rows that each thread holds before it writes them
+_BYTES_FOR_THREADS = 1 << 28  # they parse far ahead of the writer, and so hold most of the file
 _FEW_VALUES = 2048  # trying for a larger dictionary slows every column of floats
 _BLOCK = 1 << 20  # characters that are copied at a time
 _SPACES_ALONE = re.compile(r"\n[^\S\n]+$", re.MULTILINE)
@@ -60,10 +62,7 @@ class DelimitedSheet(Sheet):
         )
         counts = "count(*) FILTER (NOT empty), count(*) FILTER (empty)"
         self.n_rows, self.n_empty_rows = self.first(f"SELECT {counts} FROM {_PARSED}")
-        self.query(
-            f"""CREATE OR REPLACE VIEW sheet AS SELECT *, row_number() OVER () - 1 AS rowid
-            FROM {_PARSED} {"WHERE NOT empty" if self.n_empty_rows else ""}"""
-        )
+        self._create("*", f"{_PARSED} WHERE NOT empty" if self.n_empty_rows else _PARSED)
         super().load(saved, computed)
         self._refuse_totals()
 
@@ -71,10 +70,12 @@ class DelimitedSheet(Sheet):
         for earlier in self._folder.glob("*.parquet"):
             earlier.unlink()
         path = str(self._folder / f"{len(self._loaded)}.parquet")  # DuckDB caches by the name
-        rows = max(1, _CELLS_A_GROUP // len(self.names))
+        longest = sum(8 + max(len(cell or "") for cell in cells) for cells in self.head)
+        rows = _BYTES_A_GROUP // (longest + 1) + 1
         options = f"""FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE {rows},
             DICTIONARY_SIZE_LIMIT {_FEW_VALUES}"""
-        self.query("RESET threads")
+        if (self._folder / "text").stat().st_size < _BYTES_FOR_THREADS:
+            self.query(f"SET threads = {thread_count(None)}")
         self.query(f"COPY ({sql}) TO $path ({options})", path=path)
         self.query("SET threads = 1")
         self.define(parsed=path)

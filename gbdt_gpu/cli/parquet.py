@@ -27,12 +27,9 @@ class ParquetSheet(Sheet):
                 self.define(**{column: [file.partition.get(key) for file in files]})
                 selected.append(f"getvariable('{column}')[file_index::BIGINT + 1] AS {column}")
                 self.names.append(key)
-        self.query(
-            f"""CREATE VIEW sheet AS SELECT {", ".join(selected)},
-            row_number() OVER () - 1 AS rowid FROM {_FILES}"""
-        )
+        [self.n_rows] = self.first(f"SELECT count(*) FROM {_FILES}")
+        self._create(", ".join(selected), _FILES)
         self.types = [row[1] for row in self.query("DESCRIBE sheet")[:-1]]
-        [self.n_rows] = self.first("SELECT count(*) FROM sheet")
 
     def _saved_names(self, path: str) -> list[str]:
         return [name for (name,) in self.query("SELECT name FROM parquet_schema($p)", p=path)[1:]]

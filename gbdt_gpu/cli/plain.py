@@ -5,7 +5,8 @@ column is read again by the rules for every other, so this changes nothing but t
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,16 +43,21 @@ def load_plain(
     sheet.load(saved | (numeric - likely), floats)
     if not likely:
         return Plain(set())
-    maxima = [f"max(abs({name})) FILTER (NOT isnan({name}))" for name in floats]
+    maxima = [f"max(CASE WHEN NOT isnan({name}) THEN abs({name}) END)" for name in floats]
     tops = sheet.first(f"SELECT {', '.join(maxima)} FROM sheet")
     plain = {index for index, top in zip(likely, tops, strict=True) if (top or 0) < EXACT_INTEGERS}
     sheet.load(likely - plain, {})
     return Plain(plain, convention, any(convention in shown[index] for index in plain))
 
 
-def read_plain(sheet: Sheet, index: int) -> np.ndarray:
+def plain_readers(sheet: Sheet, columns: Iterable[int]) -> dict[int, Callable[[], np.ndarray]]:
+    fetchers = sheet.fetchers({index: f"coalesce(n{index}, 'nan')" for index in columns})
+    return {index: partial(_numbers, fetch) for index, fetch in fetchers.items()}
+
+
+def _numbers(fetch: Callable[[], np.ndarray]) -> np.ndarray:
     """As integers, if every value is whole."""
-    values = sheet.fetch(f"coalesce(n{index}, 'nan')")
+    values = fetch()
     absent = np.isnan(values)
     values = np.where(absent, 0, values)
     whole = np.array_equal(values, np.floor(values))

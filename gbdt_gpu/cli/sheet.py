@@ -3,15 +3,19 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-SETTINGS = """SET TimeZone = 'UTC'; SET enable_progress_bar = false;
-    SET enable_external_file_cache = false; SET parquet_metadata_cache = true"""
+# The search for common subexpressions is quadratic in the columns, and evaluates unused branches.
+_SETTINGS = """SET TimeZone = 'UTC'; SET enable_progress_bar = false;
+    SET enable_external_file_cache = false; SET parquet_metadata_cache = true;
+    SET disabled_optimizers = 'common_subexpressions'"""
+_CELLS_IN_HAND = 1 << 22
 
 
 class Sheet(ABC):
@@ -60,6 +64,14 @@ class Sheet(ABC):
         if not self.n_rows:
             raise ValueError(f"{self.path} has no rows of data.")
 
+    def _create(self, selected: str, source: str) -> None:
+        """Make `sheet`. A small one is kept in memory, where queries start sooner."""
+        kind = "TABLE" if self.n_rows * len(self.names) <= _CELLS_IN_HAND else "VIEW"
+        self.query(
+            f"""CREATE OR REPLACE {kind} sheet AS
+            SELECT {selected}, row_number() OVER () - 1 AS rowid FROM {source}"""
+        )
+
     def define(self, **variables: Any) -> None:
         """Values for `getvariable`, since a view cannot have parameters."""
         for name, value in variables.items():
@@ -79,6 +91,21 @@ class Sheet(ABC):
     def fetch(self, expression: str, source: str = "sheet") -> np.ndarray:
         """An expression for every row, masked where it is null."""
         return self.query(f"SELECT {expression} AS value FROM {source}", "fetchnumpy")["value"]
+
+    def fetchers(self, expressions: Mapping[int, str]) -> dict[int, Callable[[], np.ndarray]]:
+        """Each query of a wide file is slow to start, so one fetches the next few columns too."""
+        order, count = list(expressions), max(1, _CELLS_IN_HAND // self.n_rows)
+        ready: dict[str, np.ndarray] = {}
+
+        def fetch(place: int) -> np.ndarray:
+            if f"v{place}" not in ready:
+                wanted = enumerate(order[place : place + count], place)
+                selected = ", ".join(f"{expressions[key]} AS v{at}" for at, key in wanted)
+                ready.clear()
+                ready.update(self.query(f"SELECT {selected} FROM sheet", "fetchnumpy"))
+            return ready.pop(f"v{place}")
+
+        return {key: partial(fetch, place) for place, key in enumerate(order)}
 
     def factorize(self, index: int) -> np.ndarray:
         """Make the table `levels` of a column's `distinct` texts, and give each row's place."""
@@ -121,7 +148,7 @@ def connect() -> Any:
     import duckdb
 
     database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
-    return database.execute(SETTINGS)
+    return database.execute(_SETTINGS)
 
 
 def tidy(text: str) -> str:

@@ -92,6 +92,7 @@ class ParquetBatches:
                         yield batch
             except pa.ArrowInvalid as error:
                 raise ValueError(f"Cannot read {path}: {error}") from error
+        pa.default_memory_pool().release_unused()  # or it keeps its buffers throughout the fit
 
 
 def _stored_names(schema: Any) -> list[str]:
