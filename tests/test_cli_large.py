@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gbdt_gpu
 from gbdt_gpu import binning
-from gbdt_gpu.cli import stored
+from gbdt_gpu.cli import sheet, stored
 from gbdt_gpu.streams import spool
 from test_cli import QUICK, SETTINGS, frame, predictions, run  # noqa: F401
 
@@ -22,6 +22,7 @@ from test_cli import QUICK, SETTINGS, frame, predictions, run  # noqa: F401
 def small_limits(monkeypatch):
     monkeypatch.setattr(stored, "CELLS_A_BATCH", 1)
     monkeypatch.setattr(stored, "LEAST_ROWS", 37)
+    monkeypatch.setattr(sheet, "CELLS_IN_HAND", 450)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
     monkeypatch.setattr(binning, "SAMPLE_ROWS", 100)
 
@@ -70,6 +71,7 @@ def test_no_temporary_file_is_left(frame, run, tmp_path, monkeypatch):
 def test_the_table_is_not_held(frame, run, monkeypatch):
     """This sees NumPy's and Python's memory, and bench/stream.py sees DuckDB's too."""
     monkeypatch.setattr(stored, "LEAST_ROWS", 2048)
+    monkeypatch.setattr(sheet, "CELLS_IN_HAND", 100_000)
     wide = pd.DataFrame(np.random.default_rng(0).random((50_000, 64))).add_prefix("x")
     wide.to_parquet("wide.parquet")
     train = f"train wide.parquet --target x0 -o m --holdout 0 --max-leaf-nodes 2 {QUICK}"

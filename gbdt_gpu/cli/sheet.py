@@ -15,7 +15,7 @@ import numpy as np
 _SETTINGS = """SET TimeZone = 'UTC'; SET enable_progress_bar = false;
     SET enable_external_file_cache = false; SET parquet_metadata_cache = true;
     SET disabled_optimizers = 'common_subexpressions'"""
-_CELLS_IN_HAND = 1 << 22
+CELLS_IN_HAND = 1 << 22
 
 
 class Sheet(ABC):
@@ -66,7 +66,7 @@ class Sheet(ABC):
 
     def _create(self, selected: str, source: str) -> None:
         """Make `sheet`. A small one is kept in memory, where queries start sooner."""
-        kind = "TABLE" if self.n_rows * len(self.names) <= _CELLS_IN_HAND else "VIEW"
+        kind = "TABLE" if self.n_rows * len(self.names) <= CELLS_IN_HAND else "VIEW"
         self.query(
             f"""CREATE OR REPLACE {kind} sheet AS
             SELECT {selected}, row_number() OVER () - 1 AS rowid FROM {source}"""
@@ -94,7 +94,7 @@ class Sheet(ABC):
 
     def fetchers(self, expressions: Mapping[int, str]) -> dict[int, Callable[[], np.ndarray]]:
         """Each query of a wide file is slow to start, so one fetches the next few columns too."""
-        order, count = list(expressions), max(1, _CELLS_IN_HAND // self.n_rows)
+        order, count = list(expressions), max(1, CELLS_IN_HAND // self.n_rows)
         ready: dict[str, np.ndarray] = {}
 
         def fetch(place: int) -> np.ndarray:
