@@ -12,7 +12,7 @@ class HistogramSums:
 
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
-        self._buffers = [np.empty(0, np.int64)] * peers.count  # fresh memory is slow to touch
+        self._buffers = [np.empty(0, np.uint64)] * peers.count  # fresh memory is slow to touch
 
     def add_up(self, histograms: np.ndarray) -> None:
         """In place."""
@@ -33,17 +33,18 @@ class HistogramSums:
                 wire.add_packed(*_parts(totals[rank], len(pieces[rank])), pieces[rank])
 
     def _pack(self, lines: np.ndarray, rank: int) -> np.ndarray:
-        if len(self._buffers[rank]) < _header(len(lines)) + lines.size:
-            self._buffers[rank] = np.zeros(2 * lines.size, np.int64)
+        header = _header(len(lines))
+        if len(self._buffers[rank]) < (most := header + lines.size + 2 * BLOCK):
+            self._buffers[rank] = np.zeros(2 * most, np.uint64)
         used = wire.pack(lines, *_parts(self._buffers[rank], len(lines)))
-        return self._buffers[rank][: _header(len(lines)) + used]
+        return self._buffers[rank][: header + used]
 
 
 def _header(lines: int) -> int:
-    """The words that hold a byte for each sum of each line."""
-    return -(-3 * lines // 8)
+    """The words that hold a byte for each sum of each group of lines."""
+    return 3 * (lines // wire.GROUP + 1) // 8 + 1
 
 
-def _parts(message: np.ndarray, lines: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    widths, words = message.view(np.uint8)[: 3 * lines], message[_header(lines) :]
-    return widths.reshape(3, lines), tuple(words.view(f"i{size}") for size in (1, 2, 4, 8))
+def _parts(message: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarray]:
+    widths = message.view(np.uint8)[: 3 * (lines // wire.GROUP + 1)]
+    return widths.reshape(3, -1), message[_header(lines) :]

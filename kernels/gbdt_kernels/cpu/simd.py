@@ -189,7 +189,7 @@ def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @_overload(cast, _converted, (Vector, types.NumberClass))
 def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     old, new = signature.args[0].element, signature.return_type.element
-    if old == new:
+    if context.get_value_type(old) == context.get_value_type(new):
         return values[0]
     narrows = new.bitwidth < getattr(old, "bitwidth", 1)
     if isinstance(old, types.Float):
