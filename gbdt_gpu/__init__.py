@@ -1,12 +1,21 @@
 """Gradient-boosted decision trees that give the same model on a GPU and a CPU."""
 
-from gbdt_gpu import ranking_metrics
-from gbdt_gpu.callbacks import Checkpoint, Progress
-from gbdt_gpu.cross_validation import cross_validate
-from gbdt_gpu.dataset import Dataset
-from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor, RankNet, load
-from gbdt_gpu.interop import from_lightgbm_params, import_model
-from gbdt_gpu.version import __version__
+import gc
+
+# Imports make many objects and no garbage, and searching them for some costs a fifth of a second.
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    from gbdt_gpu import ranking_metrics
+    from gbdt_gpu.callbacks import Checkpoint, Progress
+    from gbdt_gpu.cross_validation import cross_validate
+    from gbdt_gpu.dataset import Dataset
+    from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor, RankNet, load
+    from gbdt_gpu.interop import from_lightgbm_params, import_model
+    from gbdt_gpu.version import __version__
+finally:
+    if _collecting:
+        gc.enable()
 
 __all__ = [
     "Checkpoint",

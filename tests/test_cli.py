@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gbdt_gpu
 from gbdt_gpu.cli import main
+from gbdt_gpu.cli.output import write_columns
 
 QUICK = "--n-estimators 5 --learning-rate 0.8 --min-samples-leaf 2 --device cpu"
 SETTINGS = {"n_estimators": 5, "learning_rate": 0.8, "min_samples_leaf": 2, "device": "cpu"}
@@ -125,7 +127,7 @@ def test_models_saved_from_python(frame, run):
 
 
 def test_text_stays_text_in_a_spreadsheet(frame, run):
-    ids = ["=1+1", "@x", "-5", "a;=b"] * 50
+    ids = ["=1+1", "@x", "-5", "a;=b", "=1"] * 40
     frame.assign(y=["+a", "b"] * 100, **{"=id": ids}).to_csv("data.csv", index=False)
     run(f"train data.csv --target y -o m --holdout 0 {QUICK}")
     run("predict m data.csv -o out.csv --keep =id")
@@ -133,6 +135,24 @@ def test_text_stays_text_in_a_spreadsheet(frame, run):
     rows = [row[:2] for row in csv.reader(io.StringIO(text))]
     assert rows[:4] == [["'=id", "prediction"], ["'=1+1", "'+a"], ["'@x", "b"], ["-5", "'+a"]]
     assert '"a;=b"' in text
+    assert rows[5][0] == "'=1"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.parquet", "out.csv.gz"])
+def test_written_columns_keep_their_values_and_the_file_its_permissions(tmp_path, name):
+    floats = np.array([1.0, 1e-5, 1e300, 1 / 3, -np.inf])
+    texts = np.array(["a,\tb", "x\ny", '"', None, "é"], object)
+    counts = np.ma.array(np.arange(5), mask=[0, 1, 0, 0, 0])
+    (path := tmp_path / name).touch(0o600)
+    write_columns([("x", floats), ('a,"b"', texts), ("n", counts), ("yes", floats > 0.5)], path)
+    options = {"sep": "\t" if "tsv" in name else ",", "converters": {"x": float}}
+    read = pd.read_parquet if "parquet" in name else partial(pd.read_csv, **options)
+    found = read(io.BytesIO(path.read_bytes()))
+    assert_array_equal(found["x"], floats)
+    assert found['a,"b"'].fillna("none").tolist() == [text or "none" for text in texts]
+    assert_array_equal(found["n"], [0, np.nan, 2, 3, 4])
+    assert found["yes"].tolist() == [True, False, True, False, False]
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

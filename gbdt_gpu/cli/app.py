@@ -1,5 +1,6 @@
 """The commands, and how they fail."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ for command in (demo, train, predict, evaluate, report, info):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A failure is one message and a non-zero status."""
+    if arguments is None:  # the process is ours, and need not search its modules for garbage
+        gc.freeze()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

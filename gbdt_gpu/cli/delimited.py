@@ -12,9 +12,10 @@ from gbdt_gpu.threads import thread_count
 _HEAD_LINES = 100  # how far down the header may be
 _HEAD_ROWS = 200  # that suggest which columns hold plain numbers
 _BYTES_A_GROUP = 1 << 24  # of rows that each thread holds before it writes them
-_BYTES_FOR_THREADS = 1 << 28  # they parse far ahead of the writer, and so hold most of the file
+_BYTES_FOR_THREADS = 1 << 29  # they parse far ahead of the writer, and so hold much of the file
 _FEW_VALUES = 2048  # trying for a larger dictionary slows every column of floats
 _BLOCK = 1 << 20  # characters that are copied at a time
+_ODD_SIGNS = ("_", "+-")  # DuckDB takes 1_000 and +-1 for numbers
 _SPACES_ALONE = re.compile(r"\n[^\S\n]+$", re.MULTILINE)
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _SHORT = 32  # no cell that names a total is longer
@@ -98,9 +99,12 @@ class DelimitedSheet(Sheet):
             if not "".join(head).strip():
                 raise ValueError(f"{self.path} is empty.")
             skip = _header_line(head, expected)
-            block = "\n" * skip + "".join(head[skip:])
+            out.write("\n" * skip + head[skip])
+            block, self.signs = "".join(head[skip + 1 :]) + file.readline(), set()
             while block:
                 out.write(_SPACES_ALONE.sub("\n", "\n" + block)[1:])
+                # One character is found far faster than two.
+                self.signs.update(sign for sign in _ODD_SIGNS if sign[0] in block and sign in block)
                 block = file.read(_BLOCK) + file.readline()
         return skip
 

@@ -15,6 +15,7 @@ from gbdt_gpu.cli.sheet import Sheet
 from gbdt_gpu.cli.spellings import is_filled
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 
+_GLANCE = 1000  # values, which mostly show that a column is not whole
 _MARKS = {"point": ".", "comma": ","}
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}(e.*)?", re.IGNORECASE)
@@ -39,7 +40,7 @@ def load_plain(
     found = set().union(*shown.values())
     convention = chosen or (found.pop() if len(found) == 1 else None)
     sheet.define(blanks=list(blanks))
-    floats = {f"n{index}": _sql(f"c{index}", convention, blanks) for index in likely}
+    floats = {f"n{index}": _sql(f"c{index}", convention, blanks, sheet.signs) for index in likely}
     sheet.load(saved | (numeric - likely), floats)
     if not likely:
         return Plain(set())
@@ -58,10 +59,9 @@ def plain_readers(sheet: Sheet, columns: Iterable[int]) -> dict[int, Callable[[]
 def _numbers(fetch: Callable[[], np.ndarray]) -> np.ndarray:
     """As integers, if every value is whole."""
     values = fetch()
-    absent = np.isnan(values)
-    values = np.where(absent, 0, values)
-    whole = np.array_equal(values, np.floor(values))
-    values = values.astype(np.int64) if whole else values
+    values[absent := np.isnan(values)] = 0
+    if all(np.array_equal(part, np.floor(part)) for part in (values[:_GLANCE], values)):
+        values = values.astype(np.int64)
     return np.ma.array(values, mask=absent) if absent.any() else values
 
 
@@ -70,12 +70,11 @@ def _conventions_of(numbers: Iterable[str]) -> set[str]:
     return {convention for convention, mark in _MARKS.items() if mark in certain}
 
 
-def _sql(column: str, convention: str | None, blanks: Sequence[str]) -> str:
+def _sql(column: str, convention: str | None, blanks: Sequence[str], signs: set[str]) -> str:
     """A cell's number, NULL or NaN if it has none, or infinity if it is not plain."""
     text = f"replace({column}, ',', '.')" if convention == "comma" else column
-    # DuckDB takes 1_000 and +-1 for numbers, and a point may be between thousands.
-    signs = ["_", "+-"] if convention == "point" else ["_", "+-", "."]
-    odd = " OR ".join(f"contains({column}, '{sign}')" for sign in signs)
+    suspects = sorted(signs) + ["."] * (convention != "point")  # it may be between thousands
+    odd = " OR ".join(f"contains({column}, '{sign}')" for sign in suspects) or "false"
     number = f"CASE WHEN {odd} THEN NULL ELSE TRY_CAST({text} AS DOUBLE) END"
     filled = is_filled(column, "blanks")
     if re.search(r"\d|inf", "".join(blanks)):  # a marker such as -999 must be looked for first

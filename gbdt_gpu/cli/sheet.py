@@ -30,6 +30,7 @@ class Sheet(ABC):
     n_empty_rows = 0
     delimiter: str | None = None  # stays None for a format whose columns have types
     head: Sequence[Sequence[str | None]] = ()  # the first cells of each column of a text file
+    signs: set[str]  # of those that DuckDB overlooks in a number, the ones in a text file's rows
     # The columns whose role the format itself fixes.
     target: str | None = None
     query_ids: str | None = None

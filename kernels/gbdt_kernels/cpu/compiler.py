@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from gbdt_kernels.rules.primitives import Function
@@ -28,8 +29,9 @@ class _SourceCache(caching.FunctionCache):
         return signature, codegen.magic_tuple()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
-        if compiled is None:
+        # Numba would first set up its whole compiler, which takes longer than loading our kernels.
+        rtsys.initialize(context)
+        if (compiled := self._load_overload(signature, context)) is None:
             announce_compiling("CPU")
         return compiled
 
