@@ -1,7 +1,7 @@
 """Time `gbdt-gpu train` and `predict` on files, beside short scripts that do the same.
 
 Each is a fresh process that reads a file and writes one. The scripts read and write through Polars,
-which is quicker than the peers' own readers, except that they read SVMlight through scikit-learn.
+which is quicker than the peers' own readers.
 """
 
 import subprocess
@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 import polars as pl
-from sklearn.datasets import dump_svmlight_file
 
 import cases
 import timing
@@ -22,7 +21,6 @@ from workloads import SHAPES
 READ = {
     "csv": "t = pl.read_csv('table.csv'); X, y = t.drop('y').to_numpy(), t['y'].to_numpy()",
     "parquet": "t = pl.read_parquet('table.parquet'); X, y = t.drop('y').to_numpy(), t['y']",
-    "svm": "from sklearn.datasets import load_svmlight_file as f; X, y = f('table.svm')",
 }
 TRAIN = {
     LightGBM: "peer.train({parameters}, peer.Dataset(X, y), {rounds}).save_model('lightgbm.txt')",
@@ -38,17 +36,14 @@ WRITE = "pl.DataFrame(dict(prediction=found)).write_csv('out.csv')"
 
 def write_table(case: Case, path: Path) -> None:
     frame = pl.DataFrame(case.train.X).with_columns(y=case.train.y)
-    if path.suffix == ".svm":
-        dump_svmlight_file(case.train.X, case.train.y, str(path))
-    else:
-        getattr(frame, f"write_{path.suffix[1:]}")(path)
+    getattr(frame, f"write_{path.suffix[1:]}")(path)
 
 
 def commands(case: Case, kind: str) -> dict[str, dict[str, list[str]]]:
     """Python's arguments, by step and then by library."""
     settings = case.settings
     train = f"train table.{kind} -o model --holdout 0 --n-estimators {settings.n_estimators}"
-    train += f" --l2-regularization 1 --n-jobs {settings.n_jobs}" + " --target y" * (kind != "svm")
+    train += f" --l2-regularization 1 --n-jobs {settings.n_jobs} --target y"
     ours = {"train": train, "predict": f"predict model table.{kind} -o out.csv"}
     found = {
         step: {"gbdt_gpu": ["-m", "gbdt_gpu", *words.split(), "--device", settings.device]}
@@ -66,7 +61,7 @@ def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--table", choices=("small", "tall", "year"), default="tall")
     parser.add_argument("--rows", nargs="+", type=int, default=[10_000, 1_000_000])
-    parser.add_argument("--formats", nargs="+", choices=READ, default=["csv", "parquet"])
+    parser.add_argument("--formats", nargs="+", choices=READ, default=READ)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=2, help="the least time counts")
     parser.add_argument("--seed", type=int, default=0)

@@ -1,12 +1,15 @@
 """Groups, time and queries at the command line, and SVMlight files."""
 
+import io
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
-from sklearn.datasets import dump_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import gbdt_gpu
 from gbdt_gpu import splits
@@ -110,7 +113,8 @@ def test_positions_reach_the_ranker(frame, run):
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
-def test_letor_files(frame, run, zero_based):
+def test_letor_files(frame, run, zero_based, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.cli.svmlight._BLOCK", 30)  # so that some hold only comments
     X = np.column_stack([frame["x"], frame["y"] > 20, frame.index % 3])
     y, qid = frame["grade"].to_numpy(), frame["y"].to_numpy(int)
     dump_svmlight_file(X, y, "train.txt", zero_based=zero_based, query_id=qid, comment="a note")
@@ -133,6 +137,28 @@ def test_svmlight_without_queries(frame, run):
     assert "Task: classification" in run(f"train train.svm -o m {QUICK}")
     assert gbdt_gpu.load("m").classes_.tolist() == [-1, 1]
     assert "accuracy 1," in run("evaluate m train.svm")
+
+
+def test_a_wide_svmlight_file_stays_sparse(frame, run):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random(4000, 10_000, 0.001, "lil", rng=rng)
+    X[:, 0], X[:, 1] = rng.integers(3, size=(4000, 1)), rng.integers(1, 4, size=(4000, 1))
+    X = X.tocsr()
+    y, weights = X @ rng.normal(size=10_000), X[:, 1].toarray().ravel()
+    dump_svmlight_file(X, y, "wide.svm")
+    X, y = load_svmlight_file("wide.svm")
+    X = X[:, np.setdiff1d(X.indices, [1])]
+    model = gbdt_gpu.GBDTRegressor(**SETTINGS, categorical_features=[0]).fit(X, y, weights)
+    tracemalloc.start()
+    try:
+        run(f"train wide.svm -o m --weight 1 --categorical-features 0 {QUICK}")
+        written = run("predict m wide.svm --keep 1")
+        assert tracemalloc.get_traced_memory()[1] < X.shape[0] * X.shape[1]
+    finally:
+        tracemalloc.stop()
+    assert_array_equal(predictions(written), model.predict(X))
+    assert_array_equal(pd.read_csv(io.StringIO(written))["1"], weights)
+    assert "weighted by '1'" in run("evaluate m wide.svm")
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ from gbdt_gpu.cli.scores import scores
 from gbdt_gpu.cli.stored import Stored
 from gbdt_gpu.dataset import CHECKS, Dataset
 from gbdt_gpu.stores.stream import Stream
+from gbdt_gpu.tables.sources import SparseMatrix
 
 
 @dataclass(frozen=True)
 class Examples:
     """Some `rows` of a table, in any order. The other fields have a value for each of them."""
 
-    table: Stored
+    table: Stored | SparseMatrix
     rows: np.ndarray | None  # None for all
     y: np.ndarray
     sample_weight: np.ndarray | None
@@ -26,7 +27,7 @@ class Examples:
     times: np.ndarray | None
 
     @classmethod
-    def of(cls, table: Stored, by_role: dict[str, np.ndarray]) -> "Examples":
+    def of(cls, table: Stored | SparseMatrix, by_role: dict[str, np.ndarray]) -> "Examples":
         roles = "weight", "offset", "group", "query", "position", "time"
         if "group" in by_role and "query" in by_role:
             queries = by_role["query"].tolist()
@@ -37,6 +38,9 @@ class Examples:
     @property
     def X(self) -> Dataset:
         """Not yet binned: a fit learns from these rows alone."""
+        if isinstance(self.table, SparseMatrix):
+            array = self.table.array if self.rows is None else self.table.array[self.rows]
+            return Dataset.unbinned(SparseMatrix(array, self.table.names), None)
         stream = Stream(self.table, self.table.n_rows, self.table.n_columns)
         data = Dataset.unbinned(stream, None)
         return data if self.rows is None else data.subset(self.rows)

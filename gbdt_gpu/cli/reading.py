@@ -1,6 +1,6 @@
 """Reading a file for a model that is trained already."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
 from gbdt_gpu.cli.sheet import Sheet
 from gbdt_gpu.cli.stored import Stored
 from gbdt_gpu.cli.svmlight import SvmlightSheet
-from gbdt_gpu.tables import Column
+from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.sources import SparseMatrix
 
 
 def load_model(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
@@ -28,25 +29,14 @@ def read_for(
     rules: Conventions,
     named: dict[str, str | None],
     kept: Sequence[int] = (),
-) -> tuple[Stored, dict[str, np.ndarray]]:
+) -> tuple[Stored | SparseMatrix, dict[str, np.ndarray]]:
     """The model's columns as the kinds that they had in training, and the named vectors."""
     roles = {role: sheet.find([name])[0] for role, name in named.items() if name}
-    columns = model.schema_.columns
-    names = model.schema_.names
-    if not names and isinstance(sheet, SvmlightSheet):
-        names = sheet.first_features(len(columns))
-    if names:
-        features = sheet.find(names)
-    else:
-        features = [i for i in range(len(sheet.names)) if i not in (*roles.values(), *kept)]
-        names = list(map(str, features))
-        if len(features) != len(columns):
-            raise ValueError(
-                f"The model's {len(columns)} columns have no names, so they are read in order, "
-                f"but {sheet.path} has {len(features)} to read."
-            )
-    kinds: dict[int, str | None] = dict(zip(features, map(_kind, columns), strict=True))
-    known = {index: column.codes for index, column in zip(features, columns, strict=True)}
+    features, names = _features(model.schema_, sheet, {*roles.values(), *kept})
+    columns = dict(zip(features, model.schema_.columns, strict=True))
+    parsed = {} if isinstance(sheet, SvmlightSheet) else columns
+    kinds: dict[int, str | None] = {index: _kind(column) for index, column in parsed.items()}
+    known: dict[int, Any] = {index: column.codes for index, column in parsed.items()}
     kinds |= {index: ROLE_KINDS[role] for role, index in roles.items()}
     if "target" in roles and isinstance(getattr(model, "classes_", [0])[0], str):
         kinds[roles["target"]] = "text"
@@ -56,17 +46,42 @@ def read_for(
     if trained and trained["delimiter"] == sheet.delimiter:
         rules = replace(rules, usual=trained["conventions"])
     read, _ = column_readers(sheet, kinds, rules, known, kept)
-    blank = np.ones(sheet.n_rows, bool)
+    table = (
+        sheet.table(features, names)
+        if isinstance(sheet, SvmlightSheet)
+        else _stored((read[index]() for index in features), names, sheet.n_rows)
+    )
+    vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
+    return table, vectors
+
+
+def _features(schema: Schema, sheet: Sheet, others: set[int]) -> tuple[list[int], list[str]]:
+    """Where the model's columns are, and names for them."""
+    names, count = schema.names, len(schema.columns)
+    if not names and isinstance(sheet, SvmlightSheet):
+        names = sheet.first_features(count)
+    if names:
+        return sheet.find(names), names
+    features = [index for index in range(len(sheet.names)) if index not in others]
+    if len(features) != count:
+        raise ValueError(
+            f"The model's {count} columns have no names, so they are read in order, "
+            f"but {sheet.path} has {len(features)} to read."
+        )
+    return features, list(map(str, features))
+
+
+def _stored(columns: Iterable[Values], names: list[str], n_rows: int) -> Stored:
+    blank = np.ones(n_rows, bool)
 
     def noted(values: Values) -> Values:
         blank[~absent(values)] = False
         return values
 
-    table = Stored((noted(read[index]()) for index in features), names, sheet.n_rows)
+    table = Stored(map(noted, columns), names, n_rows)
     if blank.any():
         say(f"Warning: the model's columns have no values in {name_rows(blank)}.")
-    vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
-    return table, vectors
+    return table
 
 
 def _kind(column: Column) -> str:

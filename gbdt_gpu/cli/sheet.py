@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -120,11 +121,18 @@ class Sheet(ABC):
         places[found["row"]] = found["place"]
         return places
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """The columns by their names in lower case."""
+        places = defaultdict(list)
+        for index, name in enumerate(self.names):
+            places[tidy(name).casefold()].append(index)
+        return places
+
     def matches(self, name: str) -> list[int]:
         """The columns with this name, or else with this name but for case and spacing."""
-        exact = [index for index, each in enumerate(self.names) if each == name]
-        key = tidy(name).casefold()
-        return exact or [i for i, each in enumerate(self.names) if tidy(each).casefold() == key]
+        alike = self._places.get(tidy(name).casefold(), [])
+        return [index for index in alike if self.names[index] == name] or alike
 
     def find(self, names: Sequence[str]) -> list[int]:
         found = {name: self.matches(name) for name in names}

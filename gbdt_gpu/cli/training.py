@@ -18,6 +18,7 @@ from gbdt_gpu.cli.options import ROLE_KINDS, column_option, complete, say
 from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
 from gbdt_gpu.cli.sheet import Sheet, listing
 from gbdt_gpu.cli.stored import Stored
+from gbdt_gpu.cli.svmlight import SvmlightSheet
 from gbdt_gpu.estimators.regressor import LOSSES
 from gbdt_gpu.tables.values import KIND_WORDS
 
@@ -78,13 +79,18 @@ def train(
         listed, label = sheet.find(categorical_features or []), roles["target"]
         chosen, reason = _stated_task(task, roles, parameters["loss"], label in listed)
 
-        kinds: dict[int, str | None] = {i: "label" if i in listed else None for i in features}
+        parsed = [] if isinstance(sheet, SvmlightSheet) else features
+        kinds: dict[int, str | None] = {i: "label" if i in listed else None for i in parsed}
         kinds = {index: ROLE_KINDS[role] for role, index in roles.items()} | kinds
         kinds[label] = {"auto": None, "classification": "label"}.get(chosen, "number")
         read, settled = column_readers(sheet, kinds, rules, saved=[label])
         vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
         names = [sheet.names[index] for index in features]
-        table = Stored((read[index]() for index in features), names, sheet.n_rows)
+        table = (
+            sheet.table(features, names)
+            if isinstance(sheet, SvmlightSheet)
+            else Stored((read[index]() for index in features), names, sheet.n_rows)
+        )
         if chosen == "auto":
             chosen, reason = _infer_task(vectors)
             if chosen == "classification":  # labels such as 007 keep their spelling

@@ -58,8 +58,9 @@ class Columns(Source):
 class Matrix(Source):
     """A two-dimensional NumPy array of numbers, which can be read many columns at a time."""
 
-    def __init__(self, array: Any) -> None:
-        super().__init__(array.shape)
+    def __init__(self, array: Any, names: list[str] | None = None) -> None:
+        """With `names`, the columns must be in the model's order."""
+        super().__init__(array.shape, names)
         self.array = array
 
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
