@@ -16,17 +16,20 @@ from gbdt_gpu.sparse_values import compressed, is_sparse, sparse_values
 from gbdt_gpu.tables import Table, as_source, read_table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.threads import spans
-from gbdt_kernels.cpu.leaves import predict_few
+from gbdt_kernels.cpu.predict import SCRATCH, predict_few, predict_some
+from gbdt_kernels.cpu.routing import NARROW
 from gbdt_kernels.cpu.sparse_binning import bin_rows
 from gbdt_kernels.cuda import discovery
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import BINS, Forest
 
 BYTES_A_CHUNK = 1 << 25
-FEW_ROWS = 16  # up to here, walking each row beats replaying the splits on a whole vector
+FEW_ROWS = 16  # that stay on the CPU whatever the device, and are made dense if they are sparse
+SOME_ROWS = 256  # up to here, setting up a `Prediction` would take longer than the trees
 WIDE = 8192  # columns, whose padded edges would take 24 MB
-TREES_AT_ONCE = 16
-ROWS_FOR_THREADS = 4096  # fewer are done before a thread has started
+SPLITS_A_WALK = 20  # that are replayed in the time that one row walks down a tree
+SPLITS_A_CELL = 50  # that a row passes in the time that one of its values is binned
+CELLS_FOR_THREADS = 400_000  # or as much work; less is done before a thread has started
 
 # From scores [output, row] to results [column, row], or [row].
 Finish = Callable[[Backend, Array], Array]
@@ -41,31 +44,38 @@ def predict(
     plain = (
         offset is None and not model.uses_offset and isinstance(data, Table) and data.device is None
     )
-    if not plain or data.n_rows > FEW_ROWS:
+    if not plain or data.n_rows > (FEW_ROWS if "cuda" in device else SOME_ROWS):
         return Prediction(model, data, device, n_jobs).scores(offset, finish)
-    count, forest = data.n_rows, model.forest
+    count, forest, kernel = data.n_rows, model.forest, predict_few
     if not is_sparse(data.source):
-        values, edges, columns = _few_dense(model, data)
-    elif model.derived or model.schema.recoded:
+        kernel, width = (kernel, count) if _walks(forest, count) else (predict_some, NARROW)
+        values, edges, columns = _few_dense(model, data, width)
+    elif count > FEW_ROWS or model.derived or model.schema.recoded:
         return Prediction(model, data, device, n_jobs).scores(offset, finish)
     else:
         values, edges, columns = _few_sparse(model, data.source)
     scores = np.empty((len(model.base_scores), count))
-    predict_few(
+    kernel(
         values, edges, forest.splits, forest.values, forest.first_split, model.base_scores, columns,
-        np.empty(TREES_AT_ONCE, np.int32), scores,
+        np.empty(SCRATCH, np.int32), scores,
     )  # fmt: skip
     return finish(_HOST, scores).T
 
 
-def _few_dense(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Values [row, feature], their edges, and room for their bins."""
+def _walks(forest: Forest, rows: int) -> bool:
+    """Whether walking each row beats replaying the splits on a whole vector of rows."""
+    splits = len(forest.splits) // max(len(forest.outputs), 1)
+    return rows <= min(2 + splits // SPLITS_A_WALK, FEW_ROWS)
+
+
+def _few_dense(model: Model, table: Table, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values [row, feature], their edges, and room for the bins of `width` rows."""
     count, features = table.n_rows, len(model.binning)
     blocks = [
         block for _, block in model.features_of(table).blocks(slice(0, count), slice(0, features))
     ]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
-    return values, model.binning.edges_for(values.dtype), np.empty((features, count), np.uint8)
+    return values, model.binning.edges_for(values.dtype), np.empty((features, width), np.uint8)
 
 
 def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -116,7 +126,8 @@ class Prediction:
         if kind == "cuda" and not self._on_gpu and discovery.obstacle(int(ordinal or 0)):
             self._device = "cpu"
         self._device = choose_device(self._device, self._n_rows * len(model.forest.outputs), n_jobs)
-        self._n_jobs = n_jobs if self._n_rows >= ROWS_FOR_THREADS else 1
+        cells = self._n_rows * (len(model.binning) + len(model.forest.splits) // SPLITS_A_CELL)
+        self._n_jobs = n_jobs if cells >= CELLS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
         offset, bytes_a_row = self._check_offset(offset), self._result_bytes

@@ -54,6 +54,29 @@ def test_the_container_never_changes_a_result(container):
     assert_array_equal(model.fit(given, y).predict(given), expected)
 
 
+@pytest.mark.parametrize("library", [lambda frame: frame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("nulls", [False, True])
+@pytest.mark.parametrize("kind", ["f4", "f8", "i2", "i4", "i8", "u4", "u8", "?"])
+def test_a_frame_of_numbers_loses_no_digit_to_its_other_columns(library, nulls, kind):
+    top = {"i2": 2**15, "f4": 2**24, "?": 2}.get(kind, 2**31)
+    fine = pd.Series((top - 1 - np.arange(40) % 2).astype(kind))
+    if nulls:
+        fine = pd.Series(pd.array(fine.to_numpy())).mask(fine.index % 5 == 0)
+    frame = pd.DataFrame({"coarse": np.zeros(40, "f4"), "fine": fine})
+    y = np.where(fine.isna(), 5.0, np.arange(40) % 2)
+    model = GBDTRegressor(**EXACT).fit(frame, y)
+    for order in ["coarse", "fine"], ["fine", "coarse"]:
+        assert_allclose(model.predict(library(frame[order])), y, atol=1e-6)
+
+
+@pytest.mark.parametrize("library", [lambda frame: frame, pl.from_pandas, pa.table])
+def test_dates_among_integers_are_not_taken_for_numbers(library):
+    frame = pd.DataFrame({"a": np.arange(40), "b": np.arange(40)})
+    model = GBDTRegressor(**EXACT).fit(frame, frame["b"])
+    with pytest.raises(ValueError, match="Column 'b'"):
+        model.predict(library(frame.astype({"b": "M8[ms]"})))
+
+
 def mixed_frame(rows):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(

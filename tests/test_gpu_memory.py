@@ -191,6 +191,7 @@ def test_runs_side_by_side_share_what_is_spare(heap, dry, monkeypatch):
 
 def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
     monkeypatch.setattr("gbdt_gpu.backends.GPU_WORK_A_THREAD", 0)
+    monkeypatch.setattr("gbdt_gpu.prediction.SOME_ROWS", 1)
     model, X, y = problem("binary", 60, **TINY, early_stopping=True)
     expected, on_the_card = clone(model).fit(X, y), Dataset(X, y, device="cuda")
     heap.leave(0)

@@ -59,6 +59,16 @@ def test_trees_too_large_for_a_byte_send_rows_where_training_did():
             assert_array_equal(np.bincount(found), tree.counts)
 
 
+@pytest.mark.parametrize("leaves", [2, 31, 256, 400])
+def test_the_size_of_a_batch_changes_nothing(leaves):
+    model, X, y = problem("multiclass", 5000, missing=0.05, n_estimators=2, min_samples_leaf=1)
+    X[:, 1] = (5 * X[:, 1]).round()
+    model.set_params(categorical_features=[1], max_leaf_nodes=leaves).fit(X, y)
+    expected = model.predict_proba(X)
+    for rows in (1, 2, 3, 16, 17, 63, 64, 65, 256, 257):
+        assert_array_equal(model.predict_proba(X[-rows:]), expected[-rows:])
+
+
 def test_the_chunks_of_a_prediction_change_nothing(monkeypatch):
     model, X, y = problem("multiclass", 1000)
     offset = X[:, :3]

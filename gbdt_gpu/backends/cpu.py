@@ -25,7 +25,7 @@ from gbdt_gpu.share import Share
 from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
-from gbdt_kernels.cpu import leaves, ranking
+from gbdt_kernels.cpu import predict, ranking
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.tally import tally_rows
@@ -75,7 +75,7 @@ class CpuBackend(Backend):
                 binning_kernels.bin_values(block, edges[first:], columns[first:], start)
 
         work, _ = tiles(rows, n_features, COLUMNS_A_TILE)
-        run_tasks(bin_tile, work, self.threads if columns.size > CELLS_A_TILE else 1)
+        run_tasks(bin_tile, work, self.threads if columns.size > 2 * CELLS_A_TILE else 1)
         return columns
 
     def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
@@ -114,12 +114,12 @@ class CpuBackend(Backend):
         return CpuClusterGrower(self.team, problem, share)
 
     def predict(self, forest: Forest, columns: np.ndarray, scores: np.ndarray) -> None:
-        scratch = np.empty((self.threads, ROW_PADDING), np.int32)
-        leaves.predict(self.team, forest, columns, scores, scratch)
+        scratch = np.empty((self.threads, predict.SCRATCH), np.int32)
+        predict.predict(self.team, forest, columns, scores, scratch)
 
     def find_leaves(self, forest: Forest, columns: np.ndarray) -> np.ndarray:
         found = np.empty((len(forest.outputs), columns.shape[1]), np.int32)
-        leaves.apply(forest, columns, found)
+        predict.apply(forest, columns, found, np.empty(predict.SCRATCH, np.int32))
         return found
 
     def explainer(self, model: Model) -> Explainer:

@@ -12,9 +12,20 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import get_polars, get_pyarrow
 
-from gbdt_gpu.tables.cells import Cells, Coded, Reader, Rows, Typed, from_array, from_objects
+from gbdt_gpu.tables.cells import (
+    Cells,
+    Coded,
+    Reader,
+    Rows,
+    Typed,
+    as_floats,
+    from_array,
+    from_objects,
+)
 from gbdt_gpu.tables.sources import Source
 from gbdt_gpu.tables.values import CellError
+
+_POLARS_NUMBERS = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt32"}
 
 
 class Frame(Source):
@@ -43,6 +54,10 @@ class PandasFrame(Frame):
     def cell_rows(self) -> Sequence[Sequence[Any]]:
         return self.native.to_numpy(dtype=object).tolist()
 
+    def floats(self) -> np.ndarray | None:
+        array = self.native.to_numpy()
+        return as_floats(array) if array.dtype.kind in "biuf" else None
+
 
 class PolarsFrame(Frame):
     def __init__(self, native: Any) -> None:
@@ -56,6 +71,11 @@ class PolarsFrame(Frame):
         timed = any(dtype.is_temporal() for dtype in self.native.dtypes)
         return None if timed else self.native.rows()
 
+    def floats(self) -> np.ndarray | None:
+        # Polars would count a date among integers as one of them.
+        plain = {type(kind).__name__ for kind in self.native.dtypes} <= _POLARS_NUMBERS
+        return as_floats(self.native.to_numpy()) if plain else None
+
 
 class ArrowFrame(Frame):
     def __init__(self, native: Any) -> None:
@@ -68,6 +88,13 @@ class ArrowFrame(Frame):
         if any(map(get_pyarrow().types.is_temporal, self.native.schema.types)):
             return None
         return list(zip(*(column.to_pylist() for column in self.native.columns), strict=True))
+
+    def floats(self) -> np.ndarray | None:
+        types, kinds = get_pyarrow().types, set(self.native.schema.types)
+        if not all(types.is_floating(kind) or types.is_integer(kind) for kind in kinds):
+            return None
+        columns = [column.to_numpy(zero_copy_only=False) for column in self.native.columns]
+        return np.array(columns, np.float64).T
 
 
 def _reader(native: Any) -> Reader:

@@ -39,6 +39,10 @@ class Source(ABC):
         """Every row as Python objects, if that is exact and quick for a few rows."""
         return None
 
+    def floats(self) -> np.ndarray | None:
+        """The whole table, if it has only numbers and one call gives them."""
+        return None
+
     def like_input(self, result: Any) -> Any:
         return result
 

@@ -11,7 +11,8 @@ from gbdt_gpu.tables.schema import Column, Schema
 from gbdt_gpu.tables.sources import Matrix, Source
 from gbdt_gpu.tables.values import CellError, canonical
 
-FEW_ROWS = 8  # up to here, Python on each cell beats a frame library's cost for each column
+FEW_ROWS = 100  # up to here, Python on each cell beats a frame library's cost for each column
+FEW_CELLS = 1 << 20  # up to here, so does copying a frame of numbers whole
 
 Encoder = Callable[[Rows], np.ndarray]
 
@@ -74,10 +75,15 @@ def read_table(source: Source, schema: Schema) -> Table:
     positions = _positions(source, schema)
     if isinstance(source, Matrix):
         return Table(source, schema, {})
+    small = source.n_rows * source.n_columns <= FEW_CELLS
+    all_plain = source.n_columns == len(schema.columns) and all(schema.plain)
+    if small and all_plain and (floats := source.floats()) is not None:
+        in_order = floats if isinstance(positions, range) else floats[:, positions]
+        return EncodedTable(schema, in_order, source)
     if source.n_rows <= FEW_ROWS and (cells := source.cell_rows()) is not None:
         try:
             plain = schema.plain
-            floats = [
+            rows = [
                 [
                     cell
                     if plain[j] and type(cell) is float
@@ -86,7 +92,7 @@ def read_table(source: Source, schema: Schema) -> Table:
                 ]
                 for row in cells
             ]
-            return EncodedTable(schema, np.array(floats, np.float64), source)
+            return EncodedTable(schema, np.array(rows, np.float64), source)
         except (CellError, KindError):
             pass  # reading by column raises it again, with the column's name
     encoders = {j: encoder(source.reader(p), schema.columns[j]) for j, p in enumerate(positions)}

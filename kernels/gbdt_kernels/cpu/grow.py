@@ -68,5 +68,5 @@ def grow(
         search_children(team, tree, layout, words, space, pairs, rows.order, parent, SUM | SCAN)
         state.expansions += 1
         work += tree.nodes[parent].count * len(layout.first_line) + 4 * layout.first_line[-1]
-    sum_leaves(team, tree, columns, pairs, rows.leaves, rows.quantized, rows.partial_sums)
+    sum_leaves(team, tree, columns, pairs, rows)
     return True

@@ -82,4 +82,4 @@ def plan(tree: Tree, expanded: Array, known: Array, reaches: Array) -> int:
 
 @kernel
 def finish(team: Array, tree: Tree, rows: RowSpace, columns: Array, pairs: Array) -> None:
-    sum_leaves(team, tree, columns, pairs, rows.leaves, rows.quantized, rows.partial_sums)
+    sum_leaves(team, tree, columns, pairs, rows)

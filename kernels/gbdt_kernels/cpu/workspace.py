@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt_kernels.cpu.histogram import TILE_SCRATCH
+from gbdt_kernels.cpu.routing import WALKERS
 from gbdt_kernels.cpu.scan import KEYS
 from gbdt_kernels.cpu.simd import CACHE_LINE, aligned_zeros
 from gbdt_kernels.cpu.words import MAX_WORD_LINES, RUN
@@ -40,6 +41,7 @@ class RowSpace(NamedTuple):
     flags: Array
     lefts: Array
     spreads: Array
+    walkers: Array
     quantized: Array
     partial_sums: Array
 
@@ -68,6 +70,7 @@ def row_space(rows: int, padded_rows: int, max_leaves: int, threads: int) -> Row
         flags=aligned_zeros((rows,), np.uint8),
         lefts=aligned_zeros((threads, APART), np.int64),
         spreads=aligned_zeros((threads, 2, APART), np.int64),
+        walkers=aligned_zeros((threads, WALKERS), np.int32),
         quantized=aligned_zeros((threads, 2 * ROW_PADDING), np.int64),
         partial_sums=aligned_zeros((threads, LEAF_CELLS * max_leaves + APART), np.int64),
     )

@@ -1,0 +1,84 @@
+"""Sending rows to their leaves, in training and in prediction.
+
+A small tree is not walked. Its splits are replayed in order on many rows at once, whose leaf
+numbers stay in vector registers.
+"""
+
+from collections.abc import Callable
+
+from numpy import int32, uint8, uint32
+
+from gbdt_kernels.cpu.compiler import routine
+from gbdt_kernels.cpu.simd import CACHE_LINE, compress, count_true, lanes, prefetch, repeat
+from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
+from gbdt_kernels.rules.records import BINS, ROW_PADDING
+from gbdt_kernels.rules.routing import above_threshold, goes_right
+
+MAX_REPLAYED = 255  # splits, so that a leaf's number is a byte
+NARROW = 64  # rows, which fill one vector
+WIDTH = 16
+WALKERS = ROW_PADDING + WIDTH  # int32s of scratch
+
+
+@routine
+def _walk(
+    splits: Array, columns: Array, start: int, count: int, leaves: Array, walkers: Array
+) -> None:
+    """All the rows take a step in turn, so that none waits on its own last one.
+
+    A walker is a split's number, and then a byte for its row.
+    """
+    for row in range(count):
+        walkers[row] = row
+    while count:
+        for at in range(count):
+            split, row = splits[uint32(walkers[at] >> 8)], walkers[at] & 255
+            right = goes_right(split, columns[uint32(split.feature), uint32(start + row)])
+            child = split.left + right * (split.right - split.left)
+            walkers[at], leaves[row] = child << 8 | row, ~child
+        walkers[lanes(count, WIDTH)], kept = -1, 0
+        for at in range(0, count, WIDTH):
+            some = walkers[lanes(at, WIDTH)]
+            walkers[lanes(kept, WIDTH)] = compress(some, some >= 0)
+            kept += count_true(some >= 0)
+        count = kept
+
+
+@rule
+def _outside_categories(split: Record, bins: Number) -> Number:
+    """`goes_right` of a categorical split, for a vector, which cannot index a table."""
+    own_byte = bins & 0
+    for byte in range(BINS // 8):
+        if split.categories[byte]:
+            own_byte = select(bins >> 3 == byte, split.categories[byte], own_byte)
+    return own_byte >> (bins & 7) & 1 == 0
+
+
+def _finder(width: int) -> Callable[..., None]:
+    def find(
+        splits: Array, columns: Array, start: int, count: int, leaves: Array, walkers: Array
+    ) -> None:
+        """Write the leaves of `count` rows from `start`. There must be room for `width`."""
+        if len(splits) > MAX_REPLAYED:
+            _walk(splits, columns, start, count, leaves, walkers)
+            return
+        numbers = repeat(uint8(0), width)
+        for k in range(len(splits)):
+            split = splits[k]
+            column = columns[uint32(split.feature)]
+            bins = column[lanes(start, width)]
+            for line in range(0, width, CACHE_LINE):  # too many streams for the hardware
+                prefetch(column, start + width + line)
+            if split.categorical:
+                moves = (numbers == split.leaf) & _outside_categories(split, bins)
+                numbers = select(moves, uint8(k + 1), numbers)
+            else:
+                moves = (numbers == split.leaf) & above_threshold(split, bins)
+                numbers = select(moves, uint8(k + 1), numbers)
+        leaves[lanes(0, width)] = cast(numbers, int32)
+
+    find.__name__ = find.__qualname__ = f"find_{width}_leaves"
+    return routine(find)
+
+
+find_leaves, find_few_leaves = _finder(ROW_PADDING), _finder(NARROW)
