@@ -77,9 +77,12 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
     for name, array in arrays.items():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
+    floats = {f"{name}.npy" for name, array in arrays.items() if array.dtype.kind == "f"}
     with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            # Floats barely shrink, and trying took most of the time.
+            kind = zipfile.ZIP_STORED if name in floats else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), content, kind, compresslevel=1)
 
 
 def read(path: str | os.PathLike[str]) -> Saved:

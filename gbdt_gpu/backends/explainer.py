@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.special
@@ -15,6 +16,9 @@ from gbdt_kernels.rules.shap import PATH_NODE, Paths
 if TYPE_CHECKING:
     from gbdt_gpu.backends.base import Backend
 
+# Laying a model out takes longer than explaining a few rows, so it is kept while the model lives.
+_layouts = WeakKeyDictionary[Model, tuple[Paths, np.ndarray]]()
+
 
 class Explainer(ABC):
     """Shapley values of a model's players; see `players_of`."""
@@ -23,7 +27,9 @@ class Explainer(ABC):
     chunk_factor = 1  # how many of prediction's chunks it takes at once
 
     def __init__(self, backend: "Backend", model: Model) -> None:
-        paths, self.means = _lay_out(model)
+        if model not in _layouts:
+            _layouts[model] = _lay_out(model)
+        paths, self.means = _layouts[model]
         self._xp, self._players = backend.xp, len(players_of(model))
         self._paths = Paths(*map(backend.upload, paths))
         slots = int(paths.nodes["slot"].max(initial=0)) + 1
