@@ -1,16 +1,16 @@
-"""Time prediction: batches against XGBoost's inplace_predict, and one row against LightGBM.
+"""Time prediction: large batches against XGBoost, and a few rows against LightGBM too.
 
 Each library predicts with a model that it trained itself, at the same settings on the same rows.
 """
 
 import argparse
-import timeit
-from dataclasses import replace
+import itertools
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 import cases
 import timing
@@ -18,12 +18,18 @@ from cases import Case
 from peers import Library, LightGBM, Product, XGBoost, to_device
 from workloads import REGIMES, SHAPES
 
-ONE_ROW_CALLS = 200
+SMALL_BATCHES = (1, 10, 100, 1000)
+CALLS = 40  # each on other rows, or the processor would learn the way that a walk takes
+CONTAINERS = {
+    "NumPy": np.asarray,
+    "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
+    "Polars": pl.DataFrame,
+}
 
 
 def make_case(args: argparse.Namespace, table: str) -> Case:
     scale = args.train_rows / SHAPES[table].rows
-    case = cases.synthetic(table, scale, device=args.device, n_jobs=args.threads)
+    case = cases.synthetic(table, scale, args.seed, device=args.device, n_jobs=args.threads)
     return case.in_regime(args.regime)
 
 
@@ -66,28 +72,31 @@ def batches(args: argparse.Namespace) -> None:
     table.summarise()
 
 
-def one_row(args: argparse.Namespace) -> None:
-    """On one thread of the CPU, which is quickest for both."""
+def call_each(method: Any, batches: list[Any]) -> None:
+    for batch in batches:
+        method(batch)
+
+
+def few_rows(args: argparse.Namespace) -> None:
+    """On one thread of the CPU, as in a server."""
     table = timing.Table(
-        f"One row, {args.rounds[0]} rounds of {args.regime}",
-        ["Table", "Row", "gbdt_gpu, µs", "lightgbm, µs"],
+        f"A few rows, {args.rounds[0]} rounds of {args.regime}",
+        ["Table", "Container", "Rows", "gbdt_gpu, µs", "lightgbm, µs", "xgboost, µs"],
         ["Speed-up"],
     )
-    for name in args.tables:
+    for name, container in itertools.product(args.tables, CONTAINERS):
         case = make_case(args, name).but(n_estimators=args.rounds[0], device="cpu", n_jobs=1)
-        frame = pd.DataFrame(case.train.X).add_prefix("x")
-        for container, X in (("NumPy", case.train.X), ("pandas", frame)):
-            fitted, row, times = replace(case, train=replace(case.train, X=X)), X[:1].copy(), []
-            for method in (
-                predictor(Product, fitted),
-                partial(predictor(LightGBM, fitted), num_threads=1),
-            ):
-                method(row)
-                runs = timeit.repeat(
-                    partial(method, row), number=ONE_ROW_CALLS, repeat=args.repeats
-                )
-                times.append(min(runs) / ONE_ROW_CALLS * 1e6)
-            table.row(name, container, *times, times[1] / times[0])
+        case = case.with_tables(CONTAINERS[container])
+        ours, lightgbm, xgboost = (predictor(kind, case) for kind in (Product, LightGBM, XGBoost))
+        X = case.test.X
+        for size in SMALL_BATCHES:
+            batches = [X[start : start + size] for start in range(0, len(X) - size, size)[:CALLS]]
+            own, *theirs = (
+                timing.least_time(partial(call_each, method, batches), args.repeats)
+                * (1e6 / len(batches))
+                for method in (ours, partial(lightgbm, num_threads=1), xgboost)
+            )
+            table.row(name, container, size, own, *theirs, min(theirs) / own)
     table.summarise()
 
 
@@ -99,10 +108,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, help="default: 200,000, or 2,000,000 on the GPU")
     parser.add_argument("--train-rows", type=int, default=50_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     args.rows = args.rows or (200_000 if args.device == "cpu" else 2_000_000)
     batches(args)
-    one_row(args)
+    few_rows(args)
 
 
 if __name__ == "__main__":

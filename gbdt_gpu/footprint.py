@@ -163,8 +163,5 @@ def _counted(data: Dataset) -> int:
 
 def _held(data: Dataset) -> int:
     """At most how many of the rows that count have their bins here."""
-    return (
-        max(min(_counted(data), len(data.store.share.rows)), 1)
-        if data.store.share
-        else _counted(data)
-    )
+    share = data.store.share
+    return max(min(_counted(data), len(share.rows)), 1) if share else _counted(data)

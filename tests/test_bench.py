@@ -94,7 +94,20 @@ def test_distributions(bench, folder, monkeypatch):
 
 def test_predict(bench):
     report = bench("predict.py --tables tall --rounds 2 --rows 500 --train-rows 500 --repeats 1")
-    assert len(last_cells(report, "| tall |")) == 3
+    assert len(last_cells(report, "| tall |")) == 1 + 3 * 4
+
+
+def test_command_line(bench):
+    report = bench("command_line.py --rows 500 --rounds 2 --formats csv --repeats 1")
+    assert len(last_cells(report, "| csv |")) == 2
+
+
+def test_cluster():
+    command = [sys.executable, BENCH / "cluster.py", "--scale", "0.0004", "--rounds", "3"]
+    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300)
+    loss_ratio, megabytes = last_cells(report.stdout, "| leaves31 |")
+    assert loss_ratio == pytest.approx(1, abs=0.05)
+    assert 0 < megabytes < 5
 
 
 def test_startup(bench):

@@ -1,14 +1,21 @@
-"""Every example script runs, and so does every Python block of the manual."""
+"""Every example script runs, and so does every Python block and command of the manual."""
 
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from gbdt_gpu.cli import main
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SHELL = re.compile(r"^```sh\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -34,3 +41,22 @@ def test_page(page):
     for block in BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_above + block[1], page, "exec"), namespace)
+
+
+def test_the_commands_of_the_manual(capsys):
+    """On made-up files with the names and columns that the pages use."""
+    rng = np.random.default_rng(0)
+    X, grades = rng.random((90, 2)), rng.integers(3, size=90)
+    houses = pd.DataFrame({"id": range(90), "area": X[:, 0], "price": 5 * X[:, 0] + X[:, 1]})
+    for name in "houses", "new", "sold":
+        houses.to_csv(f"{name}.csv", index=False)
+    for name in "train", "test":
+        dump_svmlight_file(X, grades, f"{name}.txt", query_id=np.arange(90) // 9)
+    blocks = (block for page in PAGES for block in SHELL.findall(page.read_text("utf-8")))
+    lines = [line for block in blocks for line in block.splitlines()]
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("gbdt-gpu ")]
+    assert commands
+    for command in commands:
+        with pytest.raises(SystemExit) as stop:
+            main(command)
+        assert stop.value.code == 0, capsys.readouterr().err

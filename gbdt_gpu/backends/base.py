@@ -24,9 +24,7 @@ from gbdt_kernels.rules.tallies import Pass
 
 CELLS_A_TILE = 1 << 20  # about a millisecond of binning on a CPU
 SPREAD_BYTES = 1 << 24  # of sparse bins that are made dense at a time
-EXPANSIONS_A_LEAF = (
-    4  # in a tree that grows by rounds: room for wrong guesses, of which half is used
-)
+EXPANSIONS_A_LEAF = 4  # in growth by rounds: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
 
 

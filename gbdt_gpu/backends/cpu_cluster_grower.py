@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gbdt_gpu.backends.base import EXPANSIONS_A_LEAF, Grown, Problem, divide_pool, finished
+from gbdt_gpu.backends.base import EXPANSIONS_A_LEAF, Grown, Problem, divide_pool
 from gbdt_gpu.backends.cluster_grower import ClusterGrower
 from gbdt_gpu.backends.cpu_grower import CpuGrower
 from gbdt_gpu.share import Share
@@ -14,6 +14,7 @@ from gbdt_kernels.rules.fixed_point import NONZERO
 from gbdt_kernels.rules.planner import FINISHED, ORIGIN
 
 # A wrong guess costs a CPU real time, so it backs only this share of the splits still to be made.
+# With 31 leaves, 0.4 to 0.7 were about equal; with 255, 0.2 to 0.4.
 BOLDNESS = 0.4
 
 
@@ -22,12 +23,16 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
 
     def __init__(self, team: np.ndarray, problem: Problem, share: Share) -> None:
         ClusterGrower.__init__(self, share, problem.settings)
-        self._max_leaves = int(problem.settings[0].max_leaves)
-        self._most_expansions = EXPANSIONS_A_LEAF * self._max_leaves
         CpuGrower.__init__(self, team, problem)
 
-    def _count_slots(self, most: int, max_leaves: int) -> int:
-        slots, self._kept_slots, self._width = divide_pool(most, self._most_expansions, max_leaves)
+    @property
+    def _most_expansions(self) -> int:
+        return self.expansions_a_leaf * self._max_leaves
+
+    def _count_slots(self, most: int) -> int:
+        slots, self._kept_slots, self._width = divide_pool(
+            most, self._most_expansions, self._max_leaves
+        )
         return slots
 
     def _pairs_at(self, output: int, places: np.ndarray) -> np.ndarray:
@@ -81,6 +86,6 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return True
 
     def _finish(self, output: int) -> Grown:
-        tree = self._tree
-        rounds.finish(self._team, tree, self._row_space, self._columns, self._rows.pairs[output])
-        return finished(tree.state, tree.splits, tree.leaves, tree.leaf_sums)
+        pairs = self._rows.pairs[output]
+        rounds.finish(self._team, self._tree, self._row_space, self._columns, pairs)
+        return self._grown()

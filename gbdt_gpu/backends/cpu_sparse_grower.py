@@ -2,33 +2,27 @@
 
 import numpy as np
 
-from gbdt_gpu.backends.base import Grower, Grown, Problem, finished, tree_shapes
+from gbdt_gpu.backends.base import Grown, Problem
+from gbdt_gpu.backends.cpu_grower import HostGrower
 from gbdt_gpu.sparse_bins import SparseBins
 from gbdt_gpu.threads import run_tasks
-from gbdt_kernels.cpu import leaves, workspace
+from gbdt_kernels.cpu import workspace
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.sparse_cells import COLUMN, SEVERAL, SUMS, Cells, list_row_cells, sort_entries
 from gbdt_kernels.cpu.sparse_grow import LEAD, WIDTH, Space, Table, grow
 from gbdt_kernels.cpu.sparse_scan import MOST_LISTED, Scratch
-from gbdt_kernels.rules.records import BINS, Layout, Tree
+from gbdt_kernels.rules.records import BINS, Layout
 
 ENTRIES_A_ROW = 2  # that a stripe needs, on average, to repay its own pass over the rows
 ENTRIES_A_STRIPE = 1 << 14  # fewer do not repay a thread
 
 
-class CpuSparseGrower(Grower):
+class CpuSparseGrower(HostGrower):
     def __init__(self, team: np.ndarray, problem: Problem) -> None:
-        bins, self._rows, settings, units, _ = problem
-        n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
-        shapes = tree_shapes(max_leaves, expansions=max_leaves)
-        self._team = team
-        self._tree = Tree(
-            settings, units, **{name: np.zeros(*shape) for name, shape in shapes.items()}
-        )
-        self._row_space = workspace.row_space(n_rows, bins.shape[1], max_leaves, len(team))
-        self.leaves = self._row_space.leaves
+        super().__init__(team, problem)
+        bins, n_rows, max_leaves = problem.columns, self._n_rows, self._max_leaves
         self._table = Table(bins.codes.indptr, bins.codes.indices, bins.codes.data, bins.zero_bins)
-        self._cells = cells = _arrange(bins, int(settings[0].min_rows), len(team))
+        self._cells = cells = _arrange(bins, int(problem.settings[0].min_rows), len(team))
 
         stripes = len(cells.row_starts)
         size = 1 + int(np.diff(cells.columns["first_cell"][cells.first_column]).max())
@@ -58,14 +52,8 @@ class CpuSparseGrower(Grower):
         self._layout = layout
 
     def grow(self, output: int, seed: int) -> Grown:
-        tree, pairs, resume = self._tree, self._rows.pairs[output], False
         spaces = self._layout, self._table, self._cells, self._space, self._row_space
-        while not grow(self._team, tree, *spaces, pairs, seed, resume):
-            resume = True
-        return finished(tree.state, tree.splits, tree.leaves, tree.leaf_sums)
-
-    def add(self, output: int, values: np.ndarray) -> None:
-        leaves.add_values(self._team, values, self.leaves, self._rows.scores[output])
+        return self._grow_with(grow, *spaces, self._rows.pairs[output], seed)
 
 
 def _arrange(table: SparseBins, min_rows: int, threads: int) -> Cells:

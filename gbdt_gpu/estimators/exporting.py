@@ -30,8 +30,8 @@ class Exporting(Fitted, BaseEstimator):
     def _refuse_foreign(cls, names: Iterable[str], error: type[Exception]) -> None:
         from gbdt_gpu.interop.names import ADVICE
 
-        foreign = [name for name in names if name in ADVICE and name not in cls._get_param_names()]
-        if foreign:
+        own = cls._get_param_names()
+        if foreign := [name for name in names if name in ADVICE and name not in own]:
             faults = (f"{cls.__name__} has no parameter {n!r}: {ADVICE[n]}." for n in foreign)
             raise error(" ".join(faults))
 

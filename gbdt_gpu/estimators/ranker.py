@@ -34,9 +34,9 @@ class RankerMixin:
         self, X: Any, y: Any = None, qid: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> float:
         """The mean NDCG@10 of the queries."""
-        if (
-            qid := getattr(X, "qid", None) if qid is None and isinstance(X, Dataset) else qid
-        ) is None:
+        if qid is None and isinstance(X, Dataset):
+            qid = X.qid
+        if qid is None:
             raise ValueError(NO_QID)
         scores = self.predict(X, offset)
         y, weights = scoring_labels(X, y, sample_weight, len(scores))
