@@ -1,6 +1,6 @@
 """Fit a table whose floats are larger than the memory that the process is allowed.
 
-    python bench/stream.py [--rows 2000000] [--columns 128] [--limit 1.5] [--csv]
+    python bench/stream.py [--rows 4000000] [--columns 128] [--limit 3] [--csv]
 
 Each step is a process under RLIMIT_DATA, which Linux applies to all private, writable memory.
 Loading the table must fail there, and the streamed fits must give the same predictions.
@@ -82,9 +82,9 @@ def steps(trees: int, csv: bool) -> dict[str, list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--columns", type=int, default=128)
-    parser.add_argument("--limit", type=float, default=1.5, help="in GB")
+    parser.add_argument("--limit", type=float, default=3.0, help="in GB")
     parser.add_argument("--trees", type=int, default=10)
     parser.add_argument("--csv", action="store_true", help="train from a CSV file too")
     args = parser.parse_args()
