@@ -6,6 +6,7 @@ The last bar takes, in each regime, whichever other peer was fastest.
 
 import argparse
 import json
+import re
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -54,7 +55,8 @@ def draw(title: str, tables: dict[str, dict[str, float]]) -> Figure:
             shift = (number - (len(COLOURS) - 1) / 2) * width
             drawn = axes.bar(places[ran] + shift, heights[ran], width, color=colour, label=bar)
             axes.bar_label(drawn, fmt="%.1f", padding=2)
-    axes.set_xticks(places, [table.replace(" (", "\n").rstrip(")") for table in tables])
+    axes.set_xticks(places, [re.sub(r" \(|, ", "\n", table).rstrip(")") for table in tables])
+    axes.margins(y=0.1)
     axes.set(title=title, ylabel="Whole-fit speed (LightGBM = 1)", yticks=[])
     axes.tick_params(length=0)
     axes.spines[["left", "right", "top"]].set_visible(False)

@@ -67,6 +67,7 @@ def test_a_frame_of_numbers_loses_no_digit_to_its_other_columns(library, nulls, 
     model = GBDTRegressor(**EXACT).fit(frame, y)
     for order in ["coarse", "fine"], ["fine", "coarse"]:
         assert_allclose(model.predict(library(frame[order])), y, atol=1e-6)
+        assert_allclose(model.predict(library(frame[order][:6])), y[:6], atol=1e-6)
 
 
 @pytest.mark.parametrize("library", [lambda frame: frame, pl.from_pandas, pa.table])

@@ -25,6 +25,7 @@ from gbdt_gpu.tables.cells import (
 from gbdt_gpu.tables.sources import Source
 from gbdt_gpu.tables.values import CellError
 
+_POLARS_FEW_ROWS = 8  # that Python converts before `to_numpy` has woken its threads
 _POLARS_NUMBERS = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt32"}
 
 
@@ -73,8 +74,11 @@ class PolarsFrame(Frame):
 
     def floats(self) -> np.ndarray | None:
         # Polars would count a date among integers as one of them.
-        plain = {type(kind).__name__ for kind in self.native.dtypes} <= _POLARS_NUMBERS
-        return as_floats(self.native.to_numpy()) if plain else None
+        if not {type(kind).__name__ for kind in self.native.dtypes} <= _POLARS_NUMBERS:
+            return None
+        if self.n_rows <= _POLARS_FEW_ROWS:
+            return np.array(self.native.rows(), np.float64)
+        return as_floats(self.native.to_numpy())
 
 
 class ArrowFrame(Frame):
