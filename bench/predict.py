@@ -1,11 +1,13 @@
-"""Time prediction: large batches against XGBoost, and a few rows against LightGBM too.
+"""Time prediction: large batches against XGBoost, a few rows against both peers, and files.
 
 Each library predicts with a model that it trained itself, at the same settings on the same rows.
 """
 
 import argparse
 import itertools
+import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -100,6 +102,22 @@ def few_rows(args: argparse.Namespace) -> None:
     table.summarise()
 
 
+def files(args: argparse.Namespace) -> None:
+    title = f"The model file, {args.rounds[0]} rounds of {args.regime} on {args.tables[0]}"
+    table = timing.Table(title, ["Library", "Save, ms", "Load, ms", "MB"])
+    case = make_case(args, args.tables[0]).but(n_estimators=args.rounds[0])
+    for kind in (Product, LightGBM, XGBoost):
+        *_, model = timing.fit(library := kind(case))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.ubj")  # which asks XGBoost for its binary form
+            if kind is Product:
+                steps = partial(model.save, path), partial(library.module.load, path)
+            else:
+                steps = partial(model.save_model, path), partial(type(model), model_file=path)
+            times = [1e3 * timing.least_time(step, args.repeats) for step in steps]
+            table.row(kind.name, *times, path.stat().st_size / 1e6)
+
+
 def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--tables", nargs="+", choices=SHAPES, default=["tall", "year"])
@@ -113,6 +131,7 @@ def main() -> None:
     args.rows = args.rows or (200_000 if args.device == "cpu" else 2_000_000)
     batches(args)
     few_rows(args)
+    files(args)
 
 
 if __name__ == "__main__":
