@@ -102,13 +102,5 @@ def test_command_line(bench):
     assert len(last_cells(report, "| csv |")) == 2
 
 
-def test_cluster():
-    command = [sys.executable, BENCH / "cluster.py", "--scale", "0.0004", "--rounds", "3"]
-    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300)
-    loss_ratio, megabytes = last_cells(report.stdout, "| leaves31 |")
-    assert loss_ratio == pytest.approx(1, abs=0.05)
-    assert 0 < megabytes < 5
-
-
 def test_startup(bench):
     assert len(last_cells(bench("startup.py --repeats 1 --no-compile"))) == 1

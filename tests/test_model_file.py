@@ -68,7 +68,7 @@ def rewrite(path, member, change):
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(fitted, path, monkeypatch):
-    def full_disk(*_):
+    def full_disk(*_, **__):
         raise OSError("No space left on device")
 
     before = path.read_bytes()
