@@ -1,7 +1,7 @@
 """Dividing a node's rows between its children. Rows stay in order, so later reads stream."""
 
 from gbdt_kernels.cpu.compiler import routine, stage
-from gbdt_kernels.cpu.simd import compress, count_true, lanes
+from gbdt_kernels.cpu.simd import count_true, lanes, store_chosen
 from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.draws import DRAWS
@@ -32,8 +32,8 @@ def _sort_flagged(part: int, parts: int, rows: Array, space: RowSpace) -> None:
     left, whole = 0, len(own) // WIDTH * WIDTH
     for at in range(0, whole, WIDTH):
         some, right = own[lanes(at, WIDTH)], flags[lanes(at, WIDTH)]
-        left_rows[lanes(left, WIDTH)] = compress(some, right == 0)
-        right_rows[lanes(at - left, WIDTH)] = compress(some, right > 0)
+        store_chosen(left_rows, left, some, right == 0)
+        store_chosen(right_rows, at - left, some, right > 0)
         left += count_true(right == 0)
     for at in range(whole, len(own)):
         left_rows[left] = right_rows[at - left] = own[at]

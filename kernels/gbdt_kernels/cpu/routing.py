@@ -9,10 +9,10 @@ from collections.abc import Callable
 from numpy import int32, uint8, uint32
 
 from gbdt_kernels.cpu.compiler import routine
-from gbdt_kernels.cpu.simd import CACHE_LINE, compress, count_true, lanes, prefetch, repeat
+from gbdt_kernels.cpu.simd import CACHE_LINE, count_true, lanes, prefetch, repeat, store_chosen
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
 from gbdt_kernels.rules.records import BINS, ROW_PADDING
-from gbdt_kernels.rules.routing import above_threshold, goes_right
+from gbdt_kernels.rules.routing import above, goes_right
 
 MAX_REPLAYED = 255  # splits, so that a leaf's number is a byte
 NARROW = 64  # rows, which fill one vector
@@ -39,19 +39,19 @@ def _walk(
         walkers[lanes(count, WIDTH)], kept = -1, 0
         for at in range(0, count, WIDTH):
             some = walkers[lanes(at, WIDTH)]
-            walkers[lanes(kept, WIDTH)] = compress(some, some >= 0)
+            store_chosen(walkers, kept, some, some >= 0)
             kept += count_true(some >= 0)
         count = kept
 
 
 @rule
 def _outside_categories(split: Record, bins: Number) -> Number:
-    """`goes_right` of a categorical split, for a vector, which cannot index a table."""
+    """`goes_right` of a categorical split as 0 or 1, for a vector, which cannot index a table."""
     own_byte = bins & 0
     for byte in range(BINS // 8):
         if split.categories[byte]:
             own_byte = select(bins >> 3 == byte, split.categories[byte], own_byte)
-    return own_byte >> (bins & 7) & 1 == 0
+    return own_byte >> (bins & 7) & 1 ^ 1
 
 
 def _finder(width: int) -> Callable[..., None]:
@@ -69,12 +69,11 @@ def _finder(width: int) -> Callable[..., None]:
             bins = column[lanes(start, width)]
             for line in range(0, width, CACHE_LINE):  # too many streams for the hardware
                 prefetch(column, start + width + line)
-            if split.categorical:
-                moves = (numbers == split.leaf) & _outside_categories(split, bins)
-                numbers = select(moves, uint8(k + 1), numbers)
-            else:
-                moves = (numbers == split.leaf) & above_threshold(split, bins)
-                numbers = select(moves, uint8(k + 1), numbers)
+            last, missing_right = split.bin, split.missing_right
+            if split.categorical:  # it gives bytes, since AVX2 passes a mask on lane by lane
+                bins, last, missing_right = _outside_categories(split, bins), uint8(0), uint8(0)
+            moves = (numbers == split.leaf) & above(bins, last, missing_right)
+            numbers = select(moves, uint8(k + 1), numbers)
         leaves[lanes(0, width)] = cast(numbers, int32)
 
     find.__name__ = find.__qualname__ = f"find_{width}_leaves"

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from gbdt_kernels.cpu import without_avx512
 from gbdt_kernels.rules.primitives import cast, select, view
 
 CACHE_LINE = 64
@@ -191,6 +192,8 @@ def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     old, new = signature.args[0].element, signature.return_type.element
     if context.get_value_type(old) == context.get_value_type(new):
         return values[0]
+    if without_avx512.applies(context) and (convert := without_avx512.CASTS.get((old, new))):
+        return convert(builder, values[0])
     narrows = new.bitwidth < getattr(old, "bitwidth", 1)
     if isinstance(old, types.Float):
         step = ("fptrunc" if narrows else "fpext") if isinstance(new, types.Float) else "fptosi"
@@ -301,15 +304,21 @@ def unzip(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
-    """The chosen lanes of an integer vector, followed by anything."""
+def store_chosen(typing: Any, array: Any, start: Any, vector: Any, mask: Any) -> Any:
+    """Write the chosen lanes of an integer vector from `array[start]`, followed by anything."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name = f"llvm.experimental.vector.compress.v{vector.width}i{vector.element.bitwidth}"
-        kind = values[0].type
-        return call_llvm(builder, name, kind, *values, ir.Constant(kind, ir.Undefined))
+        data = context.make_array(array)(context, builder, values[0]).data
+        target, kind = builder.gep(data, [values[1]]), values[2].type
+        if without_avx512.applies(context):
+            without_avx512.store_chosen(context, builder, target, *values[2:])
+        else:
+            name = f"llvm.experimental.vector.compress.v{vector.width}i{vector.element.bitwidth}"
+            chosen = call_llvm(builder, name, kind, *values[2:], ir.Constant(kind, ir.Undefined))
+            builder.store(chosen, builder.bitcast(target, kind.as_pointer()), 1)
+        return context.get_dummy_value()
 
-    return vector(vector, mask), lower
+    return types.none(array, types.int64, vector, mask), lower
 
 
 @intrinsic

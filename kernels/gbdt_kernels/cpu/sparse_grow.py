@@ -11,7 +11,7 @@ from numpy import int32, uint32, uint64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.grow import begin_tree
-from gbdt_kernels.cpu.simd import compress, count_true, lanes, prefetch
+from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, store_chosen
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
 from gbdt_kernels.cpu.sparse_scan import Members, Scratch, scan_stripe
 from gbdt_kernels.cpu.team import bind, in_parallel
@@ -83,7 +83,7 @@ def _list_rows(tags: Array, tag: int, listed: Array) -> None:
     rows, count = listed[lanes(0, WIDTH)], 0
     for first in range(0, len(tags), WIDTH):
         chosen = tags[lanes(first, WIDTH)] == tag
-        listed[lanes(count, WIDTH)] = compress(rows + first, chosen)
+        store_chosen(listed, count, rows + first, chosen)
         count += count_true(chosen)
 
 

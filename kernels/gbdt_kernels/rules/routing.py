@@ -6,10 +6,14 @@ from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule
 
 
 @rule
-def above_threshold(split: Record, bins: Number) -> Number:
+def above(bins: Number, last: int, missing_right: int) -> Number:
     """Missing is bin 0, so taking 1 from a byte wraps it round to the far right."""
-    turn = split.missing_right
-    return cast((bins - turn) & 255, uint8) > cast(split.bin - turn, uint8)
+    return cast((bins - missing_right) & 255, uint8) > cast(last - missing_right, uint8)
+
+
+@rule
+def above_threshold(split: Record, bins: Number) -> Number:
+    return above(bins, split.bin, split.missing_right)
 
 
 @rule
