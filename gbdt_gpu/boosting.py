@@ -52,14 +52,19 @@ class Examples:
         return np.pad(units.astype(np.int32), (0, padded(len(units)) - len(units)))
 
 
-def place(backend: Backend, labels: Labels, loss: Loss, base_scores: np.ndarray) -> Placed:
-    width = padded(len(labels))
-    xp, offset = backend.xp, offset_by_output(labels.offset, loss.link, loss.n_outputs)
-    targets, weights = xp.zeros((len(labels.targets), width)), xp.zeros(width, np.float32)
-    targets[:, : len(labels)] = backend.upload(loss.device_targets(labels.targets))
+def padded_weights(backend: Backend, labels: Labels) -> Array:
+    weights = backend.xp.zeros(padded(len(labels)), np.float32)
     weights[: len(labels)] = (
         1 if labels.weights is None else backend.upload(labels.weights.astype(np.float32))
     )
+    return weights
+
+
+def place(backend: Backend, labels: Labels, loss: Loss, base_scores: np.ndarray) -> Placed:
+    width = padded(len(labels))
+    xp, offset = backend.xp, offset_by_output(labels.offset, loss.link, loss.n_outputs)
+    targets, weights = xp.zeros((len(labels.targets), width)), padded_weights(backend, labels)
+    targets[:, : len(labels)] = backend.upload(loss.device_targets(labels.targets))
     scores = backend.starting_scores(base_scores, offset, width)
     constants = backend.upload(np.array(loss.constants(), np.float64))
     rows = Rows(scores, targets, weights, xp.zeros(scores.shape, np.int64), constants)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from gbdt_gpu.dataset import Dataset
+from gbdt_gpu.dataset import SETTINGS, Dataset
 from gbdt_gpu.labels import check_present
 from gbdt_gpu.splits import folds
 
@@ -47,8 +47,7 @@ def cross_validate(
     if isinstance(X, Dataset):
         data = X.with_labels(y, **labels)
     else:
-        names = "categorical_features", "max_bins", "device", "n_jobs"
-        data = Dataset(X, y, **labels, **{name: getattr(estimator, name) for name in names})
+        data = Dataset(X, y, **labels, **{name: getattr(estimator, name) for name in SETTINGS})
     if data.y is None:
         raise ValueError("cross_validate requires y to be passed, or a Dataset that has one.")
     check_present(data.y)  # now, so that the error names the user's row and not a fold's

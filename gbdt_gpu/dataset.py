@@ -22,6 +22,12 @@ CHECKS: dict[str, Callable[..., Any]] = {
     "qid": partial(labels.check_ids, name="qid"),
     "position": labels.check_positions,
 }
+SETTINGS = ("categorical_features", "max_bins", "device", "n_jobs")
+
+
+def check_label_name(name: str) -> None:
+    if name not in CHECKS:
+        raise TypeError(f"A Dataset has no {name!r}. It takes {', '.join(CHECKS)}.")
 
 
 class Dataset:
@@ -136,8 +142,7 @@ class Dataset:
 
     def _label(self, **given: Any) -> None:
         for name, values in given.items():
-            if name not in CHECKS:
-                raise TypeError(f"A Dataset has no {name!r}. It takes {', '.join(CHECKS)}.")
+            check_label_name(name)
             if values is not None:
                 setattr(self, name, CHECKS[name](values, n_rows=len(self)))
 

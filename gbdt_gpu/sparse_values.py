@@ -15,15 +15,12 @@ from gbdt_kernels.rules.records import BINS
 MOST_DENSITY = 0.05  # past this, a byte for every cell is the quicker form
 
 
-def size_of(source: Source) -> int:
-    """The entries of a table that is better binned by those, or else its cells."""
-    cells = source.n_rows * source.n_columns
-    entries = source.array.nnz if isinstance(source, SparseMatrix) else cells
-    return entries if entries <= MOST_DENSITY * cells else cells
-
-
 def is_sparse(source: Source) -> bool:
-    return size_of(source) < source.n_rows * source.n_columns
+    """Whether a table is better binned by its entries than by its cells."""
+    cells = source.n_rows * source.n_columns
+    return (
+        isinstance(source, SparseMatrix) and cells > 0 and source.array.nnz <= MOST_DENSITY * cells
+    )
 
 
 def compressed(source: Source) -> Source:

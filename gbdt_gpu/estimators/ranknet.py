@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gbdt_gpu import labels, parameters
 from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
 from gbdt_gpu.backends.base import padded
+from gbdt_gpu.boosting import padded_weights
 from gbdt_gpu.dataset import Dataset
 from gbdt_gpu.derived import host_column
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
@@ -48,11 +49,7 @@ class _Batch:
     """Whole queries, on the device."""
 
     def __init__(self, backend: Backend, inputs: np.ndarray, own: Labels, pairs: Pairs) -> None:
-        xp, width = backend.xp, padded(len(own))
-        weights = xp.zeros(width, np.float32)
-        weights[: len(own)] = (
-            1 if own.weights is None else backend.upload(own.weights.astype(np.float32))
-        )
+        xp, width, weights = backend.xp, padded(len(own)), padded_weights(backend, own)
         scores, nothing = xp.zeros((1, width)), xp.zeros((0, width))
         rows = Rows(scores, nothing, weights, xp.zeros((1, width), np.int64), xp.zeros(0))
         self.inputs, self._placed = backend.upload(inputs), Placed(backend, own, rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu import labels
-from gbdt_gpu.dataset import CHECKS
+from gbdt_gpu.dataset import CHECKS, check_label_name
 from gbdt_gpu.streams.spool import Spool
 from gbdt_gpu.tables import Source, as_source
 from gbdt_gpu.tables.cells import Cells, Coded
@@ -137,8 +137,8 @@ def _part(source: Source, given: dict[str, Any], roles: Roles, order: list[str] 
         if given.get(label) is not None:
             raise ValueError(f"It comes with {label}, for which the column {name!r} is named too.")
         given[label] = array_of(_cells(source, places[name]))
-    if unknown := given.keys() - CHECKS.keys():
-        raise TypeError(f"A Dataset has no {min(unknown)!r}. It takes {', '.join(CHECKS)}.")
+    for label in sorted(given):
+        check_label_name(label)
     own = {
         label: _label(label, values, source.n_rows)
         for label, values in given.items()

@@ -7,15 +7,13 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
-from gbdt_gpu.dataset import Dataset
+from gbdt_gpu.dataset import SETTINGS, Dataset
 from gbdt_gpu.parameters import check_parameters
 from gbdt_gpu.stores.stream import Stream
 from gbdt_gpu.streams.batches import Batches, Part, Roles, joined
 from gbdt_gpu.streams.parquet import names_in
 from gbdt_gpu.tables import Summary, schema_of, summarize
 from gbdt_gpu.tables.sources import SparseMatrix
-
-SETTINGS = ("categorical_features", "max_bins", "device", "n_jobs")
 
 
 def from_batches(

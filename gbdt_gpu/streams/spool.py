@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 BYTES_IN_MEMORY = 1 << 24
@@ -13,13 +13,11 @@ BYTES_IN_MEMORY = 1 << 24
 class Spool:
     """Its file is private and has no name, so the system removes it however the process ends."""
 
-    def __init__(self, items: Iterable[Any] = ()) -> None:
+    def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._starts: list[int] = []
         self._lock = threading.Lock()
-        for item in items:
-            self.append(item)
 
     def append(self, item: Any) -> None:
         self._starts.append(self._file.seek(0, 2))

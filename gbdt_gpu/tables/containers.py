@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.cluster import is_dask
 from gbdt_gpu.tables.device import DeviceMatrix
 from gbdt_gpu.tables.frames import ArrowFrame, PandasFrame, PolarsFrame
 from gbdt_gpu.tables.sources import Columns, Matrix, Source, SparseMatrix
@@ -46,7 +47,7 @@ def _from_other(X: Any) -> Source:
         return _from_mapping(X)
     if _is(X, "polars", "LazyFrame"):
         raise TypeError("X is a lazy frame. Call its collect() method first.")
-    if hasattr(X, "__dask_graph__"):
+    if is_dask(X):
         raise TypeError(
             "X is a Dask collection, which only fit and the predict methods take. "
             "Call its compute() method first."

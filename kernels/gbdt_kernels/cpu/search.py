@@ -113,6 +113,18 @@ def _search_part(
             sibling = histogram
 
 
+@rule
+def adopt_best(tree: Tree, layout: Layout, children: tuple[int, int], found: Array) -> None:
+    """Give each child the best of the candidates in `found` [part, child]."""
+    for child in range(2):
+        best = found[0, child]
+        for part in range(1, len(found)):
+            if found[part, child].key > best.key:
+                best = found[part, child]
+        if best.key:
+            adopt(tree, layout, children[child], best)
+
+
 @stage
 def search_children(
     team: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, pairs: Array,
@@ -138,11 +150,4 @@ def search_children(
     parts = min(count, parts_for(team, count * rows_to_sum + lines * LINE_COST, COST_A_PART))
     arguments = tree, layout, words, space, pairs, order, children, rows_to_sum, partials, steps
     in_parallel(team, parts, bind(_search_part, arguments))
-
-    for child in range(2):
-        best = space.best[0, child]
-        for part in range(1, parts):
-            if space.best[part, child].key > best.key:
-                best = space.best[part, child]
-        if best.key:
-            adopt(tree, layout, children[child], best)
+    adopt_best(tree, layout, children, space.best[:parts])

@@ -11,22 +11,14 @@ from numpy import int32, uint32, uint64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.grow import begin_tree
+from gbdt_kernels.cpu.search import adopt_best
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, store_chosen
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
 from gbdt_kernels.cpu.sparse_scan import Members, Scratch, scan_stripe
 from gbdt_kernels.cpu.team import bind, in_parallel
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.fixed_point import histogram_pair, quantize
-from gbdt_kernels.rules.planner import (
-    FINISHED,
-    ORIGIN,
-    ROOT,
-    adopt,
-    advance,
-    by_size,
-    publish,
-    schedule,
-)
+from gbdt_kernels.rules.planner import FINISHED, ORIGIN, ROOT, advance, by_size, publish, schedule
 from gbdt_kernels.rules.primitives import Array, Number, Record, rule
 from gbdt_kernels.rules.records import NO_SLOT, G, H, Layout, Tree
 from gbdt_kernels.rules.routing import goes_right
@@ -237,12 +229,6 @@ def grow(
                 node.start, start = start, start + node.count
         job = bind(_search_stripe, (tree, layout, cells, space, pairs, children))
         in_parallel(team, len(space.pool), job)
-        for child in range(2):
-            best = space.best[0, child]
-            for stripe in range(1, len(space.pool)):
-                if space.best[stripe, child].key > best.key:
-                    best = space.best[stripe, child]
-            if best.key:
-                adopt(tree, layout, children[child], best)
+        adopt_best(tree, layout, children, space.best)
         state.expansions += 1
     return False

@@ -73,6 +73,15 @@ def searched_rows(growth: Growth, search: int) -> tuple[int, int]:
 
 
 @rule
+def chunk_span(growth: Growth, search: int, piece: int) -> tuple[int, int]:
+    """Its entries. There may be none, since the plan counted the rows of other workers too."""
+    start, held = searched_rows(growth, search)
+    start = first_entry(growth, growth.tree.nodes[searched_node(growth, search)].depth, start)
+    chunk = growth.control[0].chunk
+    return start + piece * chunk, start + min((piece + 1) * chunk, held)
+
+
+@rule
 def chunk_rows(rows: int, blocks: int) -> int:
     """Enough chunks to fill the grid, as far as the limits allow."""
     return min(max(rows // blocks + 1, LEAST_CHUNK), MAX_CHUNK)

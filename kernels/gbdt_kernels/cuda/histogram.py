@@ -5,15 +5,7 @@ from collections.abc import Callable
 from numpy import int32, int64, uint32, uint64
 
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import (
-    LINE,
-    Growth,
-    first_entry,
-    locate,
-    searched_node,
-    searched_rows,
-    slot_of,
-)
+from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span, locate, searched_node, slot_of
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_pair, limb_of
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule
 from gbdt_kernels.rules.records import BLOCK, COUNT, NO_SLOT, G, H
@@ -81,15 +73,6 @@ def _work_of(growth: Growth, unit: int) -> tuple[int, int, int, int]:
 
 
 @rule
-def _chunk_span(growth: Growth, search: int, piece: int) -> tuple[int, int]:
-    """Its entries. There may be none, since the plan counted the rows of other workers too."""
-    start, held = searched_rows(growth, search)
-    start = first_entry(growth, growth.tree.nodes[searched_node(growth, search)].depth, start)
-    chunk = growth.control[0].chunk
-    return start + piece * chunk, start + min((piece + 1) * chunk, held)
-
-
-@rule
 def _flush(growth: Growth, cells: Array, width: int, unit: int) -> None:
     """Add the shared cells to the search's slot."""
     search, _, group, limb = _work_of(growth, unit)
@@ -121,7 +104,7 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
         units = growth.chunk_ends[searches - 1] * growth.groups * state.limbs
         for unit in range(cuda.blockIdx.x, units, cuda.gridDim.x):
             search, piece, group, limb = _work_of(growth, unit)
-            start, stop = _chunk_span(growth, search, piece)
+            start, stop = chunk_span(growth, search, piece)
             if start >= stop:
                 continue
             entries, own = growth.entries[start:stop], t % group_blocks

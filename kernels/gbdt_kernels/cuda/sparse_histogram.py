@@ -7,15 +7,7 @@ row's, so they are added straight to the pool.
 from numpy import int64, uint64
 
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import (
-    LINE,
-    Growth,
-    first_entry,
-    locate,
-    searched_node,
-    searched_rows,
-    slot_of,
-)
+from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span, locate, searched_node, slot_of
 from gbdt_kernels.cuda.sparse_table import SparseTable
 from gbdt_kernels.rules.fixed_point import histogram_pair
 from gbdt_kernels.rules.primitives import Array, cast, rule
@@ -38,19 +30,16 @@ def _add(sums: Array, first: int, stride: int, g: int, h: int, count: int) -> No
 
 def sum_entries(growth: Growth, table: SparseTable, pairs: Array, totals: Array) -> None:
     """A unit of work is a chunk of one node's rows. `totals` [node, sum] starts a tree as zeros."""
-    t, control, state = cuda.threadIdx.x, growth.control[0], growth.tree.state[0]
-    searches, layout, turn = 2 * control.tasks, growth.layout, t % THREADS_A_ROW
+    t, state = cuda.threadIdx.x, growth.tree.state[0]
+    searches, layout, turn = 2 * growth.control[0].tasks, growth.layout, t % THREADS_A_ROW
     if searches == 0:
         return
     for unit in range(cuda.blockIdx.x, growth.chunk_ends[searches - 1], cuda.gridDim.x):
         search, piece = locate(growth.chunk_ends, searches, unit)
         index, cells = searched_node(growth, search), growth.pool[slot_of(growth, search)]
-        top, held = searched_rows(growth, search)
-        top = first_entry(growth, growth.tree.nodes[index].depth, top)
-        start = top + piece * control.chunk + t // THREADS_A_ROW
-        stop = top + min((piece + 1) * control.chunk, held)
+        start, stop = chunk_span(growth, search, piece)
         all_g = all_h = count = 0
-        for at in range(start, stop, cuda.blockDim.x // THREADS_A_ROW):
+        for at in range(start + t // THREADS_A_ROW, stop, cuda.blockDim.x // THREADS_A_ROW):
             row = growth.entries[uint64(at)] >> 32
             g, h = histogram_pair(state, pairs[state.output, row])
             all_g, all_h, count = all_g + g, all_h + h, count + 1
