@@ -33,9 +33,11 @@ class RowWiseLightGBM(LightGBM):
     extra: ClassVar = {"force_row_wise": True}
 
 
-def make(rows: int, columns: int, density: float, values: str, frequencies: str) -> list[Rows]:
+def make(
+    rows: int, columns: int, density: float, values: str, frequencies: str, seed: int = 0
+) -> list[Rows]:
     """Training and test rows. The class follows a few of the columns, with noise."""
-    rng, total = np.random.default_rng(0), rows + round(rows * TEST_SHARE)
+    rng, total = np.random.default_rng(seed), rows + round(rows * TEST_SHARE)
     shares = np.ones(columns) if frequencies == "uniform" else 1 / np.arange(1, columns + 1)
     sizes = np.zeros(columns)
     for _ in range(20):  # no column is more than half full, so the others make up for those
@@ -82,6 +84,7 @@ def main() -> None:
     parser.add_argument("--values", nargs="+", choices=VALUES, default=VALUES)
     parser.add_argument("--frequencies", nargs="+", choices=FREQUENCIES, default=FREQUENCIES)
     parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
     race = timing.Race(
@@ -92,7 +95,7 @@ def main() -> None:
     )
     settings = Settings("log_loss", args.device, args.threads, n_estimators=args.rounds)
     for labels in itertools.product(args.values, args.frequencies):
-        train, test = make(args.rows, args.columns, args.density, *labels)
+        train, test = make(args.rows, args.columns, args.density, *labels, args.seed)
         race.run(labels, Case("binary", train, test, settings), ["lightgbm"], measure_apart)
     race.summarise()
 
