@@ -4,7 +4,7 @@
 pass must move. The limit on atomics is one for each bank of shared memory in each cycle.
 
 `crossover` times the first fit of a new process, which has to start CUDA, on ever larger tables.
-The result is the value for GPU_WORK_A_THREAD in gbdt_gpu/backends/__init__.py.
+The result is the value for GPU_WORK_PER_THREAD in gbdt_gpu/backends/__init__.py.
 """
 
 import argparse
@@ -34,11 +34,11 @@ def launch_seconds(work: Callable[[], object]) -> dict[str, list[float]]:
     """Of each launch that `work` makes, by kernel. Graphs are taken apart for it."""
     import cupy
 
-    from gbdt_kernels.cuda.card import Card
+    from gbdt_kernels.cuda.device import Device
 
-    prepare, events = Card.prepare, defaultdict(list)
+    prepare, events = Device.prepare, defaultdict(list)
 
-    def prepare_timed(card: Card, kernel: Any, *arguments: Any, **geometry: int) -> Any:
+    def prepare_timed(card: Device, kernel: Any, *arguments: Any, **geometry: int) -> Any:
         launch = prepare(card, kernel, *arguments, **geometry)
 
         def timed() -> None:
@@ -50,10 +50,10 @@ def launch_seconds(work: Callable[[], object]) -> dict[str, list[float]]:
 
         return timed
 
-    def one_by_one(card: Card, launches: Any) -> Any:
+    def one_by_one(card: Device, launches: Any) -> Any:
         return lambda: [launch() for launch in launches]
 
-    with mock.patch.multiple(Card, prepare=prepare_timed, graph=one_by_one):
+    with mock.patch.multiple(Device, prepare=prepare_timed, graph=one_by_one):
         work()  # which ends by waiting for the card
     elapsed = cupy.cuda.get_elapsed_time
     return {name: [elapsed(*pair) / 1e3 for pair in pairs] for name, pairs in events.items()}
@@ -67,11 +67,11 @@ def kernels(args: argparse.Namespace) -> None:
     most_atomics = 1e3 * facts["ClockRate"] * facts["MultiProcessorCount"] * BANKS
     X, y = table(args.rows, args.columns)
     X, words = cupy.asarray(X), args.columns + -args.columns % 32
-    bytes_a_row = {
+    bytes_per_row = {
         "binning.bin_values": 5 * args.columns,
         "binning.pack_words": args.columns + words,
         "rows.each_row": 28,
-        "opening.measure_spread": 8,
+        "opening.measure_exponents": 8,
         "opening.fill_entries": 16,
         "histogram.sum_histograms": 8 + words,
         "partition.partition": 17,
@@ -88,8 +88,8 @@ def kernels(args: argparse.Namespace) -> None:
     for name in fits[0]:
         whole = sum if name == "binning.bin_values" else max  # that one takes a tile at a time
         seconds, cells = min(whole(fit[name]) for fit in fits), []
-        if name in bytes_a_row:
-            rate = bytes_a_row[name] * args.rows / seconds
+        if name in bytes_per_row:
+            rate = bytes_per_row[name] * args.rows / seconds
             cells += [rate / 1e9, 100 * rate / bandwidth]
         if name == "histogram.sum_histograms":
             rate = 3 * args.columns * args.rows / seconds
@@ -121,7 +121,7 @@ def crossover(args: argparse.Namespace) -> None:
         )
         report.row(f"{rows:,}", f"{work:,}", cpu, gpu)
         if gpu < cpu:
-            print(f"\nThe GPU is first faster at a GPU_WORK_A_THREAD of {work:_}.")
+            print(f"\nThe GPU is first faster at a GPU_WORK_PER_THREAD of {work:_}.")
             return
     print("\nThe CPU was faster at every size.")
 

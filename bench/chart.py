@@ -15,7 +15,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from gbdt_gpu.files import atomic_write
+from gbdt_gpu.model.atomic import atomic_write
 
 OTHER = "Fastest other peer"
 BASELINE = "lightgbm"

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-ROWS_A_FILE = 250_000
+ROWS_PER_FILE = 250_000
 THREADS = 2  # every thread's stack and buffers count against the limit
 # Arrow's own allocator reserves a gigabyte that it does not touch, which this kind of limit counts.
 ARROW = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -35,8 +35,8 @@ GBDTRegressor(n_estimators={trees}).fit(data).save('python.gbdt')
 
 def write_table(folder: Path, rows: int, columns: int, csv: bool) -> None:
     (folder / "parts").mkdir(parents=True)
-    for start in range(0, rows, ROWS_A_FILE):
-        rng, count = np.random.default_rng(start), min(ROWS_A_FILE, rows - start)
+    for start in range(0, rows, ROWS_PER_FILE):
+        rng, count = np.random.default_rng(start), min(ROWS_PER_FILE, rows - start)
         X = rng.integers(-9999, 9999, (columns, count)) / 100
         y = np.sin(X[0] / 30) + X[1] * X[2] / 5000 + rng.normal(0, 0.3, count)
         frame = pl.DataFrame({f"x{index}": column for index, column in enumerate(X)} | {"y": y})

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import joblib
 
 from cases import Case
-from gbdt_gpu.files import atomic_write
+from gbdt_gpu.model.atomic import atomic_write
 from peers import PEERS, Library, LightGBM, Product, QuantizedLightGBM, peers_for
 
 Value = TypeVar("Value")

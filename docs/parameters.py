@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import gbdt_gpu as g
-from gbdt_gpu.cross_validation import CrossValidation
+from gbdt_gpu.estimators.cross_validation import CrossValidation
 from gbdt_gpu.estimators.reference import SHARED
-from gbdt_gpu.files import atomic_write
+from gbdt_gpu.model.atomic import atomic_write
 
 PAGE = Path(__file__).with_suffix(".md")
 HEAD = """\

@@ -7,15 +7,18 @@ _collecting = gc.isenabled()
 gc.disable()
 try:
     from gbdt_gpu import ranking_metrics
-    from gbdt_gpu.callbacks import Checkpoint, Progress
-    from gbdt_gpu.cross_validation import cross_validate
-    from gbdt_gpu.dataset import Dataset
+    from gbdt_gpu.dataset.dataset import Dataset
     from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor, RankNet, load
+    from gbdt_gpu.estimators.cross_validation import cross_validate
     from gbdt_gpu.interop import from_lightgbm_params, import_model
+    from gbdt_gpu.old_pickles import register_old_modules
+    from gbdt_gpu.training.callbacks import Checkpoint, Progress
     from gbdt_gpu.version import __version__
 finally:
     if _collecting:
         gc.enable()
+
+register_old_modules()
 
 __all__ = [
     "Checkpoint",

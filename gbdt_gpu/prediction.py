@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu import labels
 from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
-from gbdt_gpu.backends.cpu import CpuBackend
-from gbdt_gpu.binning import padded
-from gbdt_gpu.dataset import Dataset
-from gbdt_gpu.model import Model, forest_of
-from gbdt_gpu.sparse_bins import SparseBins, narrowed
-from gbdt_gpu.sparse_values import compressed, is_sparse, sparse_values
-from gbdt_gpu.tables import Table, as_source, read_table
+from gbdt_gpu.backends.cpu.backend import CpuBackend
+from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.binning.sparse import SparseBins, narrowed
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.model.ensemble import Model, forest_of
+from gbdt_gpu.tables import Table, as_source, labels, read_table
 from gbdt_gpu.tables.cells import as_floats
+from gbdt_gpu.tables.sparse_values import compressed, is_sparse, sparse_values
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cpu.predict import SCRATCH, predict_few, predict_some
 from gbdt_kernels.cpu.routing import NARROW
@@ -23,12 +22,12 @@ from gbdt_kernels.cuda import discovery
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import BINS, Forest
 
-BYTES_A_CHUNK = 1 << 25
+BYTES_PER_CHUNK = 1 << 25
 FEW_ROWS = 16  # that stay on the CPU whatever the device, and are made dense if they are sparse
 SOME_ROWS = 256  # up to here, setting up a `Prediction` would take longer than the trees
 WIDE = 8192  # columns, whose padded edges would take 24 MB
-SPLITS_A_WALK = 20  # that are replayed in the time that one row walks down a tree
-SPLITS_A_CELL = 50  # that a row passes in the time that one of its values is binned
+SPLITS_PER_WALK = 20  # that are replayed in the time that one row walks down a tree
+SPLITS_PER_CELL = 50  # that a row passes in the time that one of its values is binned
 CELLS_FOR_THREADS = 400_000  # or as much work; less is done before a thread has started
 
 # From scores [output, row] to results [column, row], or [row].
@@ -49,15 +48,15 @@ def predict(
     count, forest, kernel = data.n_rows, model.forest, predict_few
     if not is_sparse(data.source):
         kernel, width = (kernel, count) if _walks(forest, count) else (predict_some, NARROW)
-        values, edges, columns = _few_dense(model, data, width)
+        values, edges, X_binned = _few_dense(model, data, width)
     elif count > FEW_ROWS or model.derived or model.schema.recoded:
         return Prediction(model, data, device, n_jobs).scores(offset, finish)
     else:
-        values, edges, columns = _few_sparse(model, data.source)
+        values, edges, X_binned = _few_sparse(model, data.source)
     scores = np.empty((len(model.base_scores), count))
     kernel(
-        values, edges, forest.splits, forest.values, forest.first_split, model.base_scores, columns,
-        np.empty(SCRATCH, np.int32), scores,
+        values, edges, forest.splits, forest.values, forest.first_split, model.base_scores,
+        X_binned, np.empty(SCRATCH, np.int32), scores,
     )  # fmt: skip
     return finish(_HOST, scores).T
 
@@ -65,31 +64,31 @@ def predict(
 def _walks(forest: Forest, rows: int) -> bool:
     """Whether walking each row beats replaying the splits on a whole vector of rows."""
     splits = len(forest.splits) // max(len(forest.outputs), 1)
-    return rows <= min(2 + splits // SPLITS_A_WALK, FEW_ROWS)
+    return rows <= min(2 + splits // SPLITS_PER_WALK, FEW_ROWS)
 
 
 def _few_dense(model: Model, table: Table, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values [row, feature], their edges, and room for the bins of `width` rows."""
-    count, features = table.n_rows, len(model.binning)
+    count, features = table.n_rows, len(model.bin_mapper)
     blocks = [
         block for _, block in model.features_of(table).blocks(slice(0, count), slice(0, features))
     ]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
-    return values, model.binning.edges_for(values.dtype), np.empty((features, width), np.uint8)
+    return values, model.bin_mapper.edges_for(values.dtype), np.empty((features, width), np.uint8)
 
 
 def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `_few_dense`, but the bins are made here, which leaves no values."""
-    matrix, binning = source.array, model.binning
+    matrix, bin_mapper = source.array, model.bin_mapper
     if not matrix.has_canonical_format:
         matrix = matrix.tocsc()  # which keeps duplicates in their order, as a batch does
         matrix.sum_duplicates()
         matrix = matrix.tocsr()
-    columns = np.empty((source.n_rows, len(binning)), np.uint8)
-    columns[:] = binning.zero_bins
+    X_binned = np.empty((source.n_rows, len(bin_mapper)), np.uint8)
+    X_binned[:] = bin_mapper.zero_bins
     entries = matrix.indptr, matrix.indices, as_floats(matrix.data)
-    bin_rows(*entries, binning.edges, binning.starts, columns.T)
-    return np.empty((source.n_rows, 0)), np.empty((0, BINS)), columns.T
+    bin_rows(*entries, bin_mapper.edges, bin_mapper.starts, X_binned.T)
+    return np.empty((source.n_rows, 0)), np.empty((0, BINS)), X_binned.T
 
 
 def _read(model: Model, X: Any) -> Any:
@@ -99,8 +98,8 @@ def _read(model: Model, X: Any) -> Any:
     return read_table(source if source.n_columns < WIDE else compressed(source), model.schema)
 
 
-def _chunk_rows(features: int, bytes_a_row: int) -> int:
-    return max(1, BYTES_A_CHUNK // (features + bytes_a_row))
+def _chunk_rows(features: int, bytes_per_row: int) -> int:
+    return max(1, BYTES_PER_CHUNK // (features + bytes_per_row))
 
 
 class Prediction:
@@ -126,53 +125,53 @@ class Prediction:
         if kind == "cuda" and not self._on_gpu and discovery.obstacle(int(ordinal or 0)):
             self._device = "cpu"
         self._device = choose_device(self._device, self._n_rows * len(model.forest.outputs), n_jobs)
-        cells = self._n_rows * (len(model.binning) + len(model.forest.splits) // SPLITS_A_CELL)
+        cells = self._n_rows * (len(model.bin_mapper) + len(model.forest.splits) // SPLITS_PER_CELL)
         self._n_jobs = n_jobs if cells >= CELLS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
-        offset, bytes_a_row = self._check_offset(offset), self._result_bytes
-        with self._open(bytes_a_row, bytes_a_row) as backend:
+        offset, bytes_per_row = self._check_offset(offset), self._result_bytes
+        with self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
 
-            def score(rows: slice, columns: Array) -> Array:
-                scores = self._starting_scores(backend, rows, columns, offset)
-                backend.predict(forest, columns, scores)
+            def score(rows: slice, X_binned: Array) -> Array:
+                scores = self._starting_scores(backend, rows, X_binned, offset)
+                backend.predict(forest, X_binned, scores)
                 return finish(backend, scores[:, : rows.stop - rows.start])
 
-            return self._collect(backend, score, bytes_a_row, features)
+            return self._collect(backend, score, bytes_per_row, features)
 
     def staged(self, offset: Any, finish: Finish) -> Iterator[Any]:
         """The results after each round. No backend stays open while the caller has control."""
         model, rows, offset = self._model, slice(0, self._n_rows), self._check_offset(offset)
         with self._open(self._result_bytes, None) as backend:
-            columns = self._columns(backend, rows)
-            scores = self._starting_scores(backend, rows, columns, offset)
+            X_binned = self._X_binned(backend, rows)
+            scores = self._starting_scores(backend, rows, X_binned, offset)
         for stage in range(model.n_rounds):
             with open_backend(self._device, 1) as backend:
-                backend.add_trees(forest_of(model.trees(stage, stage + 1)), columns, scores)
+                backend.add_trees(forest_of(model.trees(stage, stage + 1)), X_binned, scores)
                 result = finish(backend, scores[:, rows]).T.copy()
                 result = self._deliver(self._placed(backend, result))
             yield result
 
     def leaves(self) -> Any:
-        bytes_a_row = 4 * len(self._model.forest.outputs)
-        with self._open(bytes_a_row, bytes_a_row) as backend:
+        bytes_per_row = 4 * len(self._model.forest.outputs)
+        with self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
 
-            def find(rows: slice, columns: Array) -> Array:
-                return backend.find_leaves(forest, columns)[:, : rows.stop - rows.start]
+            def find(rows: slice, X_binned: Array) -> Array:
+                return backend.find_leaves(forest, X_binned)[:, : rows.stop - rows.start]
 
-            return self._collect(backend, find, bytes_a_row, features)
+            return self._collect(backend, find, bytes_per_row, features)
 
-    def _open(self, bytes_a_row: int, chunked_as: int | None, besides: int = 0) -> Backend:
+    def _open(self, bytes_per_row: int, chunked_as: int | None, besides: int = 0) -> Backend:
         """The device if it has room. `chunked_as` is for `_collect`, or None for all the rows."""
 
         def need() -> int:
             forest, rows = self._model.forest, self._n_rows
-            features = len(narrowed(forest)[0] if self._sparse else self._model.binning)
+            features = len(narrowed(forest)[0] if self._sparse else self._model.bin_mapper)
             rows = rows if chunked_as is None else min(rows, _chunk_rows(features, chunked_as))
-            work = memory.forest(forest) + memory.chunk(rows, features, bytes_a_row)
-            return work.peak + besides + self._on_gpu * self._n_rows * bytes_a_row
+            work = memory.forest(forest) + memory.chunk(rows, features, bytes_per_row)
+            return work.peak + besides + self._on_gpu * self._n_rows * bytes_per_row
 
         wanted = self._device if self._on_gpu else self._wanted  # results go where the table is
         self._device, _ = find_room("The prediction", need, self._device, wanted)
@@ -185,14 +184,14 @@ class Prediction:
         return features, backend.upload_forest(forest)
 
     def _chunks(
-        self, backend: Backend, bytes_a_row: int, features: np.ndarray | None
+        self, backend: Backend, bytes_per_row: int, features: np.ndarray | None
     ) -> Iterator[tuple[slice, Array]]:
-        features = np.arange(len(self._model.binning)) if features is None else features
-        step = _chunk_rows(len(features), bytes_a_row)
+        features = np.arange(len(self._model.bin_mapper)) if features is None else features
+        step = _chunk_rows(len(features), bytes_per_row)
         if not self._sparse:
-            yield from ((rows, self._columns(backend, rows)) for rows in spans(self._n_rows, step))
+            yield from ((rows, self._X_binned(backend, rows)) for rows in spans(self._n_rows, step))
             return
-        bins = self._columns(backend, slice(0, self._n_rows))
+        bins = self._X_binned(backend, slice(0, self._n_rows))
         for rows in spans(self._n_rows, step):
             width = padded(rows.stop - rows.start)
             yield rows, backend.upload(bins.dense(features, rows.start, width, backend.threads))
@@ -201,12 +200,12 @@ class Prediction:
         self,
         backend: Backend,
         compute: Callable[[slice, Array], Array],
-        bytes_a_row: int,
+        bytes_per_row: int,
         features: np.ndarray | None = None,
     ) -> Any:
         result = None
-        for rows, columns in self._chunks(backend, bytes_a_row, features):
-            part = self._placed(backend, compute(rows, columns).T)
+        for rows, X_binned in self._chunks(backend, bytes_per_row, features):
+            part = self._placed(backend, compute(rows, X_binned).T)
             if result is None:
                 xp = np if isinstance(part, np.ndarray) else backend.xp
                 result = xp.empty((self._n_rows, *part.shape[1:]), part.dtype)
@@ -221,21 +220,21 @@ class Prediction:
             return result
         return self._data.like_input(result)
 
-    def _columns(self, backend: Backend, rows: slice) -> Array:
+    def _X_binned(self, backend: Backend, rows: slice) -> Array:
         if isinstance(self._data, Dataset):
             data = self._data if rows == slice(0, self._n_rows) else self._data.subset(rows)
-            return data.store.columns_for(backend, self._model)
+            return data.store.bins_for(backend, self._model)
         model = self._model
         if not self._sparse:
-            return backend.bin(model.features_of(self._data), rows, model.binning)
+            return backend.bin(model.features_of(self._data), rows, model.bin_mapper)
         values = sparse_values(self._data, rows, model.derived, model.forest.splits["feature"])
-        return SparseBins.of(values, model.binning, backend.threads)
+        return SparseBins.of(values, model.bin_mapper, backend.threads)
 
     def _starting_scores(
-        self, backend: Backend, rows: slice, columns: Array, offset: np.ndarray | None
+        self, backend: Backend, rows: slice, X_binned: Array, offset: np.ndarray | None
     ) -> Array:
         own = None if offset is None else offset[rows]
-        return backend.starting_scores(self._model.base_scores, own, columns.shape[1])
+        return backend.starting_scores(self._model.base_scores, own, X_binned.shape[1])
 
     def _check_offset(self, offset: Any) -> np.ndarray | None:
         if offset is None and isinstance(self._data, Dataset):

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu import labels
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.losses.base import Labels
-from gbdt_gpu.parameters import ALLOWED, NONE, check, integer
-from gbdt_gpu.ranking.measures import MEASURES
-from gbdt_gpu.ranking.queries import Grouping
+from gbdt_gpu.losses.ranking.measures import MEASURES
+from gbdt_gpu.losses.ranking.queries import Grouping
+from gbdt_gpu.model.parameters import ALLOWED, NONE, check, integer
+from gbdt_gpu.tables import labels
 
 
 def ndcg(

@@ -39,22 +39,22 @@ def read_by_column(monkeypatch):
 
 
 @functools.cache
-def has_card():
+def has_gpu():
     return discovery.obstacle(0) is None
 
 
 @pytest.fixture
 def gpu():
     """Makes `device="cuda"` and `import cupy` work: on a card if there is one, else emulated."""
-    if has_card():
+    if has_gpu():
         context = contextlib.nullcontext()
     else:
         pytest.importorskip("numba_cuda")
-        from emulator.driver import emulated_card
+        from emulator.driver import emulated_gpu
 
-        context = emulated_card()
+        context = emulated_gpu()
     with context:
-        yield Gpu(has_card())
+        yield Gpu(has_gpu())
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

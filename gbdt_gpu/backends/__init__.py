@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from gbdt_gpu.backends import memory
 from gbdt_gpu.backends.base import Backend
-from gbdt_gpu.backends.cpu import CpuBackend
+from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.threads import thread_count
 from gbdt_kernels.cuda import discovery
 
 # Starting CUDA takes some tenths of a second, in which a CPU gets through about this many
 # (row, feature, tree) triples with each of its threads.
-GPU_WORK_A_THREAD = 300_000_000
+GPU_WORK_PER_THREAD = 300_000_000
 
 __all__ = ["Backend", "choose_device", "describe_devices", "find_room", "open_backend"]
 
@@ -22,7 +22,7 @@ def choose_device(device: str, work: int, n_jobs: int | None, data_on: int | Non
         return device
     _, _, number = device.partition(":")
     if device == "auto" and data_on is None:
-        if work < GPU_WORK_A_THREAD * thread_count(n_jobs) or discovery.obstacle(0):
+        if work < GPU_WORK_PER_THREAD * thread_count(n_jobs) or discovery.obstacle(0):
             return "cpu"
         return "cuda:0"
     ordinal = int(number) if number else data_on or 0
@@ -35,7 +35,7 @@ def find_room(work: str, need: Callable[[], int], device: str, wanted: str) -> t
     """`device` and the bytes that it has to spare, or else the CPU if the user `wanted` "auto"."""
     if device == "cpu":
         return device, 0
-    from gbdt_kernels.cuda.card import free_bytes
+    from gbdt_kernels.cuda.device import free_bytes
 
     needed, free = need() + memory.RESERVE, free_bytes(int(device.removeprefix("cuda:")))
     if needed <= free:
@@ -58,11 +58,11 @@ def open_backend(device: str, n_jobs: int | None, pool_bytes: int = memory.POOL_
     """`device` is a result of `choose_device`. `pool_bytes` bounds a GPU run's histograms."""
     if device == "cpu":
         return CpuBackend(thread_count(n_jobs))
-    from gbdt_gpu.backends.cuda import CudaBackend
+    from gbdt_gpu.backends.cuda.backend import CudaBackend
 
     return CudaBackend(int(device.removeprefix("cuda:")), thread_count(n_jobs), pool_bytes)
 
 
 def describe_devices() -> list[str]:
     """A line for each device, or for the reason that it cannot be used."""
-    return [f"cpu: {thread_count(None)} threads", *discovery.describe_cards()]
+    return [f"cpu: {thread_count(None)} threads", *discovery.describe_gpus()]

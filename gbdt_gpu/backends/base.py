@@ -8,33 +8,33 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.explainer import Explainer
-from gbdt_gpu.binning import Binning, padded
-from gbdt_gpu.derived import Blocks
-from gbdt_gpu.model import Model
-from gbdt_gpu.share import Share
-from gbdt_gpu.sparse_bins import SparseBins, narrowed
+from gbdt_gpu.binning.mapper import BinMapper, padded
+from gbdt_gpu.binning.sparse import SparseBins, narrowed
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables.derived import Blocks
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
+from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import ROW_PADDING, Forest, Layout, Rows
-from gbdt_kernels.rules.tallies import Pass
 
-CELLS_A_TILE = 1 << 20  # about a millisecond of binning on a CPU
-SPREAD_BYTES = 1 << 24  # of sparse bins that are made dense at a time
-EXPANSIONS_A_LEAF = 4  # in growth by rounds: room for wrong guesses, of which half is used
+CELLS_PER_TILE = 1 << 20  # about a millisecond of binning on a CPU
+DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
+EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
 
 
-class Problem(NamedTuple):
+class GrowerInputs(NamedTuple):
     """What all the trees of a fit are grown from."""
 
-    columns: Array
+    X_binned: Array
     rows: Rows
     settings: np.ndarray  # one SETTINGS
-    units: Array  # as in `Tree`
+    sampling_group_ids: Array  # as in `Tree`
     widest: Layout  # no tree's has more lines
 
 
@@ -88,7 +88,7 @@ class Backend(ABC):
     def download(self, array: Array) -> np.ndarray: ...
 
     @abstractmethod
-    def bin(self, table: Blocks, rows: slice, binning: Binning) -> Array:
+    def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         """The columns of these rows' bins: uint8 [feature, padded row]."""
 
     @abstractmethod
@@ -100,10 +100,10 @@ class Backend(ABC):
         """Weighted sums of a rule of `gbdt_kernels.rules.metrics`; see PARTIAL_SUMS there."""
 
     @abstractmethod
-    def tally(
+    def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
     ) -> Array:
-        """int64 [leaf, COUNTERS], from a rule of `gbdt_kernels.rules.tallies`."""
+        """int64 [leaf, COUNTERS], from a rule of `gbdt_kernels.rules.leaf_reductions`."""
 
     @abstractmethod
     def rank(self, queries: Queries, scores: Array) -> None:
@@ -118,14 +118,14 @@ class Backend(ABC):
         """Make the sums over pairs the rows' gradients and hessians."""
 
     @abstractmethod
-    def grower(self, problem: Problem, share: Share | None) -> Grower: ...
+    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower: ...
 
     @abstractmethod
-    def predict(self, forest: Forest, columns: Array, scores: Array) -> None:
+    def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
         """Add the trees of an uploaded forest to `scores` [output, padded row], in order."""
 
     @abstractmethod
-    def find_leaves(self, forest: Forest, columns: Array) -> Array:
+    def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
         """int32 [tree, padded row]."""
 
     @abstractmethod
@@ -142,16 +142,16 @@ class Backend(ABC):
     def upload_forest(self, forest: Forest) -> Forest:
         return Forest(*map(self.upload, forest))
 
-    def add_trees(self, forest: Forest, columns: Array, scores: Array) -> None:
+    def add_trees(self, forest: Forest, X_binned: Array, scores: Array) -> None:
         """As `predict`, for a forest on the host."""
-        if not isinstance(columns, SparseBins):
-            self.predict(self.upload_forest(forest), columns, scores)
+        if not isinstance(X_binned, SparseBins):
+            self.predict(self.upload_forest(forest), X_binned, scores)
             return
         features, forest = narrowed(forest)
         forest = self.upload_forest(forest)
-        step = -(-SPREAD_BYTES // (len(features) * ROW_PADDING)) * ROW_PADDING
+        step = -(-DENSIFY_BYTES // (len(features) * ROW_PADDING)) * ROW_PADDING
         for rows in spans(scores.shape[1], step):
-            dense = columns.dense(features, rows.start, rows.stop - rows.start, self.threads)
+            dense = X_binned.dense(features, rows.start, rows.stop - rows.start, self.threads)
             part = scores[:, rows].copy()
             self.predict(forest, self.upload(dense), part)
             scores[:, rows] = part
@@ -164,18 +164,18 @@ class Backend(ABC):
             scores[:, : len(offset)] += self.upload(offset.T)
         return scores
 
-    def take_rows(self, columns: Array, rows: np.ndarray) -> Array:
-        if isinstance(columns, SparseBins):
-            return columns.take(rows)
+    def take_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
+        if isinstance(X_binned, SparseBins):
+            return X_binned.take(rows)
         index = np.zeros(padded(len(rows)), np.intp)
         index[: len(rows)] = rows
-        return self.xp.take(columns, self.upload(index), axis=1)
+        return self.xp.take(X_binned, self.upload(index), axis=1)
 
 
 def tiles(rows: slice, features: int, most_columns: int) -> tuple[list[tuple[slice, slice]], int]:
     """Pieces of a table to bin, as (rows, columns), and the most cells in one."""
     width = min(features, most_columns)
-    height = min(rows.stop - rows.start, CELLS_A_TILE // width)
+    height = min(rows.stop - rows.start, CELLS_PER_TILE // width)
     tops = range(rows.start, rows.stop, height)
     row_spans = [slice(top, min(top + height, rows.stop)) for top in tops]
     return list(product(row_spans, spans(features, width))), width * height
@@ -198,7 +198,7 @@ def tree_shapes(max_leaves: int, expansions: int) -> dict[str, tuple[tuple[int, 
 
 
 def divide_pool(slots: int, expansions: int, tasks: int) -> tuple[int, int, int]:
-    """For growth by rounds: the slots in all, those kept for subtraction, and a round's tasks."""
+    """For growth by waves: the slots in all, those kept for subtraction, and a wave's tasks."""
     if slots >= expansions:
         return expansions, expansions, tasks
     slots = max(slots, LEAST_SLOTS)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.special
 
-from gbdt_gpu.model import Model
+from gbdt_gpu.model.ensemble import Model
 from gbdt_kernels.cpu.paths import SUBTREE, tabulate_chances, trace_paths
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import PATH_NODE, Paths
@@ -35,7 +35,7 @@ class Explainer(ABC):
         slots = int(paths.nodes["slot"].max(initial=0)) + 1
         self._scratch_heights = slots * int(paths.points.max(initial=1)), slots
 
-    def explain(self, columns: Array, count: int, interactions: bool) -> tuple[Array, Array]:
+    def explain(self, X_binned: Array, count: int, interactions: bool) -> tuple[Array, Array]:
         """The values [output, player, row] of the first rows, and [output, player, player, row].
 
         The latter is empty without `interactions`. Its entries (i, j) and (j, i) add up to the
@@ -45,11 +45,11 @@ class Explainer(ABC):
         rows = count + -count % self.rows_together
         values = self._xp.zeros((outputs, players, rows))
         pairs = self._xp.zeros((outputs if interactions else 0, players, players, rows))
-        self._add(columns, values, pairs)
+        self._add(X_binned, values, pairs)
         return values[..., :count], pairs[..., :count]
 
     @abstractmethod
-    def _add(self, columns: Array, values: Array, pairs: Array) -> None: ...
+    def _add(self, X_binned: Array, values: Array, pairs: Array) -> None: ...
 
 
 def players_of(model: Model) -> list[tuple[int, ...]]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbdt_gpu.share import Peers
+from gbdt_gpu.backends.communicator import Communicator
 from gbdt_kernels.cpu import wire
 from gbdt_kernels.rules.records import BLOCK
 
@@ -10,24 +10,30 @@ from gbdt_kernels.rules.records import BLOCK
 class HistogramSums:
     """With more than two workers each totals a piece, so none sends over twice the histograms."""
 
-    def __init__(self, peers: Peers) -> None:
-        self._peers = peers
-        self._buffers = [np.empty(0, np.uint64)] * peers.count  # fresh memory is slow to touch
+    def __init__(self, communicator: Communicator) -> None:
+        self._communicator = communicator
+        self._buffers = [
+            np.empty(0, np.uint64)
+        ] * communicator.size  # fresh memory is slow to touch
 
     def add_up(self, histograms: np.ndarray) -> None:
         """In place."""
-        peers, lines = self._peers, histograms.reshape(-1, 3, BLOCK)
-        others = [rank for rank in range(peers.count) if rank != peers.rank]
-        pieces = np.array_split(lines, peers.count) if len(others) > 1 else [lines] * peers.count
-        own = pieces[peers.rank]
+        communicator, lines = self._communicator, histograms.reshape(-1, 3, BLOCK)
+        others = [rank for rank in range(communicator.size) if rank != communicator.rank]
+        pieces = (
+            np.array_split(lines, communicator.size)
+            if len(others) > 1
+            else [lines] * communicator.size
+        )
+        own = pieces[communicator.rank]
         outgoing = [
             self._pack(p, rank) if rank in others else None for rank, p in enumerate(pieces)
         ]
-        incoming = peers.exchange(outgoing)
+        incoming = communicator.alltoall(outgoing)
         for rank in others:
             wire.add_packed(*_parts(incoming[rank], len(own)), own)
         if len(others) > 1:
-            totals = peers.gather(self._pack(own, peers.rank))
+            totals = communicator.allgather(self._pack(own, communicator.rank))
             for rank in others:
                 pieces[rank][...] = 0
                 wire.add_packed(*_parts(totals[rank], len(pieces[rank])), pieces[rank])

@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.backends.base import EXPANSIONS_A_LEAF, LEAST_SLOTS, padded, tiles, tree_shapes
+from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, LEAST_SLOTS, padded, tiles, tree_shapes
 from gbdt_kernels.cuda.growth import LINE, MAX_TASKS
+from gbdt_kernels.rules.leaf_reductions import COUNTERS
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, SPLIT, Forest
-from gbdt_kernels.rules.tallies import COUNTERS
 
 RESERVE = 256 << 20  # for kernels, graphs and small arrays, and as the driver rounds up to 2 MiB
 POOL_BYTES = 8 << 30  # the most that one run's histograms take
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
-COLUMNS_A_TILE = 512
+COLUMNS_PER_TILE = 512
 SHAP_SCRATCH_BYTES = 1 << 28
-SHAP_CHUNKS = 8  # taken at once: a thread has a row, and a card wants some 100,000 threads
+SHAP_CHUNKS = 8  # taken at once: a thread has a row, and a GPU wants some 100,000 threads
 SHAP_NODE_BYTES = 320  # in `Paths`, for up to 62 different features on the way to a node
 GROUP = 4 * BLOCK  # features whose bins lie side by side in a row's words
 QUERY_BYTES = 56  # a row of `Queries`, if each were a query of its own
@@ -85,16 +85,16 @@ def subset(rows: int, features: int) -> Need:
     return bins(rows, features) + Need(passing=8 * padded(rows))
 
 
-def binning(rows: int, features: int) -> Need:
+def bin_mapper(rows: int, features: int) -> Need:
     """The bins, and meanwhile the edges, the tiles on their way, and a column being recoded."""
-    work, cells = tiles(slice(0, rows), features, COLUMNS_A_TILE)
+    work, cells = tiles(slice(0, rows), features, COLUMNS_PER_TILE)
     staged = 8 * cells * min(UPLOADERS, len(work)) + 48 * work[0][0].stop
     return bins(rows, features) + Need(passing=12 * BINS * features + staged)
 
 
 def binning_again(rows: int, among: int, features: int) -> Need:
     """A stretch of the source is binned, and some of its rows are taken."""
-    return bins(rows, features) + Need(passing=binning(among, features).peak + 8 * padded(rows))
+    return bins(rows, features) + Need(passing=bin_mapper(among, features).peak + 8 * padded(rows))
 
 
 def labels(rows: int, shape: Shape) -> Need:
@@ -111,12 +111,12 @@ def growth(rows: int, shape: Shape) -> Need:
     held = (words + 20 + shape.ranks * (QUERY_BYTES + 8)) * padded(rows)
     widest = np.sort(shape.bins)[::-1][:features:BLOCK]
     held += LEAST_SLOTS * 8 * LINE * int(widest.sum())
-    tree = tree_shapes(leaves, EXPANSIONS_A_LEAF * leaves).values()
+    tree = tree_shapes(leaves, EXPANSIONS_PER_LEAF * leaves).values()
     held += sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in tree) + 64 * leaves
     categorical = features if features < len(shape.bins) else shape.categorical
     if shape.sparse:
         categorical = shape.categorical + BLOCK
-        held += 24 * nodes_needed(EXPANSIONS_A_LEAF * leaves)  # the nodes' totals
+        held += 24 * nodes_needed(EXPANSIONS_PER_LEAF * leaves)  # the nodes' totals
     held += 2 * min(MAX_TASKS, leaves) * (len(widest) + categorical) * CANDIDATE.itemsize
     held += 32 * len(shape.bins)  # the layout
 
@@ -143,9 +143,9 @@ def forest(trees: Forest) -> Need:
     return Need(sum(array.nbytes for array in trees))
 
 
-def chunk(rows: int, features: int, bytes_a_row: int) -> Need:
+def chunk(rows: int, features: int, bytes_per_row: int) -> Need:
     """Of a prediction. The last chunk's bins are still there as the next are made."""
-    results = Need(RESULT_COPIES * bytes_a_row * padded(rows))
+    results = Need(RESULT_COPIES * bytes_per_row * padded(rows))
     return bins(rows, features) + binning_again(rows, rows, features) + results
 
 

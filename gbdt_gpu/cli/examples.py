@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.cli.readers.stored import Stored
 from gbdt_gpu.cli.scores import scores
-from gbdt_gpu.cli.stored import Stored
-from gbdt_gpu.dataset import CHECKS, Dataset
-from gbdt_gpu.stores.stream import Stream
+from gbdt_gpu.dataset.dataset import CHECKS, Dataset
+from gbdt_gpu.dataset.stores.stream import Stream
 from gbdt_gpu.tables.sources import SparseMatrix
 
 

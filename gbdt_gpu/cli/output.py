@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.sheet import connect
-from gbdt_gpu.files import atomic_write
-from gbdt_gpu.streams.parquet import PARQUET_SUFFIXES
+from gbdt_gpu.cli.readers.sheet import connect
+from gbdt_gpu.dataset.streams.parquet import PARQUET_SUFFIXES
+from gbdt_gpu.model.atomic import atomic_write
 
 Columns = list[tuple[str, np.ndarray]]
 # The cells come quoted already.

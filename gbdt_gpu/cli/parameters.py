@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
-from gbdt_gpu.parameters import check_parameters
+from gbdt_gpu.model.parameters import check_parameters
 
 ESTIMATORS: dict[str, Any] = {
     "regression": GBDTRegressor,

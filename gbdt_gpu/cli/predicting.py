@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from gbdt_gpu.backends.cpu import CpuBackend
+from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.formats import open_sheet
 from gbdt_gpu.cli.options import column_option, say
 from gbdt_gpu.cli.output import Columns, write_columns
+from gbdt_gpu.cli.readers.formats import open_sheet
+from gbdt_gpu.cli.readers.sheet import Sheet
 from gbdt_gpu.cli.reading import load_model, read_for
 from gbdt_gpu.cli.scores import COVERAGE, has_distribution
-from gbdt_gpu.cli.sheet import Sheet
 
 
 def predict(

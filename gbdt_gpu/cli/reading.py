@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import gbdt_gpu
-from gbdt_gpu.cli.columns import Conventions, Values, column_readers
 from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
-from gbdt_gpu.cli.sheet import Sheet
-from gbdt_gpu.cli.stored import Stored
-from gbdt_gpu.cli.svmlight import SvmlightSheet
+from gbdt_gpu.cli.readers.columns import Conventions, Values, column_readers
+from gbdt_gpu.cli.readers.sheet import Sheet
+from gbdt_gpu.cli.readers.stored import Stored
+from gbdt_gpu.cli.readers.svmlight import SvmlightSheet
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.sources import SparseMatrix
 

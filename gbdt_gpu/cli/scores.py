@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu import ranking_metrics
-from gbdt_gpu.cli.sheet import listing
+from gbdt_gpu.cli.readers.sheet import listing
 from gbdt_gpu.explain.outcomes import outcomes_of
 
 COVERAGE = 0.9

@@ -12,8 +12,8 @@ import typer
 from gbdt_gpu import GBDTRanker
 from gbdt_gpu.cli import options
 from gbdt_gpu.cli.examples import Examples
-from gbdt_gpu.cli.formats import open_sheet
 from gbdt_gpu.cli.options import column_option, say
+from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.reading import load_model, read_for
 
 

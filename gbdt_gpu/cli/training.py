@@ -11,14 +11,14 @@ import typer
 
 from gbdt_gpu import GBDTClassifier
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.columns import column_readers
 from gbdt_gpu.cli.examples import Examples
-from gbdt_gpu.cli.formats import open_sheet
 from gbdt_gpu.cli.options import ROLE_KINDS, column_option, complete, say
 from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
-from gbdt_gpu.cli.sheet import Sheet, listing
-from gbdt_gpu.cli.stored import Stored
-from gbdt_gpu.cli.svmlight import SvmlightSheet
+from gbdt_gpu.cli.readers.columns import column_readers
+from gbdt_gpu.cli.readers.formats import open_sheet
+from gbdt_gpu.cli.readers.sheet import Sheet, listing
+from gbdt_gpu.cli.readers.stored import Stored
+from gbdt_gpu.cli.readers.svmlight import SvmlightSheet
 from gbdt_gpu.estimators.regressor import LOSSES
 from gbdt_gpu.tables.values import KIND_WORDS
 

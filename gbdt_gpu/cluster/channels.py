@@ -12,7 +12,7 @@ import numpy as np
 from distributed.comm import connect, get_local_address_for, listen
 from distributed.protocol import to_serialize
 
-from gbdt_gpu.share import Peers
+from gbdt_gpu.backends.communicator import Communicator
 
 UNTIL_CALLED_OFF = 1e7  # seconds: a worker may be busy for long, and the client sees if it dies
 SMALL_BYTES = 1 << 16  # under this, a copy costs less than Dask's way of avoiding one
@@ -22,14 +22,14 @@ class Abandoned(ConnectionError):
     """Another worker has failed or is gone, or the client has called the fit off."""
 
 
-class Channels(Peers):
+class Channels(Communicator):
     """They have an event loop of their own, which the fit's thread runs while it waits.
 
     Through the worker's loop, the handing over between threads made an exchange four times slower.
     """
 
     def __init__(self, worker: Any, name: str, rank: int, count: int) -> None:
-        self.rank, self.count, self._name, self._security = rank, count, name, worker.security
+        self.rank, self.size, self._name, self._security = rank, count, name, worker.security
         self._loop, self._running, self._closed = asyncio.new_event_loop(), threading.Lock(), False
         self._comms = {other: self._loop.create_future() for other in range(count) if other != rank}
         self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
@@ -60,7 +60,7 @@ class Channels(Peers):
 
         self._run(meet)
 
-    def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
+    def alltoall(self, outgoing: Sequence[Any]) -> list[Any]:
         async def swap() -> list[Any]:
             comms = {rank: future.result() for rank, future in self._comms.items()}
             for rank, comm in comms.items():

@@ -12,11 +12,12 @@ try:
 except ImportError as error:
     raise ImportError("Fitting on Dask needs its extra: pip install 'gbdt-gpu[dask]'") from error
 
-from gbdt_gpu.callbacks import Progress, any_stops
-from gbdt_gpu.cluster import is_dask, working
+from gbdt_gpu.cluster import working
 from gbdt_gpu.cluster.channels import Abandoned
 from gbdt_gpu.cluster.partitions import by_rows, partitions, persisted
-from gbdt_gpu.recipe import drawn_seed
+from gbdt_gpu.tables.containers import is_dask
+from gbdt_gpu.training.callbacks import Progress, any_stops
+from gbdt_gpu.training.resolving import drawn_seed
 from gbdt_gpu.version import __version__
 
 PATIENCE = 0.25  # seconds between looks at which workers are alive
@@ -109,7 +110,7 @@ def _for_workers(estimator: Any) -> Any:
         remote.cv = list(remote.cv)
     if not isinstance(remote.random_state, Integral):
         earlier = getattr(remote, "_fit", None)
-        seed = earlier.recipe.random_state if earlier else drawn_seed(remote.random_state)
+        seed = earlier.params.random_state if earlier else drawn_seed(remote.random_state)
         remote.random_state = seed
     return remote
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import dask
 
-from gbdt_gpu.cluster import is_dask
+from gbdt_gpu.tables.containers import is_dask
 
 
 def is_array(collection: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 import dask
 import numpy as np
 
-from gbdt_gpu.backends.cpu import CpuBackend
+from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cluster.partitions import by_rows, is_array, persisted
-from gbdt_gpu.labels import check_offset, to_host
 from gbdt_gpu.prediction import Finish, predict
+from gbdt_gpu.tables.labels import check_offset, to_host
 
 
 def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:

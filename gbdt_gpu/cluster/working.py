@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import distributed
 
-from gbdt_gpu.callbacks import Progress
 from gbdt_gpu.cluster.channels import Abandoned, Channels
-from gbdt_gpu.stores.shard import Shard
+from gbdt_gpu.dataset.stores.shard import Shard
+from gbdt_gpu.training.callbacks import Progress
 from gbdt_gpu.version import __version__
 
 SNAPSHOT, FINISHED = "snapshot", "finished"
@@ -92,7 +92,7 @@ def _relay(channels: Channels, progress: Progress) -> bool:
         answer = channels.ask_client((progress.iteration, progress.history))
         while answer == SNAPSHOT:
             answer = channels.ask_client(_fitted_attributes(progress.snapshot()))
-    return channels.first(answer)
+    return channels.broadcast(answer)
 
 
 def _fitted_attributes(estimator: Any) -> dict[str, Any]:

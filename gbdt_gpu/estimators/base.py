@@ -11,25 +11,25 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gbdt_gpu import labels, model_file
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.backends.memory import POOL_BYTES
-from gbdt_gpu.callbacks import Progress, any_stops
-from gbdt_gpu.cluster import is_dask
-from gbdt_gpu.dataset import Dataset
-from gbdt_gpu.defaults import TEXTBOOK, Facts, settle
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.stores import BinSettings
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
-from gbdt_gpu.footprint import Footprint
 from gbdt_gpu.losses.base import Labels, Loss
-from gbdt_gpu.model import Model
-from gbdt_gpu.parameters import check_parameters
-from gbdt_gpu.run import Fit, Job
-from gbdt_gpu.stores import BinSettings
-from gbdt_gpu.tables import Schema
-from gbdt_gpu.tasks import Task
-from gbdt_gpu.training import train
-from gbdt_gpu.validation import History
+from gbdt_gpu.model import model_file
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.parameters import check_parameters
+from gbdt_gpu.model.result import FitResult, History
+from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.tables import Schema, labels
+from gbdt_gpu.tables.containers import is_dask
+from gbdt_gpu.training.callbacks import Progress, any_stops
+from gbdt_gpu.training.defaults import TEXTBOOK, DatasetStats, settle
+from gbdt_gpu.training.footprint import Footprint
+from gbdt_gpu.training.search import train
+from gbdt_gpu.training.trainer import TrainingContext
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -157,19 +157,19 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         data, pool_bytes = self._binned(data, eval_sets, parameters, make_loss, start)
         device = data.device
 
-        def adopt(estimator: Self, fit: Fit) -> Self:
+        def adopt(estimator: Self, fit: FitResult) -> Self:
             estimator._fit, estimator.device_ = fit, device
             if not earlier:
                 estimator.target_name_ = name if isinstance(name, str) else None
                 estimator.metadata_ = {}
             return estimator
 
-        def observe(iteration: int, history: History, so_far: Callable[[], Fit]) -> bool:
+        def observe(iteration: int, history: History, so_far: Callable[[], FitResult]) -> bool:
             progress = Progress(iteration, history, lambda: adopt(copy.copy(self), so_far()))
             return any_stops(self.callbacks or (), progress)
 
         with open_backend(device, self.n_jobs, pool_bytes) as backend:
-            job = Job(backend, task, make_loss, parameters)
+            job = TrainingContext(backend, task, make_loss, parameters)
             return adopt(self, train(job, data, eval_sets, earlier, observe))
 
     def _binned(
@@ -181,7 +181,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         earlier: Model | None,
     ) -> tuple[Dataset, int]:
         """With its bins on the device that will train, and that device's bytes for histograms."""
-        rounds, pool_bytes = settle(parameters, Facts())["n_estimators"], POOL_BYTES
+        rounds, pool_bytes = settle(parameters, DatasetStats())["n_estimators"], POOL_BYTES
         device = data.store.device_for(self.device, rounds, self.n_jobs)
         settings = BinSettings(self.categorical_features, self.max_bins, self.n_jobs)
         store = data.store.with_whole_queries(data.qid)
@@ -189,7 +189,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         if device != "cpu":
             footprint = Footprint(parameters, make_loss, data.with_store(store), eval_sets, earlier)
             device, pool_bytes = footprint.place(device)
-        if store.share and "cpu" in store.share.peers.gather(device):
+        if store.partition and "cpu" in store.partition.communicator.allgather(device):
             device = "cpu"  # the two kinds of device lay out their histograms differently
         return data.with_store(store.on(device)), pool_bytes
 
@@ -230,15 +230,15 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     @property
     def best_iteration_(self) -> int | None:
         """The number of rounds that validation chose, or None if it was fixed."""
-        return self.n_iter_ if self._fitted.recipe.early_stopping else None
+        return self.n_iter_ if self._fitted.params.early_stopping else None
 
     @property
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
-        chosen = {name: getattr(self._fitted.recipe, name) for name in (*TEXTBOOK, "random_state")}
+        chosen = {name: getattr(self._fitted.params, name) for name in (*TEXTBOOK, "random_state")}
         if self.n_estimators == "auto":
             return chosen | {"n_estimators": self.n_iter_, "early_stopping": False}
-        return chosen | {"n_estimators": self._fitted.recipe.n_estimators}
+        return chosen | {"n_estimators": self._fitted.params.n_estimators}
 
     @property
     def history_(self) -> History:

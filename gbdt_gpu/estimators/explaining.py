@@ -12,7 +12,7 @@ from gbdt_gpu.explain.report import Report, make_report
 from gbdt_gpu.explain.sample import Sample
 from gbdt_gpu.explain.shap import Attribution
 from gbdt_gpu.explain.tree_plot import draw_tree
-from gbdt_gpu.parameters import NONE, check, exactly, integer
+from gbdt_gpu.model.parameters import NONE, check, exactly, integer
 
 IMPORTANCES = {"gain": "total gain", "split": "number of splits"}
 
@@ -52,7 +52,7 @@ class Explaining(Fitted):
         if not (recorded := plots.metrics_in(fit.history)):
             raise ValueError("There is no learning curve. Fit with an eval_set or early stopping.")
         check("metric", metric, [NONE, *map(exactly, recorded)])
-        ax, kept = axes_or_new(ax), fit.model.n_rounds if fit.recipe.early_stopping else None
+        ax, kept = axes_or_new(ax), fit.model.n_rounds if fit.params.early_stopping else None
         plots.learning_curve(ax, fit.history, metric or recorded[0], kept)
         return ax
 

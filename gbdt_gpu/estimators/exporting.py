@@ -10,7 +10,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from gbdt_gpu.estimators.fitted import Fitted
-from gbdt_gpu.files import atomic_write
+from gbdt_gpu.model.atomic import atomic_write
 
 
 class Exporting(Fitted, BaseEstimator):
@@ -28,7 +28,7 @@ class Exporting(Fitted, BaseEstimator):
 
     @classmethod
     def _refuse_foreign(cls, names: Iterable[str], error: type[Exception]) -> None:
-        from gbdt_gpu.interop.names import ADVICE
+        from gbdt_gpu.estimators.foreign_names import ADVICE
 
         own = cls._get_param_names()
         if foreign := [name for name in names if name in ADVICE and name not in own]:
@@ -40,7 +40,7 @@ class Exporting(Fitted, BaseEstimator):
 
         A model that the format cannot express gets a ValueError that gives the reason.
         """
-        from gbdt_gpu.interop.lightgbm_writer import model_text
+        from gbdt_gpu.export.lightgbm_writer import model_text
 
         text = model_text(self._fitted.model, self._fitted.task, self.categorical_features)
         with atomic_write(path) as temporary:
@@ -53,7 +53,7 @@ class Exporting(Fitted, BaseEstimator):
         fitted on a numeric array. Its outputs are "prediction", or "label" and "probabilities",
         and then the raw "scores".
         """
-        from gbdt_gpu.interop.onnx_writer import onnx_model
+        from gbdt_gpu.export.onnx_writer import onnx_model
 
         content = onnx_model(self._fitted.model, self._fitted.task).SerializeToString()
         with atomic_write(path) as temporary:

@@ -5,15 +5,15 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
-from gbdt_gpu.cluster import is_dask
+from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.prediction import Finish, Prediction, predict
-from gbdt_gpu.run import Fit
+from gbdt_gpu.tables.containers import is_dask
 
 
 class Fitted:
     device: str
     n_jobs: int | None
-    _fit: Fit
+    _fit: FitResult
     device_: str
     target_name_: str | None
     metadata_: dict[str, Any]
@@ -22,7 +22,7 @@ class Fitted:
         return "_fit" in vars(self)
 
     @property
-    def _fitted(self) -> Fit:
+    def _fitted(self) -> FitResult:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fit

@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from gbdt_gpu import model_file
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
-from gbdt_gpu.tasks import Classification, Multilabel, Ranking, Regression
+from gbdt_gpu.model import model_file
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression
 
 ESTIMATORS: dict[type, Any] = {
     Classification: GBDTClassifier,

@@ -8,13 +8,13 @@ import numpy as np
 
 from gbdt_gpu import ranking_metrics
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.dataset import Dataset
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.base import Labels, Loss
-from gbdt_gpu.parameters import check, exactly
-from gbdt_gpu.ranking.loss import Pairs, RankingLoss
-from gbdt_gpu.tasks import Ranking, Task
+from gbdt_gpu.losses.ranking.loss import Pairs, RankingLoss
+from gbdt_gpu.model.parameters import check, exactly
+from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_kernels.rules.primitives import Array
 
 NO_QID = (

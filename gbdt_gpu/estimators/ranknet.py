@@ -8,17 +8,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_gpu import labels, parameters
 from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
 from gbdt_gpu.backends.base import padded
-from gbdt_gpu.boosting import padded_weights
-from gbdt_gpu.dataset import Dataset
-from gbdt_gpu.derived import host_column
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
 from gbdt_gpu.losses.base import Labels, Placed
-from gbdt_gpu.ranking.loss import Pairs
-from gbdt_gpu.ranking.queries import Grouping
-from gbdt_gpu.tables import Table, as_source, learn_table, read_table
+from gbdt_gpu.losses.ranking.loss import Pairs
+from gbdt_gpu.losses.ranking.queries import Grouping
+from gbdt_gpu.model import parameters
+from gbdt_gpu.tables import Table, as_source, labels, learn_table, read_table
+from gbdt_gpu.tables.derived import host_column
+from gbdt_gpu.training.boosting import padded_weights
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Rows
 
@@ -59,7 +59,7 @@ class _Batch:
         rows = self._placed.rows
         rows.scores[0, : len(scores)] = scores
         self._pairs.emit(self._placed, self._queries, rows.scores[0])
-        return rows.pairs[0].view(np.float32)[: 2 * len(scores) : 2]
+        return rows.grad_hess[0].view(np.float32)[: 2 * len(scores) : 2]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -10,18 +10,18 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.cpu import exp
+from gbdt_gpu.backends.cpu.backend import exp
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.labels import finite_floats, to_host
-from gbdt_gpu.links import LINKS, identity
 from gbdt_gpu.losses.base import Labels, Loss, inverse_scale
 from gbdt_gpu.losses.custom import Custom
 from gbdt_gpu.losses.distributions import LogNormal, Normal
 from gbdt_gpu.losses.regression import SquaredError, Tweedie
 from gbdt_gpu.losses.robust import AbsoluteError, Huber, Quantiles
-from gbdt_gpu.parameters import FRACTION, FUNCTION, NONE, RISING_FRACTIONS, check, exactly
-from gbdt_gpu.tasks import Regression, Task
+from gbdt_gpu.model.links import LINKS, identity
+from gbdt_gpu.model.parameters import FRACTION, FUNCTION, NONE, RISING_FRACTIONS, check, exactly
+from gbdt_gpu.model.tasks import Regression, Task
+from gbdt_gpu.tables.labels import finite_floats, to_host
 from gbdt_kernels.rules.primitives import Array
 
 LOSSES: dict[str, Callable[[Labels, "GBDTRegressor"], Loss]] = {

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 
-from gbdt_gpu import labels
-from gbdt_gpu.run import Fit
-from gbdt_gpu.tasks import Classification, Multilabel, Ranking
+from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking
+from gbdt_gpu.tables import labels
 
 GROUPS = 10
 POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": 1.5}
@@ -50,7 +50,7 @@ class Outcomes(NamedTuple):
     metrics: dict[str, float]
 
 
-def output_names(estimator: Any, fit: Fit) -> list[str]:
+def output_names(estimator: Any, fit: FitResult) -> list[str]:
     outputs = range(fit.model.n_outputs)
     if isinstance(fit.task, Classification):
         return [f"class {label}" for label in fit.task.classes[-len(outputs) :].tolist()]
@@ -62,7 +62,7 @@ def output_names(estimator: Any, fit: Fit) -> list[str]:
 
 
 def outcomes_of(
-    estimator: Any, fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
+    estimator: Any, fit: FitResult, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
 ) -> Outcomes:
     ranks = isinstance(fit.task, Ranking)
     if ranks != (qid is not None):

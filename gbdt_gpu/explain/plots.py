@@ -8,7 +8,7 @@ from gbdt_gpu.explain.canvas import BLUE, GREY, RED, literal, matplotlib_module
 from gbdt_gpu.explain.outcomes import Outcomes
 from gbdt_gpu.explain.sample import Sample, largest
 from gbdt_gpu.explain.trees import in_words, number_in_words
-from gbdt_gpu.validation import History
+from gbdt_gpu.model.result import History
 
 MOST_CATEGORIES = 10
 MOST_SERIES = 10  # Matplotlib has this many colours

@@ -14,8 +14,8 @@ from gbdt_gpu.explain.canvas import matplotlib_module
 from gbdt_gpu.explain.outcomes import GROUPS, Outcomes, outcomes_of, output_names
 from gbdt_gpu.explain.sample import Sample, largest
 from gbdt_gpu.explain.trees import column_names
-from gbdt_gpu.files import atomic_write
-from gbdt_gpu.run import Fit
+from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.result import FitResult
 
 RANKED_COLUMNS, DEPENDENT_COLUMNS = 12, 6
 LARGE, SMALL = (5.4, 3.6), (3.6, 2.8)  # inches
@@ -74,7 +74,7 @@ class Report:
 
 
 def make_report(
-    estimator: Any, fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
+    estimator: Any, fit: FitResult, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
 ) -> Report:
     style = matplotlib_module("style")
     outcomes = outcomes_of(estimator, fit, X, y, sample_weight, offset, qid)
@@ -106,7 +106,7 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def _sections(estimator: Any, fit: Fit, outcomes: Outcomes, sample: Sample) -> Iterator[str]:
+def _sections(estimator: Any, fit: FitResult, outcomes: Outcomes, sample: Sample) -> Iterator[str]:
     title = {"classes": "Calibration", "amounts": "Actual against expected"}
     yield _section(
         title.get(outcomes.kind, "Relevance by score"),

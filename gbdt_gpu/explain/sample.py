@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.dataset import Dataset
-from gbdt_gpu.derived import host_column
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.explain.shap import Attribution
 from gbdt_gpu.explain.trees import features_of
-from gbdt_gpu.model import Model
+from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import as_source, read_table
+from gbdt_gpu.tables.derived import host_column
 
 DRAWN_ROWS = 2000  # more dots would only cover each other
 

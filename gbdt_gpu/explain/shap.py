@@ -4,11 +4,11 @@ from typing import Any
 
 from gbdt_gpu.backends import choose_device, memory
 from gbdt_gpu.backends.explainer import players_of
-from gbdt_gpu.model import Model
+from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.prediction import Prediction
 from gbdt_kernels.rules.primitives import Array
 
-WORK_A_SPLIT = 4  # for one row, in the units of `choose_device`
+WORK_PER_SPLIT = 4  # for one row, in the units of `choose_device`
 
 
 class Attribution(Prediction):
@@ -18,7 +18,7 @@ class Attribution(Prediction):
         super().__init__(model, X, device, n_jobs)
         self._n_jobs = n_jobs
         if device == "auto" and self._device == "cpu":
-            work = WORK_A_SPLIT * self._n_rows * len(model.forest.splits)
+            work = WORK_PER_SPLIT * self._n_rows * len(model.forest.splits)
             self._device = choose_device(device, work, n_jobs)
 
     def values(self, offset: Any, interactions: bool = False) -> Any:
@@ -31,9 +31,9 @@ class Attribution(Prediction):
         ) as backend:
             explainer = backend.explainer(model)
 
-            def explain(rows: slice, columns: Array) -> Array:
+            def explain(rows: slice, X_binned: Array) -> Array:
                 count = rows.stop - rows.start
-                values, pairs = explainer.explain(columns, count, interactions)
+                values, pairs = explainer.explain(X_binned, count, interactions)
                 own = None if offset is None else offset[rows]
                 bias = backend.starting_scores(model.base_scores + explainer.means, own, count)
                 result = backend.xp.zeros((len(bias), *[width + 1] * (1 + interactions), count))

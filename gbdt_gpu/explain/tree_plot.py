@@ -7,7 +7,7 @@ from gbdt_gpu.explain.trees import Node, number_in_words
 from gbdt_gpu.tables import Column
 
 LISTED_CATEGORIES = 4  # two to a line
-INCHES_A_LEVEL, INCHES_A_LEAF = 2.5, 0.7
+INCHES_PER_LEVEL, INCHES_PER_LEAF = 2.5, 0.7
 
 
 def draw_tree(ax: Any, nodes: list[Node], features: list[Column], max_depth: int | None) -> Any:
@@ -15,7 +15,7 @@ def draw_tree(ax: Any, nodes: list[Node], features: list[Column], max_depth: int
     splits = {node.node: node for node in shown if node.leaf is None and node.depth != max_depth}
     heights = _heights(splits)
     levels, lines = max(node.depth for node in shown) + 1, len(splits) + 1
-    ax = axes_or_new(ax, INCHES_A_LEVEL * levels, INCHES_A_LEAF * (lines + 1))
+    ax = axes_or_new(ax, INCHES_PER_LEVEL * levels, INCHES_PER_LEAF * (lines + 1))
     columns = {column.name: column for column in features}
     for node in shown:
         place = node.depth, heights[node.node]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.binning import Binning
-from gbdt_gpu.model import FittedTree, Model
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.values import NANOSECONDS, TIME_KINDS, Time, Value
 from gbdt_kernels.rules.records import BINS, MISSING
@@ -81,13 +81,13 @@ def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Nod
         if at < count:
             split = tree.splits[at]
             node = node._replace(left=children[at][0], right=children[at][1])
-            nodes.append(_asking(node, split, features[split.feature], model.binning))
+            nodes.append(_asking(node, split, features[split.feature], model.bin_mapper))
         else:
             nodes.append(node._replace(leaf=at - count, value=float(tree.values[at - count])))
     return nodes
 
 
-def _asking(node: Node, split: np.record, column: Column, binning: Binning) -> Node:
+def _asking(node: Node, split: np.record, column: Column, bin_mapper: BinMapper) -> Node:
     if split.categorical:
         goes_left = np.unpackbits(split.categories, bitorder="little")
     else:
@@ -96,9 +96,11 @@ def _asking(node: Node, split: np.record, column: Column, binning: Binning) -> N
     missing = "left" if goes_left[MISSING] else "right"
     node = node._replace(column=column.name, missing=missing, gain=float(split.gain))
     if not column.categories:
-        threshold = float(binning.tops(split.feature, split.bin)) if split.bin else -math.inf
+        threshold = float(bin_mapper.tops(split.feature, split.bin)) if split.bin else -math.inf
         return node._replace(threshold=threshold + column.origin)
-    bins = 1 + np.searchsorted(binning.edges_of(split.feature), np.arange(len(column.categories)))
+    bins = 1 + np.searchsorted(
+        bin_mapper.edges_of(split.feature), np.arange(len(column.categories))
+    )
     codes = np.flatnonzero(goes_left[bins]).tolist()
     return node._replace(categories=[in_words(column.categories[code]) for code in codes])
 

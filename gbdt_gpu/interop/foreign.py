@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.binning import floor_to_float32
+from gbdt_gpu.binning.mapper import floor_to_float32
 
 DAMAGED = "the file is cut short or damaged"
 

@@ -10,15 +10,15 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu.export.extra import require
 from gbdt_gpu.interop import lightgbm_reader, xgboost_reader
-from gbdt_gpu.interop.extra import require
 from gbdt_gpu.interop.foreign import Foreign, refusal
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.interop.rebinning import Rebinning
-from gbdt_gpu.model import FittedTree, Model
-from gbdt_gpu.recipe import Recipe
-from gbdt_gpu.run import Fit
-from gbdt_gpu.tasks import Classification, Multilabel, Ranking, Regression, Task
+from gbdt_gpu.model.ensemble import FittedTree, Model
+from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
+from gbdt_gpu.training.resolving import resolve
 
 BINARY, REGRESSION, MULTICLASS, RANKING = range(4)  # Treelite's tasks
 LINKS = {  # by Treelite's postprocessor
@@ -61,7 +61,7 @@ def import_model(source: Any, feature_names: Sequence[str] | None = None) -> Any
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,
     )
     estimator.loss = LOSSES.get(model.link, estimator.loss)
-    estimator._fit = Fit(model, task, Recipe.of(estimator.get_params()), {})
+    estimator._fit = FitResult(model, task, resolve(estimator.get_params()), {})
     estimator.device_, estimator.target_name_, estimator.metadata_ = "cpu", None, {}
     return estimator
 
@@ -134,7 +134,7 @@ def _model(foreign: Foreign, kind: int, names: Sequence[str | None]) -> Model:
     rebinning = Rebinning(foreign, nodes, names)
     trees = _rounds(foreign, nodes, rebinning.splits, factor)
     derived = tuple(rebinning.derived)
-    model = Model(rebinning.schema, rebinning.binning(), link, base_scores, False, derived)
+    model = Model(rebinning.schema, rebinning.bin_mapper(), link, base_scores, False, derived)
     return model.with_trees(trees)
 
 

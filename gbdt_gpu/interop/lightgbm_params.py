@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor
-from gbdt_gpu.interop.names import MAIN_NAMES, OURS
-from gbdt_gpu.parameters import check_parameters
+from gbdt_gpu.estimators.foreign_names import MAIN_NAMES, OURS
+from gbdt_gpu.model.parameters import check_parameters
 
 OBJECTIVES = {
     name: (estimator, loss)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.interop.extra import require
+from gbdt_gpu.export.extra import require
 from gbdt_gpu.interop.foreign import DAMAGED, Foreign, refusal
 
 ZERO = float(np.float32(1e-35))  # LightGBM reads any value of at most this size as 0

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbdt_gpu.binning import Binning
-from gbdt_gpu.derived import Derived
+from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.interop.foreign import Foreign, refusal
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.derived import Derived
 from gbdt_gpu.tables.values import canonical
 from gbdt_kernels.rules.records import BINS, SPLIT
 
@@ -19,7 +19,7 @@ VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2
 
 
 class Rebinning:
-    """Its results are `schema`, `splits`, `derived` and `binning()`."""
+    """Its results are `schema`, `splits`, `derived` and `bin_mapper()`."""
 
     def __init__(self, foreign: Foreign, nodes: Nodes, names: Sequence[str | None]) -> None:
         def by_split(name: str) -> np.ndarray:
@@ -53,8 +53,8 @@ class Rebinning:
                 self._numeric(index, places)
         self.schema = Schema(tuple(columns))
 
-    def binning(self) -> Binning:
-        return Binning.of(self._edges)
+    def bin_mapper(self) -> BinMapper:
+        return BinMapper.of(self._edges)
 
     def _plain_codes(self, places: np.ndarray) -> range:
         """The categories of a column whose model records only the codes that its splits list.

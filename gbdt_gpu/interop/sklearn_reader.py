@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import ensemble
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_gpu.interop.extra import require
+from gbdt_gpu.export.extra import require
 from gbdt_gpu.interop.foreign import Foreign, float32_edges, refusal
 
 HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.interop.extra import require
+from gbdt_gpu.export.extra import require
 from gbdt_gpu.interop.foreign import DAMAGED, Foreign, float32_edges, refusal
 
 

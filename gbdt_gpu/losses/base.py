@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.labels import renumbered
-from gbdt_gpu.share import Share
+from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.tables.labels import renumbered
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import sum_bits
+from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Rows
-from gbdt_kernels.rules.tallies import Pass
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,23 @@ class Placed(NamedTuple):
     backend: Backend
     labels: Labels
     rows: Rows
-    share: Share | None = None  # in a cluster, these are one worker's rows
+    partition: RowPartition | None = None  # in a cluster, these are one worker's rows
 
     def every_row(self, output: int, bits: int | None = None) -> Pass:
         """A pass with no sampling. By default its amounts are as wide as their sum allows."""
-        bits = bits or sum_bits(len(self.labels) if self.share is None else self.share.n_rows)
+        bits = bits or sum_bits(
+            len(self.labels) if self.partition is None else self.partition.n_rows
+        )
         return Pass(len(self.labels), 0, DRAWS, self.backend.xp.zeros(0, np.int32), output, bits, 0)
 
-    def tally(self, rule: Callable[..., Any], now: Pass, leaves: Array, own: Array) -> Array:
-        """As `Backend.tally`, over all the workers."""
-        counters = self.backend.tally(rule, self.rows, now, leaves, own)
-        return counters if self.share is None else self.share.peers.total(counters)
+    def reduce_by_leaf(
+        self, rule: Callable[..., Any], now: Pass, leaves: Array, own: Array
+    ) -> Array:
+        """As `Backend.reduce_by_leaf`, over all the workers."""
+        counters = self.backend.reduce_by_leaf(rule, self.rows, now, leaves, own)
+        return (
+            counters if self.partition is None else self.partition.communicator.allreduce(counters)
+        )
 
     def total_weight(self) -> float:
         weights = self.labels.weights

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.cpu import CpuBackend, exp, log
-from gbdt_gpu.links import softmax, two_classes
+from gbdt_gpu.backends.cpu.backend import CpuBackend, exp, log
 from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.model.links import softmax, two_classes
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 

@@ -88,7 +88,7 @@ class Custom(Loss):
         rows, count = placed.rows, len(placed.labels)
         # The function gets copies, so that changing them in place cannot corrupt the fit.
         y, scores = placed.as_given(rows.targets).copy(), placed.as_given(rows.scores).copy()
-        halves = rows.pairs.view(np.float32).reshape(self.n_outputs, -1, 2)
+        halves = rows.grad_hess.view(np.float32).reshape(self.n_outputs, -1, 2)
         g, h = self._derivatives(placed.backend.xp, y, scores)
         halves[:, :count, 0] = g * self.g_scale * rows.weights[:count]
         halves[:, :count, 1] = h * rows.weights[:count]

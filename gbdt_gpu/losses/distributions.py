@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.cpu import exp, log
-from gbdt_gpu.labels import offset_by_output, require
+from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Labels, Loss, Placed, inverse_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
+from gbdt_gpu.tables.labels import offset_by_output, require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 

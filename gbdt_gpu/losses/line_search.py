@@ -7,10 +7,10 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses.base import Leaves, Placed
-from gbdt_kernels.rules import tallies
+from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules.draws import WORD
+from gbdt_kernels.rules.leaf_reductions import DIGIT_BITS, DIGITS, SIGN
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.tallies import DIGIT_BITS, DIGITS, SIGN
 
 # At a value for each leaf: the Huber loss's downward slope, and the weight within the threshold.
 Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -32,7 +32,7 @@ def quantiles(
     wanted: Any = None  # the weight still to pass, among the keys that begin with `known`
     for shift in range(32 - DIGIT_BITS, -1, -DIGIT_BITS):
         now = leaves.now._replace(shift=shift)
-        weights = placed.tally(digit, now, leaves.of_rows, known)[:, :DIGITS]
+        weights = placed.reduce_by_leaf(digit, now, leaves.of_rows, known)[:, :DIGITS]
         reached = weights.cumsum(axis=1)
         if wanted is None:
             total = reached[:, -1]
@@ -57,7 +57,9 @@ def huber_pull(placed: Placed, leaves: Leaves) -> Pull:
 
     def pull(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = backend.upload(values.view(np.int64))
-        counters = placed.tally(tallies.huber_pull, leaves.now, leaves.of_rows, own)
+        counters = placed.reduce_by_leaf(
+            leaf_reductions.huber_pull, leaves.now, leaves.of_rows, own
+        )
         return paired_totals(backend, counters)
 
     return pull

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.cpu import exp, log
-from gbdt_gpu.labels import require
+from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Labels, Loss, inverse_scale, squared_scale
+from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 

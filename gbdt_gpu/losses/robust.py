@@ -8,9 +8,9 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Labels, Leaves, Loss, Placed, inverse_scale, squared_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
+from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
-from gbdt_kernels.rules import tallies
 
 LEAST_THRESHOLD = 2.0**-70  # of the largest target; at zero, no row would have a gradient
 
@@ -41,7 +41,10 @@ class Quantiles(Loss):
 
     def line_search(self, placed: Placed, leaves: Leaves) -> np.ndarray:
         level = self._levels[leaves.now.output]
-        return line_search.quantiles(placed, leaves, tallies.residual_digit, level) / self._scale
+        return (
+            line_search.quantiles(placed, leaves, leaf_reductions.residual_digit, level)
+            / self._scale
+        )
 
 
 class AbsoluteError(Quantiles):
@@ -84,14 +87,16 @@ class Huber(Loss):
     def emit_gradients(self, placed: Placed) -> None:
         for output in range(self.n_outputs):
             everything = line_search.one_leaf(placed, output)
-            (size,) = line_search.quantiles(placed, everything, tallies.size_digit, self._level)
+            (size,) = line_search.quantiles(
+                placed, everything, leaf_reductions.size_digit, self._level
+            )
             self._thresholds[output] = placed.rows.constants[1 + output] = max(
                 size, LEAST_THRESHOLD
             )
         super().emit_gradients(placed)
 
     def line_search(self, placed: Placed, leaves: Leaves) -> np.ndarray:
-        medians = line_search.quantiles(placed, leaves, tallies.residual_digit, 0.5)
+        medians = line_search.quantiles(placed, leaves, leaf_reductions.residual_digit, 0.5)
         threshold = self._thresholds[leaves.now.output]
         pull = line_search.huber_pull(placed, leaves)
         return line_search.huber_minimum(pull, medians, threshold) / self.g_scale

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cluster import is_dask
 from gbdt_gpu.tables.device import DeviceMatrix
 from gbdt_gpu.tables.frames import ArrowFrame, PandasFrame, PolarsFrame
 from gbdt_gpu.tables.sources import Columns, Matrix, Source, SparseMatrix
 from gbdt_gpu.tables.values import EXACT_INTEGERS
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
 
 
 def as_source(X: Any) -> Source:

@@ -19,20 +19,20 @@ class DeviceMatrix(Matrix):
                 "X is on a GPU, and reading it there needs CuPy. "
                 "Install gbdt-gpu[cuda12] or gbdt-gpu[cuda13], or move X to the CPU."
             ) from error
-        from gbdt_kernels.cuda.card import Card
+        from gbdt_kernels.cuda.device import Device
 
         if torch is None:
             super().__init__(array if isinstance(array, cupy.ndarray) else cupy.asarray(array))
         else:
-            with cupy.cuda.Device(array.device.index):  # or CuPy would copy it to the current card
+            with cupy.cuda.Device(array.device.index):  # or CuPy would copy it to the current GPU
                 super().__init__(cupy.asarray(array))
         self.device = self.array.device.id
-        self._cupy, self._torch, self._card = cupy, torch, Card(self.array.device.id)
-        self._card.synchronize()  # any stream of the user's may still be writing the array
+        self._cupy, self._torch, self._device = cupy, torch, Device(self.array.device.id)
+        self._device.synchronize()  # any stream of the user's may still be writing the array
         self._lookups: dict[Column, Any] = {}
 
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
-        with self._card.in_use():  # or the copy would stay in the user's pool
+        with self._device.in_use():  # or the copy would stay in the user's pool
             return self.array[:, columns][rows].get()
 
     def block(self, rows: Rows, columns: slice) -> Any:

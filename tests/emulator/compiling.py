@@ -31,9 +31,9 @@ class Launch(NamedTuple):
 @contextlib.contextmanager
 def recording():
     """Gives a dict that fills with a Launch for each kernel that runs, by its name and variant."""
-    from gbdt_kernels.cuda import card
+    from gbdt_kernels.cuda import device as cuda_device
 
-    launches, load, emulated_block = {}, card._load, card.Card(0).threads
+    launches, load, emulated_block = {}, cuda_device._load, cuda_device.Device(0).threads
 
     def load_and_watch(ordinal, shared, kernel, kinds, capability, bounds):
         function = load(ordinal, shared, kernel, kinds, capability, bounds)
@@ -45,7 +45,7 @@ def recording():
 
         return launch
 
-    with mock.patch.object(card, "_load", load_and_watch):
+    with mock.patch.object(cuda_device, "_load", load_and_watch):
         yield launches
 
 

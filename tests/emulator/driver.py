@@ -164,7 +164,7 @@ vars(cupy).update(
 
 
 @contextlib.contextmanager
-def emulated_card():
+def emulated_gpu():
     """Within this, `import cupy` gives the stand-in and `device="cuda"` runs in the emulator."""
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy

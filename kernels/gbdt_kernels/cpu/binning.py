@@ -10,15 +10,15 @@ TILE = 128  # rows whose cache lines stay at hand while their features take turn
 
 
 @kernel
-def bin_values(values: Array, edges: Array, columns: Array, start: int) -> None:
-    """Write the bins of `values` [row, feature] to `columns` [feature, start + row]."""
+def bin_values(values: Array, edges: Array, X_binned: Array, start: int) -> None:
+    """Write the bins of `values` [row, feature] to `X_binned` [feature, start + row]."""
     along = CACHE_LINE // values.itemsize  # features that share a line, and so share its fetching
     for first in range(0, len(values), TILE):
         tile, coming = values[first : first + TILE], values[first + TILE : first + 2 * TILE]
         for feature in range(values.shape[1]):
             fine = edges[feature]
             coarse = every_nth(fine, FAN - 1, FAN)
-            column = columns[feature, start + first :]
+            column = X_binned[feature, start + first :]
             for row in range(feature % along, len(coming), along):
                 prefetch(coming[row], feature)
             for row in range(len(tile)):

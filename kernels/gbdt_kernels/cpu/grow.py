@@ -3,7 +3,7 @@
 from gbdt_kernels.cpu.compiler import kernel, stage
 from gbdt_kernels.cpu.leaves import sum_leaves
 from gbdt_kernels.cpu.partition import partition, sample_rows
-from gbdt_kernels.cpu.rows import measure_spread
+from gbdt_kernels.cpu.rows import measure_exponents
 from gbdt_kernels.cpu.search import SCAN, SUM, search_children
 from gbdt_kernels.cpu.words import Words
 from gbdt_kernels.cpu.workspace import Histograms, RowSpace
@@ -21,17 +21,19 @@ from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import NO_SLOT, Layout, Tree
 
 # Keeping a line of histogram in memory costs about as much as summing this many rows again.
-KEEP_ROWS_A_LINE = 4
-WORK_A_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Python may take Ctrl-C
+KEEP_ROWS_PER_LINE = 4
+WORK_PER_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Python may take Ctrl-C
 
 
 @stage
-def begin_tree(team: Array, tree: Tree, pairs: Array, rows: RowSpace, seed: int) -> None:
+def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace, seed: int) -> None:
     settings, state = tree.settings[0], tree.state[0]
-    measure_spread(team, pairs, middle_gradient(pairs, settings.rows), rows.spreads)
-    set_precision(state, settings, rows.spreads[0])
+    measure_exponents(
+        thread_pool, grad_hess, middle_gradient(grad_hess, settings.rows), rows.part_exponent_stats
+    )
+    set_precision(state, settings, rows.part_exponent_stats[0])
     state.seed = seed
-    count = sample_rows(team, tree, rows)
+    count = sample_rows(thread_pool, tree, rows)
     plant(tree, count, count)
 
 
@@ -41,7 +43,7 @@ def _offer_slot(tree: Tree, words: Words, space: Histograms, parent: int) -> int
     state = tree.state[0]
     child = tree.nodes[ROOT if parent == ORIGIN else by_size(tree, parent)[0]]
     count, lines = len(words.first_block) - 1, words.first_line[-1]
-    if state.slots == len(space.pool) or child.count * count < KEEP_ROWS_A_LINE * lines:
+    if state.slots == len(space.pool) or child.count * count < KEEP_ROWS_PER_LINE * lines:
         return NO_SLOT
     state.slots += 1
     return state.slots - 1
@@ -49,24 +51,26 @@ def _offer_slot(tree: Tree, words: Words, space: Histograms, parent: int) -> int
 
 @kernel
 def grow(
-    team: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, rows: RowSpace,
-    columns: Array, pairs: Array, seed: int, resume: bool,
+    thread_pool: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, rows: RowSpace,
+    X_binned: Array, grad_hess: Array, seed: int, resume: bool,
 ) -> bool:  # fmt: skip
     """Work on a tree for a while, and return whether it is finished."""
     state, work = tree.state[0], 0
     if not resume:
-        begin_tree(team, tree, pairs, rows, seed)
+        begin_tree(thread_pool, tree, grad_hess, rows, seed)
     while True:
         parent = advance(tree) if state.expansions else ORIGIN
         if parent == FINISHED:
             break
-        if work > WORK_A_CALL * len(team):
+        if work > WORK_PER_CALL * len(thread_pool):
             return False
         if parent != ORIGIN:
-            partition(team, tree, parent, columns[tree.found[parent].feature], rows)
+            partition(thread_pool, tree, parent, X_binned[tree.found[parent].feature], rows)
         schedule(tree, parent, state.expansions, _offer_slot(tree, words, space, parent))
-        search_children(team, tree, layout, words, space, pairs, rows.order, parent, SUM | SCAN)
+        search_children(
+            thread_pool, tree, layout, words, space, grad_hess, rows.order, parent, SUM | SCAN
+        )
         state.expansions += 1
         work += tree.nodes[parent].count * len(layout.first_line) + 4 * layout.first_line[-1]
-    sum_leaves(team, tree, columns, pairs, rows)
+    sum_leaves(thread_pool, tree, X_binned, grad_hess, rows)
     return True

@@ -11,7 +11,7 @@ from numpy import uint64
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import lanes, prefetch, repeat, unzip, zipped
 from gbdt_kernels.cpu.words import RUN, VACANT, Words, stride_of
-from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_pair
+from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_grad_hess
 from gbdt_kernels.rules.primitives import Array, Number, Record, rule, select
 from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H
 
@@ -22,19 +22,19 @@ DOUBLE = 2 * BLOCK
 STRETCH = 128  # rows between bursts of prefetching
 DENSE = 3  # the hardware streams a node that spans fewer than this many words for each of its rows
 # Where the parts of a tile's scratch begin.
-PAIRS, PACKED, WORDS = 0, TILE + 1, 3 * (TILE + 1)
+GRAD_HESS, PACKED, WORDS = 0, TILE + 1, 3 * (TILE + 1)
 TILE_SCRATCH = WORDS + RUN * (TILE + 1)
-HOSTS, GUESTS = range(2)  # the two sets of cells
+JOINT, BUNDLED = range(2)  # the two sets of cells
 COLUMNS = np.arange(DOUBLE)  # of a line of cells
 
 
 @rule
-def _gather(pairs: Array, words: Array, stride: int, rows: Array, tile: Array) -> None:
+def _gather(grad_hess: Array, words: Array, stride: int, rows: Array, tile: Array) -> None:
     """Copy what the rows hold side by side, so that each is fetched once and then streams."""
-    own_pairs, own_words = tile[PAIRS:], tile[WORDS:]
+    own_grad_hess, own_words = tile[GRAD_HESS:], tile[WORDS:]
     for at in range(len(rows)):
         row = rows[at]
-        own_pairs[at] = pairs[row]
+        own_grad_hess[at] = grad_hess[row]
         if stride == 1:
             own_words[at] = words[row]
         elif stride == 2:
@@ -46,10 +46,10 @@ def _gather(pairs: Array, words: Array, stride: int, rows: Array, tile: Array) -
 
 
 @rule
-def _pack(state: Record, pairs: Array, count: int, packed: Array) -> None:
+def _pack(state: Record, grad_hess: Array, count: int, packed: Array) -> None:
     """Write what each row adds to a cell."""
     for first in range(0, count, BLOCK):
-        g, h = histogram_pair(state, pairs[lanes(first, BLOCK)])
+        g, h = histogram_grad_hess(state, grad_hess[lanes(first, BLOCK)])
         if state.limbs == 1:
             packed[lanes(first, BLOCK)] = g << G_SHIFT | h << COUNT_BITS | 1
         else:
@@ -102,12 +102,12 @@ def _store(lines: Array, line: int, first: bool, g: Number, h: Number, count: Nu
 @rule
 def _flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
     """Move the running totals of `cells` to `lines`, and clear them for the next tile."""
-    words, pairs = repeat(0, BLOCK), repeat(0, DOUBLE)
+    words, doubles = repeat(0, BLOCK), repeat(0, DOUBLE)
     for line in range(len(lines)):
         if wide:
-            pairs = pairs + cells[lanes(DOUBLE * line, DOUBLE)]
+            doubles = doubles + cells[lanes(DOUBLE * line, DOUBLE)]
             cells[lanes(DOUBLE * line, DOUBLE)] = 0
-            g, words = unzip(pairs)
+            g, words = unzip(doubles)
             h = words >> COUNT_BITS & (1 << 64 - COUNT_BITS) - 1
         else:
             words = words + cells[lanes(BLOCK * line, BLOCK)]
@@ -118,14 +118,14 @@ def _flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
 
 @rule
 def _peel(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> None:
-    """Sum a leading digit out of `cells[HOSTS]`, and move its totals to `cells[GUESTS]`.
+    """Sum a leading digit out of `cells[JOINT]`, and move its totals to `cells[BUNDLED]`.
 
-    The guests' cells begin at line `top` of the histogram.
+    The bundled features' cells begin at line `top` of the histogram.
     """
-    joint, apart, span = cells[HOSTS], cells[GUESTS], BLOCK << wide
+    joint, apart, span = cells[JOINT], cells[BUNDLED], BLOCK << wide
     size, taken = digit.unit * span, 0
     for byte in range(BLOCK):
-        taken |= (digit.guests[byte] != VACANT) << byte
+        taken |= (digit.bundled_features[byte] != VACANT) << byte
     for half in range(0, span, BLOCK):
         chosen = taken >> (COLUMNS[lanes(half, BLOCK)] >> wide + 0) & 1 > 0
         for value in range(digit.radix):
@@ -138,10 +138,10 @@ def _peel(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> No
                     joint[own] = select(chosen, 0, sums)
                     joint[rest] = joint[rest] + select(chosen, sums, 0)
             for lane in range(BLOCK):
-                guest = digit.guests[half + lane >> wide]
-                if guest != VACANT:
-                    line = words.first_line[guest // BLOCK] - top + value
-                    apart[line * span + (guest % BLOCK << wide) + (lane & wide)] += total[lane]
+                bundled = digit.bundled_features[half + lane >> wide]
+                if bundled != VACANT:
+                    line = words.first_line[bundled // BLOCK] - top + value
+                    apart[line * span + (bundled % BLOCK << wide) + (lane & wide)] += total[lane]
 
 
 @rule
@@ -150,22 +150,22 @@ def _flush_word(
 ) -> None:
     """`histogram` begins at the word's first line."""
     host = words.first_block[word]
-    top, guests_top = words.first_line[host], words.first_line[host + 1]
+    top, bundled_top = words.first_line[host], words.first_line[host + 1]
     for at in range(words.first_digit[word + 1] - 1, words.first_digit[word] - 1, -1):
-        _peel(words, words.digits[at], guests_top, wide, cells)
+        _peel(words, words.digits[at], bundled_top, wide, cells)
     for block in range(host, words.first_block[word + 1]):
-        low, high, source = words.first_line[block], words.first_line[block + 1], cells[HOSTS]
+        low, high, source = words.first_line[block], words.first_line[block + 1], cells[JOINT]
         lines, lowest = histogram[low - top : high - top], words.lowest[block]
         if lowest:
             _store(lines, MISSING, True, repeat(0, BLOCK), repeat(0, BLOCK), repeat(0, BLOCK))
         if block > host:
-            source = cells[GUESTS, (low - guests_top) * BLOCK << wide :]
+            source = cells[BUNDLED, (low - bundled_top) * BLOCK << wide :]
         _flush(source, wide, first, lines[lowest:])
 
 
 @routine
 def sum_rows(
-    state: Record, pairs: Array, words: Words, first_word: int, last_word: int, rows: Array,
+    state: Record, grad_hess: Array, words: Words, first_word: int, last_word: int, rows: Array,
     tile: Array, cells: Array, histogram: Array,
 ) -> None:  # fmt: skip
     """Fill `histogram`, which begins at the first line of some words of one run."""
@@ -174,12 +174,12 @@ def sum_rows(
     top, packed = words.first_line[words.first_block[first_word]], tile[PACKED:]
     for start in range(0, max(len(rows), 1), TILE):
         own, coming = rows[start : start + TILE], rows[start + TILE : start + 2 * TILE]
-        size, own_pairs, own_words = len(own), tile[PAIRS:], tile[WORDS:]
-        if size and own[-1] - own[0] < size and own[-1] + BLOCK < len(pairs):  # no gaps
-            own_pairs, own_words = pairs[own[0] :], run[own[0] * stride :]
+        size, own_grad_hess, own_words = len(own), tile[GRAD_HESS:], tile[WORDS:]
+        if size and own[-1] - own[0] < size and own[-1] + BLOCK < len(grad_hess):  # no gaps
+            own_grad_hess, own_words = grad_hess[own[0] :], run[own[0] * stride :]
         else:
-            _gather(pairs, run, stride, own, tile)
-        _pack(state, own_pairs, size, packed)
+            _gather(grad_hess, run, stride, own, tile)
+        _pack(state, own_grad_hess, size, packed)
         burst, fetched = STRETCH // count + 1, 0
         if len(coming) and (coming[-1] - coming[0]) * stride < DENSE * TILE:
             coming = coming[:0]
@@ -189,11 +189,11 @@ def sum_rows(
             for at in range(0, size, STRETCH):
                 for row in coming[fetched : fetched + burst]:
                     prefetch(run, row * stride)
-                    prefetch(pairs, row)
+                    prefetch(grad_hess, row)
                 fetched, stop = fetched + burst, min(at + STRETCH, size)
                 if used >= BLOCK - 1:  # a constant spares the usual case its tests
-                    _accumulate(source, stride, packed, at, stop, BLOCK, wide, cells[HOSTS])
+                    _accumulate(source, stride, packed, at, stop, BLOCK, wide, cells[JOINT])
                 else:
-                    _accumulate(source, stride, packed, at, stop, used, wide, cells[HOSTS])
+                    _accumulate(source, stride, packed, at, stop, used, wide, cells[JOINT])
             lines = histogram[words.first_line[words.first_block[word]] - top :]
             _flush_word(words, word, cells, wide, start == 0, lines)

@@ -5,7 +5,7 @@ from numpy import uint32
 from gbdt_kernels.cpu.compiler import kernel, routine, stage
 from gbdt_kernels.cpu.routing import find_leaves
 from gbdt_kernels.cpu.simd import lanes, zipped
-from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.workspace import LEAF_CELLS, RowSpace
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import quantize
@@ -18,18 +18,20 @@ DOUBLE = 2 * BLOCK
 
 @routine
 def _sum_part(
-    part: int, parts: int, tree: Tree, columns: Array, pairs: Array, space: RowSpace
+    part: int, parts: int, tree: Tree, X_binned: Array, grad_hess: Array, space: RowSpace
 ) -> None:
     settings, state, sums = tree.settings[0], tree.state[0], space.partial_sums[part]
     splits, leaves = tree.splits[: state.splits], space.leaves
     own = space.quantized[part]  # each row's gradient and hessian, side by side
     for leaf in range(state.splits + 1):
         sums[lanes(LEAF_CELLS * leaf, LEAF_CELLS)] = 0
-    start, stop = share(settings.rows, part, parts, ROW_PADDING)
+    start, stop = span_of_part(settings.rows, part, parts, ROW_PADDING)
     for first in range(start, stop, ROW_PADDING):
-        find_leaves(splits, columns, first, ROW_PADDING, leaves[first:], space.walkers[part])
+        find_leaves(splits, X_binned, first, ROW_PADDING, leaves[first:], space.walkers[part])
         for at in range(0, ROW_PADDING, BLOCK):
-            g, h = quantize(pairs[lanes(first + at, BLOCK)], state.leaf_g_scale, state.leaf_h_scale)
+            g, h = quantize(
+                grad_hess[lanes(first + at, BLOCK)], state.leaf_g_scale, state.leaf_h_scale
+            )
             own[lanes(2 * at, DOUBLE)] = zipped(g, h)
         if settings.sample_below < DRAWS:
             for at in range(ROW_PADDING):
@@ -45,12 +47,14 @@ def _sum_part(
 
 
 @stage
-def sum_leaves(team: Array, tree: Tree, columns: Array, pairs: Array, space: RowSpace) -> None:
+def sum_leaves(
+    thread_pool: Array, tree: Tree, X_binned: Array, grad_hess: Array, space: RowSpace
+) -> None:
     """Publish a finished tree, find each row's leaf, and sum the leaves at full precision."""
     for k in range(tree.state[0].splits + 1):
         publish(tree, k)
-    parts = parts_for(team, len(pairs), ROWS_A_PART)
-    in_parallel(team, parts, bind(_sum_part, (tree, columns, pairs, space)))
+    parts = parts_for(thread_pool, len(grad_hess), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_sum_part, (tree, X_binned, grad_hess, space)))
     for part in range(parts):
         for leaf in range(tree.state[0].splits + 1):
             for cell in range(LEAF_CELLS):
@@ -65,12 +69,12 @@ def add_leaves(values: Array, leaves: Array, scores: Array) -> None:
 
 @routine
 def _add_part(part: int, parts: int, values: Array, leaves: Array, scores: Array) -> None:
-    start, stop = share(len(leaves), part, parts, ROW_PADDING)
+    start, stop = span_of_part(len(leaves), part, parts, ROW_PADDING)
     add_leaves(values, leaves[start:stop], scores[start:stop])
 
 
 @kernel
-def add_values(team: Array, values: Array, leaves: Array, scores: Array) -> None:
+def add_values(thread_pool: Array, values: Array, leaves: Array, scores: Array) -> None:
     """Add to each row's score the value of its leaf."""
-    parts = parts_for(team, len(leaves), ROWS_A_PART)
-    in_parallel(team, parts, bind(_add_part, (values, leaves, scores)))
+    parts = parts_for(thread_pool, len(leaves), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_add_part, (values, leaves, scores)))

@@ -2,7 +2,7 @@
 
 from gbdt_kernels.cpu.compiler import routine, stage
 from gbdt_kernels.cpu.simd import count_true, lanes, store_chosen
-from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.planner import learns_from, place_children
@@ -25,7 +25,7 @@ def _copy(source: Array, target: Array) -> None:
 @routine
 def _sort_flagged(part: int, parts: int, rows: Array, space: RowSpace) -> None:
     """Take one part's rows apart by their flags, which are 0 for left."""
-    start, stop = share(len(rows), part, parts, WIDTH)
+    start, stop = span_of_part(len(rows), part, parts, WIDTH)
     own, flags = rows[start:stop], space.flags[start:stop]
     # The first part's left rows are already in their place.
     left_rows, right_rows = space.spill[0, start:] if part else rows, space.spill[1, start:]
@@ -43,7 +43,7 @@ def _sort_flagged(part: int, parts: int, rows: Array, space: RowSpace) -> None:
 
 @routine
 def _merge_part(part: int, parts: int, rows: Array, spill: Array, lefts: Array) -> None:
-    start, stop = share(len(rows), part, parts, WIDTH)
+    start, stop = span_of_part(len(rows), part, parts, WIDTH)
     before = total = 0
     for other in range(parts):
         before += lefts[other, 0] if other < part else 0
@@ -54,9 +54,9 @@ def _merge_part(part: int, parts: int, rows: Array, spill: Array, lefts: Array) 
 
 
 @routine
-def _merge(team: Array, parts: int, rows: Array, space: RowSpace) -> int:
+def _merge(thread_pool: Array, parts: int, rows: Array, space: RowSpace) -> int:
     """Put the parts' left rows before their right ones, and count the left."""
-    in_parallel(team, parts, bind(_merge_part, (rows, space.spill, space.lefts)))
+    in_parallel(thread_pool, parts, bind(_merge_part, (rows, space.spill, space.lefts)))
     total = 0
     for part in range(parts):
         total += space.lefts[part, 0]
@@ -67,7 +67,7 @@ def _merge(team: Array, parts: int, rows: Array, space: RowSpace) -> int:
 def _split_part(
     part: int, parts: int, split: Record, column: Array, rows: Array, space: RowSpace
 ) -> None:
-    start, stop = share(len(rows), part, parts, WIDTH)
+    start, stop = span_of_part(len(rows), part, parts, WIDTH)
     own, flags = rows[start:stop], space.flags[start:stop]
     if split.categorical:
         for at in range(len(own)):
@@ -81,20 +81,20 @@ def _split_part(
 
 
 @stage
-def partition(team: Array, tree: Tree, parent: int, column: Array, space: RowSpace) -> None:
+def partition(thread_pool: Array, tree: Tree, parent: int, column: Array, space: RowSpace) -> None:
     """Put the rows that go left first. `column` is that of the node's split."""
     node, split = tree.nodes[parent], tree.found[parent]
     rows = space.order[node.start : node.start + node.held]
     for bin_ in range(BINS if split.categorical else 0):
         space.sides[bin_] = goes_right(split, bin_)
-    parts = parts_for(team, len(rows), ROWS_A_PART)
-    in_parallel(team, parts, bind(_split_part, (split, column, rows, space)))
-    place_children(tree, parent, _merge(team, parts, rows, space))
+    parts = parts_for(thread_pool, len(rows), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_split_part, (split, column, rows, space)))
+    place_children(tree, parent, _merge(thread_pool, parts, rows, space))
 
 
 @routine
 def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
-    start, stop = share(len(space.order), part, parts, WIDTH)
+    start, stop = span_of_part(len(space.order), part, parts, WIDTH)
     own, flags = space.order[start:stop], space.flags[start:stop]
     for at in range(len(own)):
         own[at] = start + at
@@ -105,10 +105,10 @@ def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
 
 
 @stage
-def sample_rows(team: Array, tree: Tree, space: RowSpace) -> int:
+def sample_rows(thread_pool: Array, tree: Tree, space: RowSpace) -> int:
     """List first the rows that a tree learns from, and return how many there are."""
-    parts, count = parts_for(team, len(space.order), ROWS_A_PART), len(space.order)
-    in_parallel(team, parts, bind(_sample_part, (tree, space)))
+    parts, count = parts_for(thread_pool, len(space.order), ROWS_PER_PART), len(space.order)
+    in_parallel(thread_pool, parts, bind(_sample_part, (tree, space)))
     if tree.settings[0].sample_below < DRAWS:
-        count = _merge(team, parts, space.order, space)
+        count = _merge(thread_pool, parts, space.order, space)
     return count

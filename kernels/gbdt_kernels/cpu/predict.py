@@ -6,7 +6,7 @@ from gbdt_kernels.cpu.binning import bin_values
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.leaves import add_leaves
 from gbdt_kernels.cpu.routing import NARROW, WALKERS, find_few_leaves, find_leaves
-from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.primitives import Array, select
 from gbdt_kernels.rules.records import ROW_PADDING, Forest
 from gbdt_kernels.rules.routing import goes_right
@@ -17,51 +17,53 @@ TREES_AT_ONCE = 16
 
 @routine
 def _predict_part(
-    part: int, parts: int, forest: Forest, columns: Array, scores: Array, scratch: Array
+    part: int, parts: int, forest: Forest, X_binned: Array, scores: Array, scratch: Array
 ) -> None:
-    start, stop = share(scores.shape[1], part, parts, ROW_PADDING)
+    start, stop = span_of_part(scores.shape[1], part, parts, ROW_PADDING)
     leaves, walkers = scratch[part], scratch[part, ROW_PADDING:]
     for first in range(start, stop, ROW_PADDING):
         count = min(ROW_PADDING, stop - first)
         for t in range(len(forest.outputs)):
             begin, end = forest.first_split[t], forest.first_split[t + 1]
-            find_leaves(forest.splits[begin:end], columns, first, count, leaves, walkers)
+            find_leaves(forest.splits[begin:end], X_binned, first, count, leaves, walkers)
             own = scores[forest.outputs[t], first:]
             add_leaves(forest.values[begin + t :], leaves[:count], own)
 
 
 @kernel
-def predict(team: Array, forest: Forest, columns: Array, scores: Array, scratch: Array) -> None:
+def predict(
+    thread_pool: Array, forest: Forest, X_binned: Array, scores: Array, scratch: Array
+) -> None:
     """Add the trees to `scores` [output, row], in order. `scratch` has a row for each thread."""
-    parts = parts_for(team, scores.shape[1] * len(forest.outputs), ROWS_A_PART)
-    in_parallel(team, parts, bind(_predict_part, (forest, columns, scores, scratch)))
+    parts = parts_for(thread_pool, scores.shape[1] * len(forest.outputs), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_predict_part, (forest, X_binned, scores, scratch)))
 
 
 @kernel
-def apply(forest: Forest, columns: Array, leaves: Array, scratch: Array) -> None:
+def apply(forest: Forest, X_binned: Array, leaves: Array, scratch: Array) -> None:
     """Write `leaves` [tree, padded row]."""
     for first in range(0, leaves.shape[1], ROW_PADDING):
         for t in range(len(forest.outputs)):
             splits = forest.splits[forest.first_split[t] : forest.first_split[t + 1]]
-            find_leaves(splits, columns, first, ROW_PADDING, leaves[t, first:], scratch)
+            find_leaves(splits, X_binned, first, ROW_PADDING, leaves[t, first:], scratch)
 
 
 @kernel
 def predict_some(
     values: Array, edges: Array, splits: Array, leaf_values: Array, first_split: Array,
-    base_scores: Array, columns: Array, scratch: Array, scores: Array,
+    base_scores: Array, X_binned: Array, scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """As `predict_few`, NARROW rows at a time, which is the width of `columns`."""
+    """As `predict_few`, NARROW rows at a time, which is the width of `X_binned`."""
     outputs, leaves, walkers = len(base_scores), scratch, scratch[ROW_PADDING:]
     for output in range(outputs):
         for row in range(len(values)):
             scores[output, row] = base_scores[output]
     for first in range(0, len(values), NARROW):
         count = min(NARROW, len(values) - first)
-        bin_values(values[first : first + count], edges, columns, 0)
+        bin_values(values[first : first + count], edges, X_binned, 0)
         for t in range(len(first_split) - 1):
             begin, end = first_split[t], first_split[t + 1]
-            find_few_leaves(splits[begin:end], columns, 0, count, leaves, walkers)
+            find_few_leaves(splits[begin:end], X_binned, 0, count, leaves, walkers)
             own = scores[uint32(t) % uint32(outputs), first:]
             add_leaves(leaf_values[begin + t :], leaves[:count], own)
 
@@ -69,13 +71,13 @@ def predict_some(
 @kernel
 def predict_few(
     values: Array, edges: Array, splits: Array, leaf_values: Array, first_split: Array,
-    base_scores: Array, columns: Array, scratch: Array, scores: Array,
+    base_scores: Array, X_binned: Array, scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """Bin a few rows into `columns`, and walk them. Flat arguments make the call itself cheap.
+    """Bin a few rows into `X_binned`, and walk them. Flat arguments make the call itself cheap.
 
     A step waits on the one before, so several trees step in turn, each with one of the `cursors`.
     """
-    bin_values(values, edges, columns, 0)
+    bin_values(values, edges, X_binned, 0)
     trees, outputs, cursors = len(first_split) - 1, len(base_scores), scratch
     for row in range(len(values)):
         for output in range(outputs):
@@ -91,7 +93,7 @@ def predict_few(
                 for t in range(count):
                     at = cursors[t]
                     split = splits[uint32(select(at >= 0, firsts[t] + at, 0))]
-                    right = goes_right(split, columns[uint32(split.feature), row])
+                    right = goes_right(split, X_binned[uint32(split.feature), row])
                     cursors[t] = select(at >= 0, select(right, split.right, split.left), at)
                     shared &= cursors[t]
             for t in range(count):

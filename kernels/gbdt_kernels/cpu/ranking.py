@@ -8,7 +8,7 @@ from numpy import int32
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat, sum_lanes
-from gbdt_kernels.cpu.team import bind, in_parallel, parts_for
+from gbdt_kernels.cpu.thread_pool import bind, in_parallel, parts_for
 from gbdt_kernels.rules.primitives import Array, cast, named_after, rule, select
 from gbdt_kernels.rules.ranking import (
     PLACE_PADDING,
@@ -23,7 +23,7 @@ from gbdt_kernels.rules.records import BLOCK, G, H, Rows
 WIDTH = PLACE_PADDING
 RUN = 128  # documents that are ranked by counting; longer queries merge such runs
 LOWEST_KEY = -(1 << 63)
-ROWS_A_PART = 512
+ROWS_PER_PART = 512
 
 
 @rule
@@ -83,10 +83,10 @@ def _rank_part(part: int, parts: int, queries: Queries, scores: Array, scratch: 
 
 
 @kernel
-def rank(team: Array, queries: Queries, scores: Array, scratch: Array) -> None:
+def rank(thread_pool: Array, queries: Queries, scores: Array, scratch: Array) -> None:
     """`scratch` is int64 [thread, 2, 2, padded length of the longest query]."""
-    parts = parts_for(team, len(queries.rows), ROWS_A_PART)
-    in_parallel(team, parts, bind(_rank_part, (queries, scores, scratch)))
+    parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_rank_part, (queries, scores, scratch)))
 
 
 @functools.cache
@@ -118,9 +118,9 @@ def sum_pairs(pair: Callable[..., Any]) -> Callable[..., None]:
             for at in range(count):
                 queries.sums[G, start + at], queries.sums[H, start + at] = g_sums[at], h_sums[at]
 
-    def pairs(team: Array, queries: Queries, scratch: Array) -> None:
-        parts = parts_for(team, len(queries.rows), ROWS_A_PART)
-        in_parallel(team, parts, bind(pairs_part, (queries, scratch)))
+    def pairs(thread_pool: Array, queries: Queries, scratch: Array) -> None:
+        parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)
+        in_parallel(thread_pool, parts, bind(pairs_part, (queries, scratch)))
 
     routine(named_after(pair, pairs_part))
     return kernel(named_after(pair, pairs))
@@ -135,6 +135,6 @@ def _emit_part(part: int, parts: int, queries: Queries, rows: Rows) -> None:
 
 
 @kernel
-def emit(team: Array, queries: Queries, rows: Rows) -> None:
-    parts = parts_for(team, len(queries.rows), ROWS_A_PART)
-    in_parallel(team, parts, bind(_emit_part, (queries, rows)))
+def emit(thread_pool: Array, queries: Queries, rows: Rows) -> None:
+    parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_emit_part, (queries, rows)))

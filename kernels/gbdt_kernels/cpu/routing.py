@@ -22,7 +22,7 @@ WALKERS = ROW_PADDING + WIDTH  # int32s of scratch
 
 @routine
 def _walk(
-    splits: Array, columns: Array, start: int, count: int, leaves: Array, walkers: Array
+    splits: Array, X_binned: Array, start: int, count: int, leaves: Array, walkers: Array
 ) -> None:
     """All the rows take a step in turn, so that none waits on its own last one.
 
@@ -33,7 +33,7 @@ def _walk(
     while count:
         for at in range(count):
             split, row = splits[uint32(walkers[at] >> 8)], walkers[at] & 255
-            right = goes_right(split, columns[uint32(split.feature), uint32(start + row)])
+            right = goes_right(split, X_binned[uint32(split.feature), uint32(start + row)])
             child = split.left + right * (split.right - split.left)
             walkers[at], leaves[row] = child << 8 | row, ~child
         walkers[lanes(count, WIDTH)], kept = -1, 0
@@ -56,16 +56,16 @@ def _outside_categories(split: Record, bins: Number) -> Number:
 
 def _finder(width: int) -> Callable[..., None]:
     def find(
-        splits: Array, columns: Array, start: int, count: int, leaves: Array, walkers: Array
+        splits: Array, X_binned: Array, start: int, count: int, leaves: Array, walkers: Array
     ) -> None:
         """Write the leaves of `count` rows from `start`. There must be room for `width`."""
         if len(splits) > MAX_REPLAYED:
-            _walk(splits, columns, start, count, leaves, walkers)
+            _walk(splits, X_binned, start, count, leaves, walkers)
             return
         numbers = repeat(uint8(0), width)
         for k in range(len(splits)):
             split = splits[k]
-            column = columns[uint32(split.feature)]
+            column = X_binned[uint32(split.feature)]
             bins = column[lanes(start, width)]
             for line in range(0, width, CACHE_LINE):  # too many streams for the hardware
                 prefetch(column, start + width + line)

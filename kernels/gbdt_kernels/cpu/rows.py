@@ -7,7 +7,7 @@ from numpy import int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine, stage
 from gbdt_kernels.cpu.simd import lanes, repeat
-from gbdt_kernels.cpu.team import ROWS_A_PART, bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
@@ -22,12 +22,16 @@ def each_row(loss: Callable[[Rows, Number], None]) -> Callable[[Array, Rows], No
     """A kernel that applies a rule of `losses` to all the rows."""
 
     def apply_part(part: int, parts: int, rows: Rows) -> None:
-        start, stop = share(len(rows.weights), part, parts, ROW_PADDING)
+        start, stop = span_of_part(len(rows.weights), part, parts, ROW_PADDING)
         for first in range(start, stop, WIDTH):
             loss(rows, lanes(first, WIDTH))
 
-    def apply(team: Array, rows: Rows) -> None:
-        in_parallel(team, parts_for(team, rows.pairs.size, ROWS_A_PART), bind(apply_part, (rows,)))
+    def apply(thread_pool: Array, rows: Rows) -> None:
+        in_parallel(
+            thread_pool,
+            parts_for(thread_pool, rows.grad_hess.size, ROWS_PER_PART),
+            bind(apply_part, (rows,)),
+        )
 
     routine(named_after(loss, apply_part))
     return kernel(named_after(loss, apply))
@@ -38,47 +42,53 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[[Array, Rows,
     """A kernel that adds a rule of `metrics`, times the weights, to the partial sums."""
 
     def total_part(part: int, parts: int, rows: Rows, sums: Array) -> None:
-        start, stop = share(PARTIAL_SUMS, part, parts, ROW_PADDING)
+        start, stop = span_of_part(PARTIAL_SUMS, part, parts, ROW_PADDING)
         for lap in range(0, len(rows.weights), PARTIAL_SUMS):
             for first in range(start, min(stop, len(rows.weights) - lap), WIDTH):
                 at, own = lanes(lap + first, WIDTH), lanes(first, WIDTH)
                 sums[own] = sums[own] + weighted(rows, at, metric(rows, at))
 
-    def total(team: Array, rows: Rows, sums: Array) -> None:
-        parts = parts_for(team, rows.scores.size, ROWS_A_PART)
-        in_parallel(team, parts, bind(total_part, (rows, sums)))
+    def total(thread_pool: Array, rows: Rows, sums: Array) -> None:
+        parts = parts_for(thread_pool, rows.scores.size, ROWS_PER_PART)
+        in_parallel(thread_pool, parts, bind(total_part, (rows, sums)))
 
     routine(named_after(metric, total_part))
     return kernel(named_after(metric, total))
 
 
 @routine
-def _measure_part(part: int, parts: int, pairs: Array, middle: Number, spreads: Array) -> None:
-    start, stop = share(len(pairs), part, parts, ROW_PADDING)
+def _measure_part(
+    part: int, parts: int, grad_hess: Array, middle: Number, part_exponent_stats: Array
+) -> None:
+    start, stop = span_of_part(len(grad_hess), part, parts, ROW_PADDING)
     g_top = g_total = g_count = h_top = h_total = h_count = repeat(0, WIDTH)
     for first in range(start, stop, WIDTH):
-        size, g, h = exponents(pairs[lanes(first, WIDTH)], middle)
+        size, g, h = exponents(grad_hess[lanes(first, WIDTH)], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + cast(g > 0, int64)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + cast(h > 0, int64)
     for which, top, total, count in ((G, g_top, g_total, g_count), (H, h_top, h_total, h_count)):
-        spread = spreads[part, which]
-        spread[TOP] = spread[TOTAL] = spread[NONZERO] = 0
+        exponent_stats = part_exponent_stats[part, which]
+        exponent_stats[TOP] = exponent_stats[TOTAL] = exponent_stats[NONZERO] = 0
         for lane in range(WIDTH):
-            spread[TOP] = max(spread[TOP], top[lane])
-            spread[TOTAL] += total[lane]
-            spread[NONZERO] += count[lane]
+            exponent_stats[TOP] = max(exponent_stats[TOP], top[lane])
+            exponent_stats[TOTAL] += total[lane]
+            exponent_stats[NONZERO] += count[lane]
 
 
 @stage
-def measure_spread(team: Array, pairs: Array, middle: Number, spreads: Array) -> None:
-    """Leave the spread of `pairs` in `spreads[0]`."""
-    parts = parts_for(team, len(pairs), ROWS_A_PART)
-    in_parallel(team, parts, bind(_measure_part, (pairs, middle, spreads)))
+def measure_exponents(
+    thread_pool: Array, grad_hess: Array, middle: Number, part_exponent_stats: Array
+) -> None:
+    """Leave the statistics of `grad_hess` in `part_exponent_stats[0]`."""
+    parts = parts_for(thread_pool, len(grad_hess), ROWS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_measure_part, (grad_hess, middle, part_exponent_stats)))
     for part in range(1, parts):
         for which in (G, H):
-            spreads[0, which, TOP] = max(spreads[0, which, TOP], spreads[part, which, TOP])
-            spreads[0, which, TOTAL] += spreads[part, which, TOTAL]
-            spreads[0, which, NONZERO] += spreads[part, which, NONZERO]
+            part_exponent_stats[0, which, TOP] = max(
+                part_exponent_stats[0, which, TOP], part_exponent_stats[part, which, TOP]
+            )
+            part_exponent_stats[0, which, TOTAL] += part_exponent_stats[part, which, TOTAL]
+            part_exponent_stats[0, which, NONZERO] += part_exponent_stats[part, which, NONZERO]
 
 
 @kernel

@@ -8,7 +8,7 @@ from gbdt_kernels.cpu.compiler import routine, stage
 from gbdt_kernels.cpu.histogram import sum_rows
 from gbdt_kernels.cpu.scan import scan_block
 from gbdt_kernels.cpu.simd import lanes
-from gbdt_kernels.cpu.team import bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.words import RUN, Words
 from gbdt_kernels.cpu.workspace import Histograms
 from gbdt_kernels.rules.planner import adopt, by_size
@@ -17,8 +17,8 @@ from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree
 
 # Costs are in units of adding one word of one row, about 3 ns.
 LINE_COST = 4  # of flushing and scanning a line for both children
-COST_A_PART = 600
-ROWS_A_LINE = 2  # the rows that a thread must sum to repay merging a line of its own histogram
+COST_PER_PART = 600
+ROWS_PER_LINE = 2  # the rows that a thread must sum to repay merging a line of its own histogram
 SUM, SCAN = 1, 2  # the steps of a search; a cluster adds up its workers' histograms between them
 
 
@@ -43,20 +43,26 @@ def _line_of(words: Words, word: int) -> int:
 
 @routine
 def _sum_partial(
-    part: int, parts: int, state: Record, words: Words, space: Histograms, pairs: Array, rows: Array
+    part: int,
+    parts: int,
+    state: Record,
+    words: Words,
+    space: Histograms,
+    grad_hess: Array,
+    rows: Array,
 ) -> None:
-    start, stop = share(len(rows), part, parts, 1)
+    start, stop = span_of_part(len(rows), part, parts, 1)
     count = len(words.first_block) - 1
     for word in range(0, count, RUN):
         sum_rows(
-            state, pairs, words, word, min(word + RUN, count), rows[start:stop], space.tiles[part],
-            space.cells[part], space.partials[part, _line_of(words, word) :],
+            state, grad_hess, words, word, min(word + RUN, count), rows[start:stop],
+            space.tiles[part], space.cells[part], space.partials[part, _line_of(words, word) :],
         )  # fmt: skip
 
 
 @routine
 def _merge_partials(part: int, parts: int, partials: Array, lines: int) -> None:
-    start, stop = share(lines, part, parts, 1)
+    start, stop = span_of_part(lines, part, parts, 1)
     for other in range(1, parts):
         _combine(partials[other, start:], 1, partials[0, start:stop])
 
@@ -76,7 +82,7 @@ def _first_word(words: Words, rows: int, part: int, parts: int) -> int:
 @routine
 def _search_part(
     part: int, parts: int, tree: Tree, layout: Layout, words: Words, space: Histograms,
-    pairs: Array, order: Array, children: tuple[int, int], rows_to_sum: int, partials: int,
+    grad_hess: Array, order: Array, children: tuple[int, int], rows_to_sum: int, partials: int,
     steps: int,
 ) -> None:  # fmt: skip
     space.best[part, 0].key = space.best[part, 1].key = 0
@@ -92,7 +98,7 @@ def _search_part(
             if steps & SUM and node.summed and not partials:
                 rows = order[node.start : node.start + node.held]
                 sum_rows(
-                    tree.state[0], pairs, words, start, stop, rows, space.tiles[part],
+                    tree.state[0], grad_hess, words, start, stop, rows, space.tiles[part],
                     space.cells[part], histogram,
                 )  # fmt: skip
             coming, large = histogram, tree.nodes[children[1]]
@@ -127,8 +133,8 @@ def adopt_best(tree: Tree, layout: Layout, children: tuple[int, int], found: Arr
 
 @stage
 def search_children(
-    team: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, pairs: Array,
-    order: Array, parent: int, steps: int,
+    thread_pool: Array, tree: Tree, layout: Layout, words: Words, space: Histograms,
+    grad_hess: Array, order: Array, parent: int, steps: int,
 ) -> None:  # fmt: skip
     """Find and adopt the best split of each child of a scheduled node."""
     children = by_size(tree, parent)
@@ -136,18 +142,24 @@ def search_children(
     count, lines = len(words.first_block) - 1, layout.first_line[-1]
     rows_to_sum = small.summed * small.held + large.summed * large.held if steps & SUM else 0
 
-    partials = min(len(space.partials), rows_to_sum // max(ROWS_A_LINE * lines, COST_A_PART))
+    partials = min(len(space.partials), rows_to_sum // max(ROWS_PER_LINE * lines, COST_PER_PART))
     if partials < 2 or (small.summed and large.summed):
         partials = 0
     else:
         start = small.start if small.summed else large.start
         rows, rows_to_sum = order[start : start + rows_to_sum], 0
-        in_parallel(team, partials, bind(_sum_partial, (tree.state[0], words, space, pairs, rows)))
+        in_parallel(
+            thread_pool,
+            partials,
+            bind(_sum_partial, (tree.state[0], words, space, grad_hess, rows)),
+        )
         if partials > count:  # merging word by word would leave threads idle
-            in_parallel(team, partials, bind(_merge_partials, (space.partials, lines)))
+            in_parallel(thread_pool, partials, bind(_merge_partials, (space.partials, lines)))
             partials = 1
 
-    parts = min(count, parts_for(team, count * rows_to_sum + lines * LINE_COST, COST_A_PART))
-    arguments = tree, layout, words, space, pairs, order, children, rows_to_sum, partials, steps
-    in_parallel(team, parts, bind(_search_part, arguments))
+    parts = min(
+        count, parts_for(thread_pool, count * rows_to_sum + lines * LINE_COST, COST_PER_PART)
+    )
+    arguments = tree, layout, words, space, grad_hess, order, children, rows_to_sum, partials, steps
+    in_parallel(thread_pool, parts, bind(_search_part, arguments))
     adopt_best(tree, layout, children, space.best[:parts])

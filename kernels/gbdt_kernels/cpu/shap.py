@@ -12,9 +12,9 @@ WIDTH = 32  # rows in hand: they share the reading of each node, and their scrat
 
 
 @rule
-def _turns(paths: Paths, step: int, columns: Array, first: int, turns: Array) -> Array:
+def _turns(paths: Paths, step: int, X_binned: Array, first: int, turns: Array) -> Array:
     split = paths.splits[step]
-    bins = columns[split.feature]
+    bins = X_binned[split.feature]
     if not split.categorical:
         return cast(above_threshold(split, bins[lanes(first, WIDTH)]), uint8)
     for lane in range(WIDTH):
@@ -24,7 +24,7 @@ def _turns(paths: Paths, step: int, columns: Array, first: int, turns: Array) ->
 
 @kernel
 def explain(
-    paths: Paths, columns: Array, start: int, scratch: Scratch, turns: Array,
+    paths: Paths, X_binned: Array, start: int, scratch: Scratch, turns: Array,
     values: Array, pairs: Array,
 ) -> None:  # fmt: skip
     """Add to `values` [output, player, row from `start`], and to `pairs` unless it is empty."""
@@ -37,7 +37,7 @@ def explain(
             for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):
                 step = paths.steps[at]
                 if step >= 0:
-                    right = cast(_turns(paths, step, columns, first, turns), float64)
+                    right = cast(_turns(paths, step, X_binned, first, turns), float64)
                     descend(paths, step, points, scratch, own, right)
                 else:
                     ascend(paths, ~step, points, scratch, own, values[output], row)

@@ -1,7 +1,7 @@
 """Vectors for Numba, as LLVM's generic ones, which compile for AVX-512, AVX2 and Arm alike.
 
 `array[lanes(start, 8)]` loads or stores eight neighbours, with no bounds check. Operators, `min`,
-`max`, `abs` and the rules' primitives work lane by lane, and spread a scalar over the lanes.
+`max`, `abs` and the rules' primitives work lane by lane, and broadcast a scalar over the lanes.
 """
 
 import operator
@@ -87,7 +87,7 @@ def _common(*operands: Any) -> Vector:
     return vector
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), None)
@@ -113,7 +113,7 @@ def _binary(function: Any, emit: Callable[..., Any], compares: bool = False) -> 
         vector = _common(*signature.args)
         operands = zip(values, signature.args, strict=True)
         return emit(
-            builder, vector.element, *(_spread(context, builder, *o, vector) for o in operands)
+            builder, vector.element, *(_broadcast(context, builder, *o, vector) for o in operands)
         )
 
 
@@ -174,8 +174,8 @@ def _selected(mask: Vector, a: Any, b: Any) -> Vector:
 @_overload(select, _selected, (Vector, types.Type, types.Type))
 def _select(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     options = zip(values[1:], signature.args[1:], strict=True)
-    spread = (_spread(context, builder, *option, signature.return_type) for option in options)
-    return builder.select(values[0], *spread)
+    broadcast = (_broadcast(context, builder, *option, signature.return_type) for option in options)
+    return builder.select(values[0], *broadcast)
 
 
 def _converted(vector: Vector, dtype: Any) -> Vector:
@@ -229,7 +229,7 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     vector = _common(_loaded(*signature.args[:2]), signature.args[2])
     pointer, alignment = _address(context, builder, signature, values)
     builder.store(
-        _spread(context, builder, values[2], signature.args[2], vector), pointer, alignment
+        _broadcast(context, builder, values[2], signature.args[2], vector), pointer, alignment
     )
     return context.get_dummy_value()
 
@@ -256,7 +256,7 @@ def repeat(typing: Any, scalar: Any, width: Any) -> Any:
     vector = Vector(types.unliteral(scalar), width.literal_value)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(context, builder, values[0], scalar, vector)
+        return _broadcast(context, builder, values[0], scalar, vector)
 
     return vector(scalar, width), lower
 

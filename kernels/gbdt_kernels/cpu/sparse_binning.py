@@ -86,24 +86,24 @@ def bin_columns(
 
 @kernel
 def bin_rows(
-    starts: Array, features: Array, values: Array, edges: Array, first_edge: Array, columns: Array
+    starts: Array, features: Array, values: Array, edges: Array, first_edge: Array, X_binned: Array
 ) -> None:
-    """Write the bins of a few compressed rows' entries to `columns` [feature, row]."""
+    """Write the bins of a few compressed rows' entries to `X_binned` [feature, row]."""
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
             feature, value = features[at], values[at]
             below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
-            columns[feature, row] = _bin_of(value, below)
+            X_binned[feature, row] = _bin_of(value, below)
 
 
 @kernel
-def spread_columns(
+def densify_columns(
     starts: Array, rows: Array, codes: Array, zero_bins: Array, features: Array, first: int,
-    columns: Array,
+    X_binned: Array,
 ) -> None:  # fmt: skip
-    """Fill `columns` with the bins of `features`, from the row `first` on."""
+    """Fill `X_binned` with the bins of `features`, from the row `first` on."""
     for place in range(len(features)):
-        feature, column = features[place], columns[place]
+        feature, column = features[place], X_binned[place]
         zero, at, stop = zero_bins[feature], starts[feature] + 0, starts[feature + 1]
         for row in range(len(column)):
             column[row] = zero

@@ -15,9 +15,9 @@ from gbdt_kernels.cpu.search import adopt_best
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, store_chosen
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
 from gbdt_kernels.cpu.sparse_scan import Members, Scratch, scan_stripe
-from gbdt_kernels.cpu.team import bind, in_parallel
+from gbdt_kernels.cpu.thread_pool import bind, in_parallel
 from gbdt_kernels.cpu.workspace import RowSpace
-from gbdt_kernels.rules.fixed_point import histogram_pair, quantize
+from gbdt_kernels.rules.fixed_point import histogram_grad_hess, quantize
 from gbdt_kernels.rules.planner import FINISHED, ORIGIN, ROOT, advance, by_size, publish, schedule
 from gbdt_kernels.rules.primitives import Array, Number, Record, rule
 from gbdt_kernels.rules.records import NO_SLOT, G, H, Layout, Tree
@@ -30,8 +30,10 @@ AHEAD = 8  # rows whose cells are on their way from memory
 CACHED_CELLS = 1 << 16  # in a larger histogram, it pays to fetch the cells of...
 LEAD = 32  # ...the entries this far on
 BURST = 4  # entries whose cells are looked up before any is written, so that no load waits
-CELLS_AN_ENTRY = 4  # a node with fewer entries than this allows does not repay a sweep of its cells
-EXPANSIONS_A_CALL = 32  # after which Python may take Ctrl-C
+CELLS_PER_ENTRY = (
+    4  # a node with fewer entries than this allows does not repay a sweep of its cells
+)
+EXPANSIONS_PER_CALL = 32  # after which Python may take Ctrl-C
 
 
 class Table(NamedTuple):
@@ -80,8 +82,8 @@ def _list_rows(tags: Array, tag: int, listed: Array) -> None:
 
 
 @rule
-def _amounts(state: Record, pair: int, sign: int) -> Number:
-    g, h = histogram_pair(state, pair)
+def _amounts(state: Record, word: int, sign: int) -> Number:
+    g, h = histogram_grad_hess(state, word)
     cell = lanes(0, SUMS)
     gradient = MASKS[ABOVE][cell] & sign * max(g, 0) | MASKS[BELOW][cell] & sign * min(g, 0)
     return gradient | MASKS[HESSIAN][cell] & sign * h | MASKS[ROWS][cell] & sign
@@ -89,7 +91,7 @@ def _amounts(state: Record, pair: int, sign: int) -> Number:
 
 @routine
 def _add_rows(
-    state: Record, pairs: Array, starts: Array, row_cells: Array, rows: Array, sign: int,
+    state: Record, grad_hess: Array, starts: Array, row_cells: Array, rows: Array, sign: int,
     histogram: Array,
 ) -> None:  # fmt: skip
     """Add some rows to the cells of a stripe (+1), or take them off (-1)."""
@@ -98,7 +100,7 @@ def _add_rows(
         coming = rows[min(at + AHEAD, len(rows) - 1)]
         prefetch(row_cells, starts[coming])
         prefetch(row_cells, starts[coming + 1] - 1)
-        amounts = _amounts(state, pairs[rows[at]], sign)
+        amounts = _amounts(state, grad_hess[rows[at]], sign)
         histogram[total] = histogram[total] + amounts
         entry, stop = starts[rows[at]], starts[rows[at] + 1]
         while entry + BURST <= stop:
@@ -129,7 +131,7 @@ def _count_entries(cells: Cells, stripe: int, rows: Array, counts: Array) -> Non
 
 @routine
 def _search_stripe(
-    stripe: int, _: int, tree: Tree, layout: Layout, cells: Cells, space: Space, pairs: Array,
+    stripe: int, _: int, tree: Tree, layout: Layout, cells: Cells, space: Space, grad_hess: Array,
     children: tuple[int, int],
 ) -> None:  # fmt: skip
     state, starts, pool = tree.state[0], cells.row_starts[stripe], space.pool[stripe]
@@ -147,23 +149,23 @@ def _search_stripe(
             for at in range(0, len(histogram), SUMS):
                 histogram[lanes(at, SUMS)] = 0
         if node.summed and node.searched:
-            _add_rows(state, pairs, starts, cells.row_cells, rows, 1, histogram)
+            _add_rows(state, grad_hess, starts, cells.row_cells, rows, 1, histogram)
         if child == 0 and large.subtracted:
             parent = pool[large.slot]
             if kept:
                 for at in range(0, len(parent), SUMS):
                     parent[lanes(at, SUMS)] = parent[lanes(at, SUMS)] - histogram[lanes(at, SUMS)]
             else:
-                _add_rows(state, pairs, starts, cells.row_cells, rows, -1, parent)
+                _add_rows(state, grad_hess, starts, cells.row_cells, rows, -1, parent)
         if not node.searched:
             continue
         counts = space.counts[: 0 if kept else len(space.counts)]
         if not kept:
             _count_entries(cells, stripe, rows, counts)
-        members = Members(space.node_tags[children[child]], space.tags, pairs)
+        members = Members(space.node_tags[children[child]], space.tags, grad_hess)
         scan_stripe(tree, layout, node, cells, stripe, histogram, counts, members, scratch, best)
         if not kept:
-            _add_rows(state, pairs, starts, cells.row_cells, rows, -1, histogram)
+            _add_rows(state, grad_hess, starts, cells.row_cells, rows, -1, histogram)
 
 
 @rule
@@ -172,7 +174,7 @@ def _offer_slot(tree: Tree, cells: Cells, space: Space, parent: int) -> int:
     state = tree.state[0]
     child = tree.nodes[by_size(tree, parent)[int32(tree.nodes[parent].slot == NO_SLOT)]]
     entries = len(cells.rows) * (child.count / tree.settings[0].rows)
-    if state.slots == space.pool.shape[1] or entries * CELLS_AN_ENTRY < len(cells.owners):
+    if state.slots == space.pool.shape[1] or entries * CELLS_PER_ENTRY < len(cells.owners):
         return NO_SLOT
     if not child.searched:
         return NO_SLOT
@@ -181,7 +183,7 @@ def _offer_slot(tree: Tree, cells: Cells, space: Space, parent: int) -> int:
 
 
 @rule
-def _sum_leaves(tree: Tree, space: Space, pairs: Array, leaves: Array) -> None:
+def _sum_leaves(tree: Tree, space: Space, grad_hess: Array, leaves: Array) -> None:
     state = tree.state[0]
     for leaf in range(state.splits + 1):
         publish(tree, leaf)
@@ -189,7 +191,7 @@ def _sum_leaves(tree: Tree, space: Space, pairs: Array, leaves: Array) -> None:
     for row in range(len(leaves)):
         leaves[row] = space.tag_leaves[uint32(space.tags[row] >> 1)]
     for row in range(len(leaves)):
-        g, h = quantize(pairs[row], state.leaf_g_scale, state.leaf_h_scale)
+        g, h = quantize(grad_hess[row], state.leaf_g_scale, state.leaf_h_scale)
         used, sums = 1 - (space.tags[row] & UNSAMPLED), tree.leaf_sums[uint32(leaves[row])]
         sums[G] += g * used
         sums[H] += h * used
@@ -197,19 +199,19 @@ def _sum_leaves(tree: Tree, space: Space, pairs: Array, leaves: Array) -> None:
 
 @kernel
 def grow(
-    team: Array, tree: Tree, layout: Layout, table: Table, cells: Cells, space: Space,
-    rows: RowSpace, pairs: Array, seed: int, resume: bool,
+    thread_pool: Array, tree: Tree, layout: Layout, table: Table, cells: Cells, space: Space,
+    rows: RowSpace, grad_hess: Array, seed: int, resume: bool,
 ) -> bool:  # fmt: skip
     """Work on a tree for a while, and return whether it is finished."""
     state = tree.state[0]
     if not resume:
-        begin_tree(team, tree, pairs, rows, seed)
+        begin_tree(thread_pool, tree, grad_hess, rows, seed)
         for row in range(len(space.tags)):
             space.tags[row] = UNSAMPLED
         for row in rows.order[: tree.nodes[ROOT].count]:
             space.tags[row] = 0
         space.node_tags[ROOT] = 0
-    for _ in range(EXPANSIONS_A_CALL):
+    for _ in range(EXPANSIONS_PER_CALL):
         # The node that was expanded last, unless it is ORIGIN, is the next split and is divided.
         divided = state.splits + (state.expansions > 1)
         parent = advance(tree) if state.expansions else ORIGIN
@@ -218,7 +220,7 @@ def grow(
                 tree, table, space, tree.split_nodes[rank] if rank < state.splits else parent, rank
             )
         if parent == FINISHED:
-            _sum_leaves(tree, space, pairs, rows.leaves)
+            _sum_leaves(tree, space, grad_hess, rows.leaves)
             return True
         schedule(tree, parent, state.expansions, _offer_slot(tree, cells, space, parent))
         children, start = by_size(tree, parent), 0
@@ -227,8 +229,8 @@ def grow(
             if node.summed:
                 _list_rows(space.tags, space.node_tags[index], space.listed[start:])
                 node.start, start = start, start + node.count
-        job = bind(_search_stripe, (tree, layout, cells, space, pairs, children))
-        in_parallel(team, len(space.pool), job)
+        job = bind(_search_stripe, (tree, layout, cells, space, grad_hess, children))
+        in_parallel(thread_pool, len(space.pool), job)
         adopt_best(tree, layout, children, space.best)
         state.expansions += 1
     return False

@@ -15,7 +15,7 @@ from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat, unzip
 from gbdt_kernels.cpu.sparse_bounds import bar_for, box_gain, corner_gain, has_room
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SEVERAL, SUMS, Cells
 from gbdt_kernels.rules.constraints import may_split_on
-from gbdt_kernels.rules.fixed_point import histogram_pair
+from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
 from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H, Layout, Tree
@@ -34,7 +34,7 @@ class Members(NamedTuple):
 
     tag: int
     tags: Array
-    pairs: Array
+    grad_hess: Array
 
 
 class Scratch(NamedTuple):
@@ -86,7 +86,7 @@ def _add_bin(
     bin_ = cells.bins[at]
     while at < stop and cells.bins[at] == bin_:
         if members.tags[cells.rows[at]] == members.tag:
-            g, h = histogram_pair(state, members.pairs[cells.rows[at]])
+            g, h = histogram_grad_hess(state, members.grad_hess[cells.rows[at]])
             left = _plus(left, 1, (g, h, 1))
         at += 1
     return at, left
@@ -136,7 +136,7 @@ def _search_numbers(
                 at, end = cells.first_entry[cell], cells.first_entry[cell + 1]
                 for row in cells.rows[at:end]:
                     prefetch(members.tags, row)
-                    prefetch(members.pairs, row)
+                    prefetch(members.grad_hess, row)
                 while left[COUNT] < after[COUNT]:
                     bin_ = cells.bins[at]
                     at, left = _add_bin(state, cells, members, at, end, left)

@@ -1,6 +1,6 @@
 """The row-major copy of the bins that histograms read: a word a row for each block of features.
 
-Where that block leaves room in its bytes, the features of the following blocks move in as *guests*:
+Where that block leaves room in its bytes, the features of the following blocks are *bundled* in:
 a byte holds several bins, as the digits of one number. One addition then counts a row in them all,
 and the joint histogram is taken apart afterwards.
 """
@@ -12,19 +12,21 @@ from numpy import int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.simd import CACHE_LINE, aligned_zeros, lanes, repeat
-from gbdt_kernels.cpu.team import bind, in_parallel, parts_for, share
+from gbdt_kernels.cpu.thread_pool import bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.primitives import Array, Number, cast, rule
 from gbdt_kernels.rules.records import BINS, BLOCK, Layout, record_type
 
 RUN = CACHE_LINE // BLOCK  # words that share a cache line, and so are summed together
 MOST_BLOCKS = 8  # in a word, as a byte holds 8 flags
-MAX_WORD_LINES = 2 * BINS  # a guest has fewer bins than its host, so 17 at the most
+MAX_WORD_LINES = 2 * BINS  # a bundled feature has fewer bins than its host, so 17 at the most
 WIDTH = 64  # rows that are packed at once
-WORDS_A_PART = 20_000
+WORDS_PER_PART = 20_000
 VACANT = -1
 
 # One digit of some of a word's bytes. It counts in `unit`s, and has `radix` values.
-DIGIT = record_type(unit="i4", radix="i4", guests=("i4", BLOCK))  # positions by byte, or VACANT
+DIGIT = record_type(
+    unit="i4", radix="i4", bundled_features=("i4", BLOCK)
+)  # positions by byte, or VACANT
 Digit = tuple[int, int, list[int]]
 
 
@@ -85,21 +87,21 @@ def _lodge(radices: list[int], host: int, limit: int) -> tuple[list[Digit], int]
         chosen = [byte for byte in range(BLOCK) if filled[byte] <= most][: limit - position]
         if not chosen:
             break
-        unit, guests = max(filled[byte] for byte in chosen), [VACANT] * BLOCK
+        unit, bundled_features = max(filled[byte] for byte in chosen), [VACANT] * BLOCK
         for byte in chosen:
-            filled[byte], guests[byte], position = unit * radix, position, position + 1
-        digits.append((unit, radix, guests))
+            filled[byte], bundled_features[byte], position = unit * radix, position, position + 1
+        digits.append((unit, radix, bundled_features))
     return digits, position
 
 
 @rule
-def _values(columns: Array, features: Array, words: Words, position: int, first: int) -> Number:
-    return columns[features[position]][lanes(first, WIDTH)] - words.lowest[position // BLOCK]
+def _values(X_binned: Array, features: Array, words: Words, position: int, first: int) -> Number:
+    return X_binned[features[position]][lanes(first, WIDTH)] - words.lowest[position // BLOCK]
 
 
 @routine
-def _pack_part(part: int, parts: int, columns: Array, features: Array, words: Words) -> None:
-    start, stop = share(columns.shape[1], part, parts, WIDTH)
+def _pack_part(part: int, parts: int, X_binned: Array, features: Array, words: Words) -> None:
+    start, stop = span_of_part(X_binned.shape[1], part, parts, WIDTH)
     count = len(words.first_block) - 1
     for run in range(0, count, RUN):
         own, stride = words.words[run // RUN], stride_of(words, run // RUN)
@@ -107,17 +109,22 @@ def _pack_part(part: int, parts: int, columns: Array, features: Array, words: Wo
             for word in range(run, min(run + RUN, count)):
                 packed, host = repeat(0, WIDTH), words.first_block[word] * BLOCK
                 for byte in range(BLOCK):
-                    value = _values(columns, features, words, host + byte, first)
+                    value = _values(X_binned, features, words, host + byte, first)
                     for at in range(words.first_digit[word], words.first_digit[word + 1]):
-                        unit, guest = words.digits[at].unit, words.digits[at].guests[byte]
-                        if guest != VACANT:
-                            value = value + _values(columns, features, words, guest, first) * unit
+                        unit, bundled = (
+                            words.digits[at].unit,
+                            words.digits[at].bundled_features[byte],
+                        )
+                        if bundled != VACANT:
+                            value = (
+                                value + _values(X_binned, features, words, bundled, first) * unit
+                            )
                     packed = packed | cast(value, int64) << 8 * byte
                 for row in range(WIDTH):
                     own[(first + row) * stride + word - run] = packed[row]
 
 
 @kernel
-def pack_words(team: Array, columns: Array, features: Array, words: Words) -> None:
-    parts = parts_for(team, words.words.size, WORDS_A_PART)
-    in_parallel(team, parts, bind(_pack_part, (columns, features, words)))
+def pack_words(thread_pool: Array, X_binned: Array, features: Array, words: Words) -> None:
+    parts = parts_for(thread_pool, words.words.size, WORDS_PER_PART)
+    in_parallel(thread_pool, parts, bind(_pack_part, (X_binned, features, words)))

@@ -40,7 +40,7 @@ class RowSpace(NamedTuple):
     sides: Array
     flags: Array
     lefts: Array
-    spreads: Array
+    part_exponent_stats: Array
     walkers: Array
     quantized: Array
     partial_sums: Array
@@ -69,7 +69,7 @@ def row_space(rows: int, padded_rows: int, max_leaves: int, threads: int) -> Row
         sides=aligned_zeros((BINS,), np.uint8),
         flags=aligned_zeros((rows,), np.uint8),
         lefts=aligned_zeros((threads, APART), np.int64),
-        spreads=aligned_zeros((threads, 2, APART), np.int64),
+        part_exponent_stats=aligned_zeros((threads, 2, APART), np.int64),
         walkers=aligned_zeros((threads, WALKERS), np.int32),
         quantized=aligned_zeros((threads, 2 * ROW_PADDING), np.int64),
         partial_sums=aligned_zeros((threads, LEAF_CELLS * max_leaves + APART), np.int64),

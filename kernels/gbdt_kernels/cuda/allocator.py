@@ -1,4 +1,4 @@
-"""Device memory that is reused while a card is in use, and then goes back to the driver."""
+"""Device memory that is reused while a GPU is in use, and then goes back to the driver."""
 
 from collections import defaultdict
 from typing import Any

@@ -7,8 +7,8 @@ from gbdt_kernels.rules.primitives import Array, cast
 from gbdt_kernels.rules.records import BINS, BLOCK, MISSING
 
 
-def bin_values(values: Array, edges: Array, columns: Array, first: int, start: int) -> None:
-    """Write the bins of `values` [row, feature] to `columns` [first + feature, start + row].
+def bin_values(values: Array, edges: Array, X_binned: Array, first: int, start: int) -> None:
+    """Write the bins of `values` [row, feature] to `X_binned` [first + feature, start + row].
 
     A thread takes a few neighbouring features of one row, which share a memory sector.
     """
@@ -21,15 +21,15 @@ def bin_values(values: Array, edges: Array, columns: Array, first: int, start: i
                 if edges[first + feature, uint64(passed + step - 1)] < value:
                     passed += step
                 step >>= 1
-            columns[first + feature, start + row] = passed + 1 if value == value else MISSING
+            X_binned[first + feature, start + row] = passed + 1 if value == value else MISSING
 
 
-def pack_words(columns: Array, features: Array, words: Array) -> None:
+def pack_words(X_binned: Array, features: Array, words: Array) -> None:
     """Lay out the bins of `features` as `words` [group, row, block within the group]."""
     _, rows, group_blocks = words.shape
     for row in range(cuda.grid(1), rows, cuda.gridsize(1)):
         for block in range(len(features) // BLOCK):
             word = 0
             for lane in range(BLOCK):
-                word |= cast(columns[features[block * BLOCK + lane], row], int64) << 8 * lane
+                word |= cast(X_binned[features[block * BLOCK + lane], row], int64) << 8 * lane
             words[block // group_blocks, row, block % group_blocks] = cast(word, int64)

@@ -42,9 +42,9 @@ def compile_kernel(
     kernel: Kernel, kinds: tuple[Any, ...], capability: tuple[int, int], bounds: tuple[int, int]
 ) -> bytes:
     """LTO-IR for arguments of these kinds. `bounds` are threads a block and blocks a processor."""
-    # numba-cuda asks the driver for the card whenever a kernel calls another function.
-    card = SimpleNamespace(compute_capability=capability)
-    with mock.patch.object(cuda.dispatcher, "get_current_device", return_value=card):
+    # numba-cuda asks the driver for the GPU whenever a kernel calls another function.
+    device = SimpleNamespace(compute_capability=capability)
+    with mock.patch.object(cuda.dispatcher, "get_current_device", return_value=device):
         code, _ = cuda.compile(
             source_of(kernel),
             tuple(map(_numba_type, kinds)),

@@ -3,14 +3,14 @@
 from importlib.util import find_spec
 from typing import Any
 
-OLDEST_CARD = (7, 5)  # Turing
+OLDEST_CAPABILITY = (7, 5)  # Turing
 INSTALL = (
     "Install the `cuda13` extra of gbdt-gpu, or `cuda12` if `nvidia-smi` shows a CUDA version "
     "below 13."
 )
 
 
-def _cards() -> list[dict[str, Any]] | str:
+def _gpus() -> list[dict[str, Any]] | str:
     try:
         import cupy
     except ImportError as error:
@@ -19,33 +19,33 @@ def _cards() -> list[dict[str, Any]] | str:
         return f"numba-cuda is not installed. {INSTALL}"
     runtime = cupy.cuda.runtime
     try:
-        cards = [runtime.getDeviceProperties(n) for n in range(runtime.getDeviceCount())]
+        gpus = [runtime.getDeviceProperties(n) for n in range(runtime.getDeviceCount())]
     except RuntimeError as error:
         return (
             f"CUDA did not start ({error}). It needs an NVIDIA card and a driver as new as the "
             "installed CuPy, and it cannot start in a process forked from one that used it."
         )
-    return cards or "No NVIDIA card is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    return gpus or "No NVIDIA card is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
 
 
 def obstacle(ordinal: int) -> str | None:
     """Why this GPU cannot be used, or None if it can."""
-    cards = _cards()
-    if isinstance(cards, str):
-        return cards
-    if ordinal >= len(cards):
-        return f"There is no GPU {ordinal}: {len(cards)} are visible, numbered from 0."
-    card = cards[ordinal]
-    if (card["major"], card["minor"]) < OLDEST_CARD:
-        return f"The {card['name'].decode()} is older than Turing (compute capability 7.5)."
+    gpus = _gpus()
+    if isinstance(gpus, str):
+        return gpus
+    if ordinal >= len(gpus):
+        return f"There is no GPU {ordinal}: {len(gpus)} are visible, numbered from 0."
+    gpu = gpus[ordinal]
+    if (gpu["major"], gpu["minor"]) < OLDEST_CAPABILITY:
+        return f"The {gpu['name'].decode()} is older than Turing (compute capability 7.5)."
     return None
 
 
-def describe_cards() -> list[str]:
-    cards = _cards()
-    if isinstance(cards, str):
-        return [f"cuda: not usable. {cards}"]
+def describe_gpus() -> list[str]:
+    gpus = _gpus()
+    if isinstance(gpus, str):
+        return [f"cuda: not usable. {gpus}"]
     return [
-        f"cuda:{n}: {obstacle(n) or card['name'].decode()}, {card['totalGlobalMem'] >> 20:,} MiB"
-        for n, card in enumerate(cards)
+        f"cuda:{n}: {obstacle(n) or gpu['name'].decode()}, {gpu['totalGlobalMem'] >> 20:,} MiB"
+        for n, gpu in enumerate(gpus)
     ]

@@ -1,7 +1,7 @@
 """The device's work lists while it grows a tree.
 
-A *round* expands a batch of nodes: partition, histogram, scan and plan. Each kernel reads its work
-from these lists, so a round is one CUDA graph, and the host need not see it.
+A *wave* expands a batch of nodes: partition, histogram, scan and plan. Each kernel reads its work
+from these lists, so a wave is one CUDA graph, and the host need not see it.
 """
 
 from typing import NamedTuple
@@ -10,16 +10,16 @@ from gbdt_kernels.rules.planner import by_size, child_rows
 from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree, record_type
 
-MAX_TASKS = 512  # nodes expanded in a round
+MAX_TASKS = 512  # nodes expanded in a wave
 LINE = 3 * BLOCK  # int64s in a line of a histogram
-ROWS_A_THREAD = 4  # in the partition, whose loads then overlap
+ROWS_PER_THREAD = 4  # in the partition, whose loads then overlap
 SCAN_THREADS = 256
 LEAST_CHUNK = 2048  # rows that repay clearing and flushing shared memory
 MAX_CHUNK = 65536  # rows whose limbs an int32 holds
 
 CONTROL = record_type(
     tasks="i4",  # 0 once the tree is finished
-    rounds="i4",
+    waves="i4",
     chunk="i4",  # rows that a block sums at a time
 )
 
@@ -39,10 +39,10 @@ class Growth(NamedTuple):
     candidates: Array  # CANDIDATE [search, column]
     candidate_columns: Array  # int32 by position: its block, or a column of its own if categorical
     expanded: Array  # int32 by expansion: the node
-    reaches: Array  # int32: scratch for the plan
+    priorities: Array  # int32: scratch for the plan
     entries: Array  # int64: row, g and h in a word; nodes of even depth use the first half
     pool: Array  # int64 [slot, line * LINE]; raw sums, where the CPU keeps running totals
-    kept_slots: int  # the rest of the pool serves one round at a time
+    kept_slots: int  # the rest of the pool serves one wave at a time
     groups: int  # of features that share a block's shared memory
     blocks: int  # in the grid
 
@@ -66,7 +66,7 @@ def first_entry(growth: Growth, depth: int, start: int) -> int:
 
 @rule
 def searched_rows(growth: Growth, search: int) -> tuple[int, int]:
-    """The `start` and `held` of a search's node, which the round's partition has just settled."""
+    """The `start` and `held` of a search's node, which the wave's partition has just settled."""
     parent = growth.tree.nodes[growth.tasks[NODE, search >> 1]]
     side = searched_node(growth, search) - parent.left
     return child_rows(parent, side, growth.tasks[LEFT_FILL, search >> 1])

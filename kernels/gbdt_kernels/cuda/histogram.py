@@ -6,7 +6,7 @@ from numpy import int32, int64, uint32, uint64
 
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span, locate, searched_node, slot_of
-from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_pair, limb_of
+from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_grad_hess, limb_of
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule
 from gbdt_kernels.rules.records import BLOCK, COUNT, NO_SLOT, G, H
 
@@ -50,13 +50,19 @@ def _add_top_limbs(cells: Array, width: int, entries: Array, words: Array) -> No
 
 @rule
 def _add_lower_limbs(
-    cells: Array, width: int, entries: Array, words: Array, state: Record, pairs: Array, limb: int
+    cells: Array,
+    width: int,
+    entries: Array,
+    words: Array,
+    state: Record,
+    grad_hess: Array,
+    limb: int,
 ) -> None:
     blocks = width // BLOCK
     own = cuda.threadIdx.x % blocks
     for at in range(cuda.threadIdx.x // blocks, len(entries), cuda.blockDim.x // blocks):
         row = entries[at] >> 32
-        g, h = histogram_pair(state, pairs[state.output, row])
+        g, h = histogram_grad_hess(state, grad_hess[state.output, row])
         g, h = limb_of(g, limb, state.limbs), limb_of(h, limb, state.limbs)
         _add_word(cells, width, own * BLOCK, words[row * blocks], g, h, False)
 
@@ -96,7 +102,7 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
     """
     width = group_blocks * BLOCK
 
-    def histogram(growth: Growth, pairs: Array, words: Array, rows: int) -> None:
+    def histogram(growth: Growth, grad_hess: Array, words: Array, rows: int) -> None:
         cells = cuda.shared.array(0, int32)
         t, state, searches = cuda.threadIdx.x, growth.tree.state[0], 2 * growth.control[0].tasks
         if searches == 0:
@@ -116,7 +122,7 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
                 if limb == state.limbs - 1:
                     _add_top_limbs(cells, width, entries, own_words)
                 else:
-                    _add_lower_limbs(cells, width, entries, own_words, state, pairs, limb)
+                    _add_lower_limbs(cells, width, entries, own_words, state, grad_hess, limb)
             cuda.syncthreads()
             # A thread clears only the cells that it flushes, so no barrier follows.
             _flush(growth, cells, width, unit)
@@ -125,7 +131,7 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
 
 
 def list_summed(growth: Growth, slots: Array) -> None:
-    """By search, the slot that this round has summed, or NO_SLOT: a cluster adds those up."""
+    """By search, the slot that this wave has summed, or NO_SLOT: a cluster adds those up."""
     for search in range(cuda.grid(1), len(slots), cuda.gridsize(1)):
         slots[search] = NO_SLOT
         active = search < 2 * growth.control[0].tasks

@@ -22,7 +22,7 @@ def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -
         cuda.atomic.add(limbs, (which, limb, leaf), cast(limb_of(value, limb, MAX_LIMBS), int32))
 
 
-def sum_leaves(growth: Growth, columns: Array, pairs: Array, leaves: Array) -> None:
+def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
     """If the tree is finished, find each row's leaf, and sum the leaves at full precision."""
     limbs = cuda.shared.array((2, MAX_LIMBS, SHARED_LEAVES), int32)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
@@ -36,9 +36,11 @@ def sum_leaves(growth: Growth, columns: Array, pairs: Array, leaves: Array) -> N
                 limbs[cell & 1, limb, cell >> 1] = 0
         cuda.syncthreads()
         for row in range(start + t, min(start + chunk, settings.rows), threads):
-            leaves[row] = leaf = find_leaf(tree.splits, 0, state.splits, columns, row)
+            leaves[row] = leaf = find_leaf(tree.splits, 0, state.splits, X_binned, row)
             if learns_from(tree, row):
-                g, h = quantize(pairs[state.output, row], state.leaf_g_scale, state.leaf_h_scale)
+                g, h = quantize(
+                    grad_hess[state.output, row], state.leaf_g_scale, state.leaf_h_scale
+                )
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, G, g)
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, H, h)
         cuda.syncthreads()
@@ -56,24 +58,24 @@ def add_values(values: Array, leaves: Array, scores: Array) -> None:
 
 
 @rule
-def _leaf_in(forest: Forest, t: int, columns: Array, row: int) -> int:
+def _leaf_in(forest: Forest, t: int, X_binned: Array, row: int) -> int:
     first = forest.first_split[t]
-    return find_leaf(forest.splits, first, forest.first_split[t + 1] - first, columns, row)
+    return find_leaf(forest.splits, first, forest.first_split[t + 1] - first, X_binned, row)
 
 
-def predict(forest: Forest, columns: Array, scores: Array) -> None:
+def predict(forest: Forest, X_binned: Array, scores: Array) -> None:
     """Add the trees to `scores` [output, row], in order."""
     outputs, rows = scores.shape
     for unit in range(cuda.grid(1), outputs * rows, cuda.gridsize(1)):
         output, row = unit // rows, unit % rows
         score = scores[output, row]
         for t in range(output, len(forest.outputs), outputs):
-            score += forest.values[forest.first_split[t] + t + _leaf_in(forest, t, columns, row)]
+            score += forest.values[forest.first_split[t] + t + _leaf_in(forest, t, X_binned, row)]
         scores[output, row] = score
 
 
-def apply(forest: Forest, columns: Array, leaves: Array) -> None:
+def apply(forest: Forest, X_binned: Array, leaves: Array) -> None:
     """Write `leaves` [tree, row]."""
     trees, rows = leaves.shape
     for unit in range(cuda.grid(1), trees * rows, cuda.gridsize(1)):
-        leaves[unit // rows, unit % rows] = _leaf_in(forest, unit // rows, columns, unit % rows)
+        leaves[unit // rows, unit % rows] = _leaf_in(forest, unit // rows, X_binned, unit % rows)

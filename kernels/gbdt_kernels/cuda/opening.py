@@ -10,7 +10,7 @@ from gbdt_kernels.rules.fixed_point import (
     TOP,
     TOTAL,
     exponents,
-    histogram_pair,
+    histogram_grad_hess,
     limb_of,
     middle_gradient,
     set_precision,
@@ -20,10 +20,10 @@ from gbdt_kernels.rules.primitives import Array, Record, rule
 from gbdt_kernels.rules.records import G, H
 
 
-def measure_spread(
-    pairs: Array, anchors: Array, spread: Array, state: Array, output: int, seed: int
+def measure_exponents(
+    grad_hess: Array, anchors: Array, exponent_stats: Array, state: Array, output: int, seed: int
 ) -> None:
-    """Add to `spread`, which starts at zero. A block takes at most 2 ** 23 rows."""
+    """Add to `exponent_stats`, which starts at zero. A block takes at most 2 ** 23 rows."""
     shared = cuda.shared.array((2, 3), int32)
     t = cuda.threadIdx.x
     if t < 6:
@@ -33,48 +33,50 @@ def measure_spread(
     cuda.syncthreads()
     g_top = g_total = g_count = h_top = h_total = h_count = 0
     middle = middle_gradient(anchors, len(anchors))
-    for row in range(cuda.grid(1), pairs.shape[1], cuda.gridsize(1)):
-        size, g, h = exponents(pairs[output, row], middle)
+    for row in range(cuda.grid(1), grad_hess.shape[1], cuda.gridsize(1)):
+        size, g, h = exponents(grad_hess[output, row], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + (g > 0)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + (h > 0)
-    _add_spread(shared, G, g_top, g_total, g_count)
-    _add_spread(shared, H, h_top, h_total, h_count)
+    _add_exponent_stats(shared, G, g_top, g_total, g_count)
+    _add_exponent_stats(shared, H, h_top, h_total, h_count)
     cuda.syncthreads()
     if t < 2:
-        _add_spread(spread, t, shared[t, TOP], shared[t, TOTAL], shared[t, NONZERO])
+        _add_exponent_stats(exponent_stats, t, shared[t, TOP], shared[t, TOTAL], shared[t, NONZERO])
 
 
 @rule
-def _add_spread(spread: Array, which: int, top: int, total: int, count: int) -> None:
-    cuda.atomic.max(spread, (which, TOP), top)
-    cuda.atomic.add(spread, (which, TOTAL), total)
-    cuda.atomic.add(spread, (which, NONZERO), count)
+def _add_exponent_stats(
+    exponent_stats: Array, which: int, top: int, total: int, count: int
+) -> None:
+    cuda.atomic.max(exponent_stats, (which, TOP), top)
+    cuda.atomic.add(exponent_stats, (which, TOTAL), total)
+    cuda.atomic.add(exponent_stats, (which, NONZERO), count)
 
 
-def choose_precision(growth: Growth, spread: Array) -> None:
+def choose_precision(growth: Growth, exponent_stats: Array) -> None:
     """One thread."""
     settings = growth.tree.settings[0]
-    set_precision(growth.tree.state[0], settings, spread)
+    set_precision(growth.tree.state[0], settings, exponent_stats)
     for statistic in range(3):
-        spread[G, statistic] = spread[H, statistic] = 0
+        exponent_stats[G, statistic] = exponent_stats[H, statistic] = 0
     # The root is filled as if it were the left child of task 0.
     growth.tasks[LEFT_FILL, 0] = settings.rows if settings.sample_below == DRAWS else 0
 
 
 @rule
-def _entry(state: Record, pairs: Array, row: int) -> int:
-    """The row and the top limbs of its pair."""
-    g, h = histogram_pair(state, pairs[state.output, row])
+def _entry(state: Record, grad_hess: Array, row: int) -> int:
+    """The row and the top limbs of its gradient and hessian."""
+    g, h = histogram_grad_hess(state, grad_hess[state.output, row])
     top = state.limbs - 1
     return row << 32 | (limb_of(g, top, state.limbs) & 0xFFFF) << 16 | limb_of(h, top, state.limbs)
 
 
-def fill_entries(growth: Growth, pairs: Array) -> None:
+def fill_entries(growth: Growth, grad_hess: Array) -> None:
     fill = cuda.shared.array(2, int32)
     settings, state, t = growth.tree.settings[0], growth.tree.state[0], cuda.threadIdx.x
     if settings.sample_below == DRAWS:
         for row in range(cuda.grid(1), settings.rows, cuda.gridsize(1)):
-            growth.entries[row] = _entry(state, pairs, row)
+            growth.entries[row] = _entry(state, grad_hess, row)
         return
     for first in range(cuda.blockIdx.x * cuda.blockDim.x, settings.rows, cuda.gridsize(1)):
         if t == 0:
@@ -88,4 +90,4 @@ def fill_entries(growth: Growth, pairs: Array) -> None:
             fill[1] = cuda.atomic.add(growth.tasks, (LEFT_FILL, 0), fill[0])
         cuda.syncthreads()
         if place >= 0:
-            growth.entries[fill[1] + place] = _entry(state, pairs, row)
+            growth.entries[fill[1] + place] = _entry(state, grad_hess, row)

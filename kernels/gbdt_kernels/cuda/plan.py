@@ -1,8 +1,8 @@
-"""Choosing the nodes of the next round. These kernels run as one block.
+"""Choosing the nodes of the next wave. These kernels run as one block.
 
-The planner alone decides the tree, and needs one node expanded. To save rounds, the card also
+The planner alone decides the tree, and needs one node expanded. To save waves, the GPU also
 expands the nodes that look likely to be needed. A wrong guess costs time and changes nothing. The
-guesses and their order owe nothing to timing, so the cards of a cluster make the same ones.
+guesses and their order owe nothing to timing, so the GPUs of a cluster make the same ones.
 """
 
 from numpy import int32
@@ -13,7 +13,7 @@ from gbdt_kernels.cuda.growth import (
     MAX_TASKS,
     NODE,
     RIGHT_FILL,
-    ROWS_A_THREAD,
+    ROWS_PER_THREAD,
     TILE_END,
     Growth,
     chunk_rows,
@@ -28,19 +28,21 @@ from gbdt_kernels.rules.planner import (
     advance,
     plant,
     publish,
-    reach,
     schedule,
+    speculation_priority,
 )
 from gbdt_kernels.rules.primitives import Array, rule, view
 from gbdt_kernels.rules.records import NO_SLOT
 
-REACH_BITS = 13  # a reach is compared on its exponent and five more bits, one step of its fading
+PRIORITY_BITS = (
+    13  # a priority is compared on its exponent and five more bits, one step of its fading
+)
 
-# The block's counters. After them is one for each bit of a reach, and one for each warp's guesses.
+# The block's counters. Then come one for each bit of a priority, and one for each warp's guesses.
 NEEDED, ROWS_TO_SUM, FIRST_BIT = range(3)
-FIRST_WARP = FIRST_BIT + REACH_BITS
+FIRST_WARP = FIRST_BIT + PRIORITY_BITS
 WARP, MAX_THREADS = 32, 1024
-TALLY = FIRST_WARP + MAX_THREADS // WARP
+BLOCK_COUNTERS = FIRST_WARP + MAX_THREADS // WARP
 
 
 def plant_root(growth: Growth, sampled: Array) -> None:
@@ -51,7 +53,7 @@ def plant_root(growth: Growth, sampled: Array) -> None:
     control.chunk = chunk_rows(held * growth.groups, growth.blocks)
     growth.chunk_ends[0], growth.chunk_ends[1] = 0, _chunks(growth, 1, control.chunk)
     growth.tasks[TILE_END, 0], growth.tasks[LEFT_FILL, 0] = 0, held
-    control.tasks, control.rounds, tree.state[0].expansions = 1, 0, 1
+    control.tasks, control.waves, tree.state[0].expansions = 1, 0, 1
 
 
 @rule
@@ -93,19 +95,21 @@ def _known_node(growth: Growth, known: int) -> int:
 
 
 @rule
-def _least_useful_reach(growth: Growth, known: int, splits_left: int, tally: Array) -> int:
-    """About the reach that `splits_left` of the known splits attain, by bisection."""
+def _least_useful_priority(growth: Growth, known: int, splits_left: int, counters: Array) -> int:
+    """About the priority that `splits_left` of the known splits attain, by bisection."""
     t, floor = cuda.threadIdx.x, 0
     for at in range(t, known, cuda.blockDim.x):
-        growth.reaches[at] = view(reach(growth.tree, _known_node(growth, at)), int32)
-    for step in range(REACH_BITS):
+        growth.priorities[at] = view(
+            speculation_priority(growth.tree, _known_node(growth, at)), int32
+        )
+    for step in range(PRIORITY_BITS):
         trial, count = floor | 1 << 30 - step, 0
         for at in range(t, known, cuda.blockDim.x):
-            count += growth.reaches[at] >= trial
+            count += growth.priorities[at] >= trial
         if count:
-            cuda.atomic.add(tally, FIRST_BIT + step, count)
+            cuda.atomic.add(counters, FIRST_BIT + step, count)
         cuda.syncthreads()
-        if tally[FIRST_BIT + step] >= splits_left:
+        if counters[FIRST_BIT + step] >= splits_left:
             floor = trial
     return max(floor, 1)
 
@@ -113,40 +117,40 @@ def _least_useful_reach(growth: Growth, known: int, splits_left: int, tally: Arr
 @rule
 def _is_guess(growth: Growth, known: int, floor: int, needed: int) -> bool:
     index = _known_node(growth, known)
-    likely = growth.reaches[known] >= floor and index != needed
+    likely = growth.priorities[known] >= floor and index != needed
     return likely and not growth.tree.nodes[index].expanded
 
 
 @rule
-def _count_earlier(own: int, counts: Array, tally: Array) -> tuple[int, int]:
+def _count_earlier(own: int, counts: Array, counters: Array) -> tuple[int, int]:
     """The sum of `own` over the threads before this one, and over them all."""
     t = cuda.threadIdx.x
     counts[t] = own
     if own:
-        cuda.atomic.add(tally, FIRST_WARP + t // WARP, own)
+        cuda.atomic.add(counters, FIRST_WARP + t // WARP, own)
     cuda.syncthreads()
     earlier = total = 0
     for warp in range(MAX_THREADS // WARP):
-        total += tally[FIRST_WARP + warp]
-        earlier += tally[FIRST_WARP + warp] if warp < t // WARP else 0
+        total += counters[FIRST_WARP + warp]
+        earlier += counters[FIRST_WARP + warp] if warp < t // WARP else 0
     for other in range(t // WARP * WARP, t):
         earlier += counts[other]
     return earlier, total
 
 
 @rule
-def _choose_tasks(growth: Growth, tally: Array, counts: Array) -> int:
+def _choose_tasks(growth: Growth, counters: Array, counts: Array) -> int:
     """Start a task for the needed node and for each likely one, and return how many there are."""
-    tree, t, needed = growth.tree, cuda.threadIdx.x, tally[NEEDED]
+    tree, t, needed = growth.tree, cuda.threadIdx.x, counters[NEEDED]
     expansions = tree.state[0].expansions
     splits_left = tree.settings[0].max_leaves - 1 - tree.state[0].splits
-    floor = _least_useful_reach(growth, 2 * expansions, splits_left, tally)
+    floor = _least_useful_priority(growth, 2 * expansions, splits_left, counters)
     # Guesses must leave room for an expansion of each split that is still to be made.
     room = min(growth.tasks.shape[1] - 1, max(len(growth.expanded) - expansions - splits_left, 0))
     own = 0
     for at in range(t, 2 * expansions, cuda.blockDim.x):
         own += _is_guess(growth, at, floor, needed)
-    guess, guesses = _count_earlier(own, counts, tally)
+    guess, guesses = _count_earlier(own, counts, counters)
     for at in range(t, 2 * expansions, cuda.blockDim.x):
         if guess < room and _is_guess(growth, at, floor, needed):
             guess += 1
@@ -158,7 +162,7 @@ def _choose_tasks(growth: Growth, tally: Array, counts: Array) -> int:
     if t < tasks:
         _start_task(growth, t, growth.tasks[NODE, t])
         rows = _rows_to_sum(growth, 2 * t) + _rows_to_sum(growth, 2 * t + 1)
-        cuda.atomic.add(tally, ROWS_TO_SUM, rows)
+        cuda.atomic.add(counters, ROWS_TO_SUM, rows)
     cuda.syncthreads()
     return tasks
 
@@ -166,7 +170,7 @@ def _choose_tasks(growth: Growth, tally: Array, counts: Array) -> int:
 @rule
 def _list_units(growth: Growth, tasks: int, chunk: int, units: Array) -> None:
     """Write the running totals by which the other kernels find their work."""
-    t, tile = cuda.threadIdx.x, ROWS_A_THREAD * cuda.blockDim.x
+    t, tile = cuda.threadIdx.x, ROWS_PER_THREAD * cuda.blockDim.x
     if t < tasks:
         units[0, t] = (growth.tree.nodes[growth.tasks[NODE, t]].held + tile - 1) // tile
         units[1, t] = _chunks(growth, 2 * t, chunk) + _chunks(growth, 2 * t + 1, chunk)
@@ -180,26 +184,28 @@ def _list_units(growth: Growth, tasks: int, chunk: int, units: Array) -> None:
 
 
 def plan(growth: Growth) -> None:
-    tally = cuda.shared.array(TALLY, int32)
+    counters = cuda.shared.array(BLOCK_COUNTERS, int32)
     units = cuda.shared.array((2, MAX_TASKS), int32)
     counts = cuda.shared.array(MAX_THREADS, int32)
     tree, control, t = growth.tree, growth.control[0], cuda.threadIdx.x
     if control.tasks == 0:
         return
-    for counter in range(t, TALLY, cuda.blockDim.x):
-        tally[counter] = 0
+    for counter in range(t, BLOCK_COUNTERS, cuda.blockDim.x):
+        counters[counter] = 0
     _adopt_best(growth)
     cuda.syncthreads()
     if t == 0:
-        tally[NEEDED], control.tasks = advance(tree), 0
-        control.rounds += 1
+        counters[NEEDED], control.tasks = advance(tree), 0
+        control.waves += 1
     cuda.syncthreads()
-    if tally[NEEDED] == FINISHED:
+    if counters[NEEDED] == FINISHED:
         for k in range(t, tree.state[0].splits + 1, cuda.blockDim.x):
             publish(tree, k)
         return
-    tasks = _choose_tasks(growth, tally, counts)
-    held = tally[ROWS_TO_SUM] * tree.settings[0].rows // tree.settings[0].all_rows  # or about that
+    tasks = _choose_tasks(growth, counters, counts)
+    held = (
+        counters[ROWS_TO_SUM] * tree.settings[0].rows // tree.settings[0].all_rows
+    )  # or about that
     chunk = chunk_rows(held * growth.groups, growth.blocks)
     _list_units(growth, tasks, chunk, units)
     if t == 0:

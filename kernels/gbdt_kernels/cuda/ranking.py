@@ -1,6 +1,6 @@
 """Ranking the documents of each query, and summing over their pairs.
 
-A thread takes a document and not a query, so uneven queries still fill the card.
+A thread takes a document and not a query, so uneven queries still fill the GPU.
 """
 
 from collections.abc import Callable

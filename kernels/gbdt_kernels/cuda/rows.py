@@ -6,10 +6,10 @@ from typing import Any
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.rules.draws import is_sampled
 from gbdt_kernels.rules.elementary import exp64
+from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
 from gbdt_kernels.rules.primitives import Array, named_after
 from gbdt_kernels.rules.records import Rows
-from gbdt_kernels.rules.tallies import Pass
 
 
 def each_row(loss: Callable[..., None]) -> Callable[..., None]:
@@ -35,20 +35,20 @@ def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
     return named_after(metric, total)
 
 
-def tally_rows(tally: Callable[..., Any]) -> Callable[..., None]:
-    """A kernel that applies a rule of `tallies`. `counters` is [leaf, counter]."""
+def reduce_by_leaf(reduction: Callable[..., Any]) -> Callable[..., None]:
+    """A kernel that applies a rule of `leaf_reductions`. `counters` is [leaf, counter]."""
 
     def count(rows: Rows, now: Pass, leaves: Array, own: Array, counters: Array) -> None:
         for row in range(cuda.grid(1), now.rows, cuda.gridsize(1)):
-            if is_sampled(now.seed, now.sample_below, now.units, row):
+            if is_sampled(now.seed, now.sample_below, now.sampling_group_ids, row):
                 leaf = leaves[row]
-                counter, amount, extra = tally(rows, row, now, own[leaf])
+                counter, amount, extra = reduction(rows, row, now, own[leaf])
                 if amount:
                     cuda.atomic.add(counters, (leaf, counter), amount)
                 if extra:
                     cuda.atomic.add(counters, (leaf, counter + 1), extra)
 
-    return named_after(tally, count)
+    return named_after(reduction, count)
 
 
 def exponentiate(values: Array) -> None:

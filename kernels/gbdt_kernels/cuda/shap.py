@@ -8,7 +8,7 @@ from gbdt_kernels.rules.routing import goes_right
 from gbdt_kernels.rules.shap import Paths, Scratch, ascend, begin_tree, descend, interact
 
 
-def explain(paths: Paths, columns: Array, scratch: Scratch, values: Array, pairs: Array) -> None:
+def explain(paths: Paths, X_binned: Array, scratch: Scratch, values: Array, pairs: Array) -> None:
     """Add to `values` [output, player, row], and to `pairs` unless it is empty."""
     outputs, _, rows = values.shape
     own = cuda.grid(1)
@@ -21,7 +21,7 @@ def explain(paths: Paths, columns: Array, scratch: Scratch, values: Array, pairs
                 step = paths.steps[at]
                 if step >= 0:
                     split = paths.splits[step]
-                    right = cast(goes_right(split, columns[split.feature, row]), float64)
+                    right = cast(goes_right(split, X_binned[split.feature, row]), float64)
                     descend(paths, step, points, scratch, own, right)
                 else:
                     ascend(paths, ~step, points, scratch, own, values[output], row)

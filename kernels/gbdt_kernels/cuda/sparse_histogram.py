@@ -9,11 +9,11 @@ from numpy import int64, uint64
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span, locate, searched_node, slot_of
 from gbdt_kernels.cuda.sparse_table import SparseTable
-from gbdt_kernels.rules.fixed_point import histogram_pair
+from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.primitives import Array, cast, rule
 from gbdt_kernels.rules.records import BLOCK, COUNT, G, H, Layout
 
-THREADS_A_ROW = 8  # whose entries' features fill a memory sector
+THREADS_PER_ROW = 8  # whose entries' features fill a memory sector
 
 
 @rule
@@ -28,10 +28,10 @@ def _add(sums: Array, first: int, stride: int, g: int, h: int, count: int) -> No
     cuda.atomic.add(sums, uint64(first + COUNT * stride), count)
 
 
-def sum_entries(growth: Growth, table: SparseTable, pairs: Array, totals: Array) -> None:
+def sum_entries(growth: Growth, table: SparseTable, grad_hess: Array, totals: Array) -> None:
     """A unit of work is a chunk of one node's rows. `totals` [node, sum] starts a tree as zeros."""
     t, state = cuda.threadIdx.x, growth.tree.state[0]
-    searches, layout, turn = 2 * growth.control[0].tasks, growth.layout, t % THREADS_A_ROW
+    searches, layout, turn = 2 * growth.control[0].tasks, growth.layout, t % THREADS_PER_ROW
     if searches == 0:
         return
     for unit in range(cuda.blockIdx.x, growth.chunk_ends[searches - 1], cuda.gridDim.x):
@@ -39,11 +39,11 @@ def sum_entries(growth: Growth, table: SparseTable, pairs: Array, totals: Array)
         index, cells = searched_node(growth, search), growth.pool[slot_of(growth, search)]
         start, stop = chunk_span(growth, search, piece)
         all_g = all_h = count = 0
-        for at in range(start + t // THREADS_A_ROW, stop, cuda.blockDim.x // THREADS_A_ROW):
+        for at in range(start + t // THREADS_PER_ROW, stop, cuda.blockDim.x // THREADS_PER_ROW):
             row = growth.entries[uint64(at)] >> 32
-            g, h = histogram_pair(state, pairs[state.output, row])
+            g, h = histogram_grad_hess(state, grad_hess[state.output, row])
             all_g, all_h, count = all_g + g, all_h + h, count + 1
-            for entry in range(table.starts[row] + turn, table.starts[row + 1], THREADS_A_ROW):
+            for entry in range(table.starts[row] + turn, table.starts[row + 1], THREADS_PER_ROW):
                 feature = table.features[uint64(entry)]
                 position = layout.positions[feature]
                 if layout.features[position] == feature:  # the tree drew it

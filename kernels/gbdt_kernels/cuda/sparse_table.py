@@ -1,4 +1,4 @@
-"""A sparse table's bins on the card, which kernels index just as they do dense columns."""
+"""A sparse table's bins on the GPU, which kernels index just as they do dense columns."""
 
 import operator
 from typing import Any, NamedTuple

@@ -9,7 +9,7 @@ from gbdt_kernels.rules.records import Layout, Tree
 
 
 @rule
-def _shares_a_group(tree: Tree, layout: Layout, node: Record, feature: int) -> bool:
+def _have_common_group(tree: Tree, layout: Layout, node: Record, feature: int) -> bool:
     """Whether one interaction group holds `feature` and every feature on the way to `node`."""
     for word in range(layout.groups.shape[1]):
         groups, above = layout.groups[feature, word], node
@@ -28,7 +28,7 @@ def may_split_on(tree: Tree, layout: Layout, node: Record, position: int) -> boo
     if position >= among or (offered < among and shuffled(node.path, position, among) >= offered):
         return False
     unconstrained = layout.groups.shape[1] == 0
-    return unconstrained or _shares_a_group(tree, layout, node, layout.features[position])
+    return unconstrained or _have_common_group(tree, layout, node, layout.features[position])
 
 
 @rule

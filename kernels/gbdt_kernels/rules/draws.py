@@ -21,9 +21,12 @@ def draw(seed: Number, item: Number) -> Number:
 
 
 @rule
-def is_sampled(seed: int, below: int, units: Array, row: int) -> bool:
-    """Rows of one unit are drawn together. `units` is by padded row, or empty for single rows."""
-    return draw(seed, units[row] if len(units) else row) < below
+def is_sampled(seed: int, below: int, sampling_group_ids: Array, row: int) -> bool:
+    """Whether a row is in the sample. Rows of one sampling group are drawn together.
+
+    `sampling_group_ids` is by padded row, or empty for single rows.
+    """
+    return draw(seed, sampling_group_ids[row] if len(sampling_group_ids) else row) < below
 
 
 @rule

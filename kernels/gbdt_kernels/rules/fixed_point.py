@@ -17,7 +17,7 @@ MAX_BITS = 42  # the CPU sums 2 ** 11 hessians and their count in one word
 FEW_ROWS = 128  # in so small a table gains often tie, and full width costs nothing
 TYPICAL_BITS = 5  # the least that a row of typical size may keep
 
-# A tree's spread is int64 [G or H, statistic], over the float32 exponents of non-zero values.
+# `exponent_stats` is int64 [G or H, statistic], over the float32 exponents of non-zero values.
 TOP, TOTAL, NONZERO = range(3)
 LEAST_EXPONENT = 47  # 2 ** -80; a smaller top would need a scale past the range of float32
 NOT_FINITE = 255
@@ -30,37 +30,37 @@ def sum_bits(rows: int) -> int:
 
 
 @rule
-def pack_pair(g: Number, h: Number) -> Number:
-    """A gradient and a hessian in one word, so that fetching a row's pair is one load."""
+def pack_grad_hess(g: Number, h: Number) -> Number:
+    """A gradient and a hessian in one word, so that fetching them is one load."""
     return cast(view(h, int32), int64) << 32 | cast(view(g, int32), int64) & 0xFFFFFFFF
 
 
 @rule
-def middle_gradient(pairs: Array, rows: int) -> Number:
+def middle_gradient(grad_hess: Array, rows: int) -> Number:
     """The median over the first, middle and last rows, so that one outlier cannot be it."""
-    first = view(cast(pairs[0], int32), float32)
-    middle = view(cast(pairs[rows // 2], int32), float32)
-    last = view(cast(pairs[rows - 1], int32), float32)
+    first = view(cast(grad_hess[0], int32), float32)
+    middle = view(cast(grad_hess[rows // 2], int32), float32)
+    last = view(cast(grad_hess[rows - 1], int32), float32)
     return max(min(first, last), min(max(first, last), middle))
 
 
 @rule
-def exponents(pair: Number, middle: Number) -> tuple[Number, Number, Number]:
-    """The biased exponents of a pair's gradient, of its detail, and of its hessian; 0 for a zero.
+def exponents(word: Number, middle: Number) -> tuple[Number, Number, Number]:
+    """The biased exponents of a word's gradient, of its detail, and of its hessian; 0 for a zero.
 
     An outlier shifts the starting score, and so every gradient alike. The detail that tells rows
     apart is then the difference from the `middle_gradient`.
     """
-    gap = view(cast(pair, int32), float32) - middle
-    size, apart = pair >> 23 & 255, cast(view(gap, int32), int64) >> 23 & 255
-    return size, select(apart > 0, min(size, apart), size), pair >> 55 & 255
+    gap = view(cast(word, int32), float32) - middle
+    size, apart = word >> 23 & 255, cast(view(gap, int32), int64) >> 23 & 255
+    return size, select(apart > 0, min(size, apart), size), word >> 55 & 255
 
 
 @rule
-def quantize(pair: Number, g_scale: Number, h_scale: Number) -> tuple[Number, Number]:
-    """Round a pair to integers. A hessian never rounds to zero."""
-    g = view(cast(pair, int32), float32) * g_scale
-    h = view(cast(pair >> 32, int32), float32) * h_scale
+def quantize(word: Number, g_scale: Number, h_scale: Number) -> tuple[Number, Number]:
+    """Round a gradient and a hessian to integers. A hessian never rounds to zero."""
+    g = view(cast(word, int32), float32) * g_scale
+    h = view(cast(word >> 32, int32), float32) * h_scale
     half = float32(0.5)
     return cast(g + select(g < float32(0), -half, half), int64), cast(
         max(h + half, float32(1)), int64
@@ -68,9 +68,9 @@ def quantize(pair: Number, g_scale: Number, h_scale: Number) -> tuple[Number, Nu
 
 
 @rule
-def histogram_pair(state: Record, pair: Number) -> tuple[Number, Number]:
+def histogram_grad_hess(state: Record, word: Number) -> tuple[Number, Number]:
     """A row's integers at the tree's width."""
-    g, h = quantize(pair, state.g_scale, state.h_scale)
+    g, h = quantize(word, state.g_scale, state.h_scale)
     return min(g, state.largest), min(h, state.largest)
 
 
@@ -81,31 +81,35 @@ def limb_of(value: int, limb: int, limbs: int) -> int:
 
 
 @rule
-def _bits_needed(spread: Array, which: int) -> int:
+def _bits_needed(exponent_stats: Array, which: int) -> int:
     """The width at which a row of the geometric-mean size keeps TYPICAL_BITS."""
-    if spread[which, NONZERO] == 0:
+    if exponent_stats[which, NONZERO] == 0:
         return TYPICAL_BITS
-    return spread[which, TOP] - spread[which, TOTAL] // spread[which, NONZERO] + TYPICAL_BITS
+    return (
+        exponent_stats[which, TOP]
+        - exponent_stats[which, TOTAL] // exponent_stats[which, NONZERO]
+        + TYPICAL_BITS
+    )
 
 
 @rule
-def _scale(spread: Array, which: int, bits: int) -> Number:
-    return power_of_two(bits + 126 - max(spread[which, TOP], LEAST_EXPONENT))
+def _scale(exponent_stats: Array, which: int, bits: int) -> Number:
+    return power_of_two(bits + 126 - max(exponent_stats[which, TOP], LEAST_EXPONENT))
 
 
 @rule
-def set_precision(state: Record, settings: Record, spread: Array) -> None:
+def set_precision(state: Record, settings: Record, exponent_stats: Array) -> None:
     """Choose a tree's width and scales, and put the penalties in their units."""
-    needed = max(_bits_needed(spread, G), _bits_needed(spread, H))
+    needed = max(_bits_needed(exponent_stats, G), _bits_needed(exponent_stats, H))
     if settings.all_rows < FEW_ROWS:
         needed = MAX_BITS
     state.limbs = min((needed + LIMB_BITS - 1) // LIMB_BITS, MAX_LIMBS)
     bits = min(state.limbs * LIMB_BITS, settings.sum_bits)
     state.largest = (1 << bits) - 1
-    state.finite = max(spread[G, TOP], spread[H, TOP]) < NOT_FINITE
-    state.g_scale, state.h_scale = _scale(spread, G, bits), _scale(spread, H, bits)
-    state.leaf_g_scale = _scale(spread, G, settings.sum_bits)
-    state.leaf_h_scale = _scale(spread, H, settings.sum_bits)
+    state.finite = max(exponent_stats[G, TOP], exponent_stats[H, TOP]) < NOT_FINITE
+    state.g_scale, state.h_scale = _scale(exponent_stats, G, bits), _scale(exponent_stats, H, bits)
+    state.leaf_g_scale = _scale(exponent_stats, G, settings.sum_bits)
+    state.leaf_h_scale = _scale(exponent_stats, H, settings.sum_bits)
 
     g_scale, h_scale = cast(state.g_scale, float64), cast(state.h_scale, float64)
     state.min_hessian = min(settings.min_hessian * h_scale, MAX_PENALTY)

@@ -1,6 +1,6 @@
 """What a split is worth, and which of two splits wins.
 
-Sums are integers and gains are float32, since workstation cards are slow in float64. The textbook
+Sums are integers and gains are float32, since workstation GPUs are slow in float64. The textbook
 gain is a small difference of large squares, so both forms here are rearranged to cancel less.
 """
 

@@ -3,7 +3,7 @@
 from numpy import float32, float64, int32
 
 from gbdt_kernels.rules.elementary import clip, exp32
-from gbdt_kernels.rules.fixed_point import pack_pair
+from gbdt_kernels.rules.fixed_point import pack_grad_hess
 from gbdt_kernels.rules.primitives import Number, cast, rule, select, view
 from gbdt_kernels.rules.records import Rows
 
@@ -14,7 +14,7 @@ LOG_MOST = float32(30)  # of an inverse spread, whose square must stay well with
 @rule
 def emit(rows: Rows, output: int, at: Number, g: Number, h: Number) -> None:
     weight = rows.weights[at]
-    rows.pairs[output][at] = pack_pair(g * weight, h * weight)
+    rows.grad_hess[output][at] = pack_grad_hess(g * weight, h * weight)
 
 
 @rule
@@ -52,13 +52,13 @@ def multiclass_log_loss(rows: Rows, at: Number) -> None:
     leaders = rest = cast(top - top, float32)
     for k in range(classes):
         term = exp32(cast(rows.scores[k][at] - top, float32))
-        rows.pairs[k][at] = pack_pair(term, term)
+        rows.grad_hess[k][at] = pack_grad_hess(term, term)
         leaders = leaders + select(term == ONE, ONE, float32(0))
         rest = rest + select(term == ONE, float32(0), term)
     inverse = ONE / (leaders + rest)
     redundancy = cast(classes / (classes - 1), float32)
     for k in range(classes):
-        term = view(cast(rows.pairs[k][at] >> 32, int32), float32)
+        term = view(cast(rows.grad_hess[k][at] >> 32, int32), float32)
         p, others = term * inverse, (leaders - term + rest) * inverse
         g = select(rows.targets[0][at] == cast(k, float64), -others, p)
         emit(rows, k, at, g, p * others * redundancy)

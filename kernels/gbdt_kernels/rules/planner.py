@@ -18,7 +18,9 @@ from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
 ORIGIN, ROOT = 0, 1
 FINISHED = -1
 NODE_DRAWS = -2  # an item of a tree's seed that is no row
-FADE = float32(1 - 2**-5)  # of a reach at each level, or all the nodes under a weak split would tie
+FADE = float32(
+    1 - 2**-5
+)  # of a priority at each level, or all the nodes under a weak split would tie
 
 
 def nodes_needed(expansions: int) -> int:
@@ -29,7 +31,9 @@ def nodes_needed(expansions: int) -> int:
 @rule
 def learns_from(tree: Tree, row: int) -> bool:
     """Whether a row is in the tree's sample."""
-    return is_sampled(tree.state[0].seed, tree.settings[0].sample_below, tree.units, row)
+    return is_sampled(
+        tree.state[0].seed, tree.settings[0].sample_below, tree.sampling_group_ids, row
+    )
 
 
 @rule
@@ -176,10 +180,10 @@ def advance(tree: Tree) -> int:
 
 
 @rule
-def reach(tree: Tree, index: int) -> Number:
+def speculation_priority(tree: Tree, index: int) -> Number:
     """The least gain on the way to a node's split from the splits already made; 0 if it is one.
 
-    The nodes of greatest reach are those that `advance` is likeliest to need.
+    The nodes of greatest priority are those that `advance` is likeliest to need.
     """
     node = tree.nodes[index]
     least, fade = node.gain if node.rank < 0 else float32(0), float32(1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numpy import float32, float64, int64
 
 from gbdt_kernels.rules.elementary import LOG2_E, exp32, log64, power_of_two
-from gbdt_kernels.rules.fixed_point import pack_pair
+from gbdt_kernels.rules.fixed_point import pack_grad_hess
 from gbdt_kernels.rules.primitives import Array, Number, cast, rule, select, view
 from gbdt_kernels.rules.records import G, H, Rows
 
@@ -40,7 +40,7 @@ class Queries(NamedTuple):
 
 @rule
 def score_key(score: float) -> int:
-    """Integers that compare as the scores do, which workstation cards do far faster."""
+    """Integers that compare as the scores do, which workstation GPUs do far faster."""
     bits = view(score + 0.0, int64)
     return bits ^ (bits >> 63 & ALL_BUT_SIGN)
 
@@ -110,4 +110,4 @@ def emit_place(queries: Queries, place: int, unit: Number, rows: Rows) -> None:
     row = queries.ranked[place]
     scale = unit * rows.weights[row]
     g, h = cast(queries.sums[G, place], float32), cast(queries.sums[H, place], float32)
-    rows.pairs[0, row] = pack_pair(g * scale, h * scale)
+    rows.grad_hess[0, row] = pack_grad_hess(g * scale, h * scale)

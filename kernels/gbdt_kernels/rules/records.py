@@ -133,7 +133,7 @@ class Tree(NamedTuple):
     """A growing tree. `splits`, `leaves` and `leaf_sums` are the result."""
 
     settings: Array  # one SETTINGS
-    units: Array  # see `is_sampled`
+    sampling_group_ids: Array  # see `is_sampled`
     state: Array  # one STATE
     nodes: Array  # NODE
     found: Array  # SPLIT by node
@@ -151,7 +151,7 @@ class Rows(NamedTuple):
     scores: Array  # float64 [output, row]
     targets: Array  # float64 [target, row]
     weights: Array  # float32
-    pairs: Array  # int64 [output, row]: a float32 gradient and hessian; see `pack_pair`
+    grad_hess: Array  # int64 [output, row]: a float32 gradient and hessian; see `pack_grad_hess`
     constants: Array  # float64, as the loss defines them
 
 

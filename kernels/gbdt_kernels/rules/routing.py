@@ -24,10 +24,10 @@ def goes_right(split: Record, bin_: int) -> bool:
 
 
 @rule
-def find_leaf(splits: Array, first: int, count: int, columns: Array, row: int) -> int:
+def find_leaf(splits: Array, first: int, count: int, X_binned: Array, row: int) -> int:
     """Walk one row down the tree of `count` splits that starts at `first`."""
     at = 0 if count else ~0
     while at >= 0:
         split = splits[first + at]
-        at = split.right if goes_right(split, columns[split.feature, row]) else split.left
+        at = split.right if goes_right(split, X_binned[split.feature, row]) else split.left
     return ~at

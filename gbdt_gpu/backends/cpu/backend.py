@@ -1,0 +1,131 @@
+"""The CPU backend: NumPy arrays and Numba loops."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.backends.base import (
+    CELLS_PER_TILE,
+    Backend,
+    Grower,
+    GrowerInputs,
+    padded,
+    tiles,
+)
+from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cpu.cluster_grower import CpuClusterGrower
+from gbdt_gpu.backends.cpu.grower import CpuGrower
+from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
+from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables.derived import Blocks, host_blocks
+from gbdt_gpu.threads import run_tasks
+from gbdt_kernels.cpu import binning as binning_kernels
+from gbdt_kernels.cpu import predict, ranking
+from gbdt_kernels.cpu.leaf_reductions import reduce_by_leaf
+from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
+from gbdt_kernels.cpu.simd import aligned_zeros
+from gbdt_kernels.cpu.thread_pool import open_thread_pool
+from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
+from gbdt_kernels.rules.metrics import PARTIAL_SUMS
+from gbdt_kernels.rules.ranking import Queries
+from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows
+
+COLUMNS_PER_TILE = 64  # whose edges stay in cache
+
+
+def exp(values: Any) -> np.ndarray:
+    """NumPy's own functions round otherwise on different processors."""
+    result = np.array(values, np.float64, order="C")
+    exponentiate(result.reshape(-1))
+    return result
+
+
+def log(values: Any) -> np.ndarray:
+    result = np.array(values, np.float64, order="C")
+    take_logarithms(result.reshape(-1))
+    return result
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+
+    @cached_property
+    def thread_pool(self) -> np.ndarray:
+        return self._resources.enter_context(open_thread_pool(self.threads))
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> np.ndarray:
+        n_rows, n_features = rows.stop - rows.start, len(bin_mapper)
+        X_binned = aligned_zeros((n_features, padded(n_rows)), np.uint8)
+
+        def bin_tile(tile: tuple[slice, slice]) -> None:
+            for first, block in host_blocks(table, *tile):
+                edges, start = bin_mapper.edges_for(block.dtype), tile[0].start - rows.start
+                binning_kernels.bin_values(block, edges[first:], X_binned[first:], start)
+
+        work, _ = tiles(rows, n_features, COLUMNS_PER_TILE)
+        run_tasks(bin_tile, work, self.threads if X_binned.size > 2 * CELLS_PER_TILE else 1)
+        return X_binned
+
+    def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
+        each_row(loss)(self.thread_pool, rows)
+
+    def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> np.ndarray:
+        sums = np.zeros(PARTIAL_SUMS)
+        sum_rows(metric)(self.thread_pool, rows, sums)
+        return sums
+
+    def reduce_by_leaf(
+        self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: np.ndarray, own: np.ndarray
+    ) -> np.ndarray:
+        scratch = np.empty((self.threads, 3, ROW_PADDING), np.int64)
+        counters = np.zeros((self.threads, len(own) * COUNTERS), np.int64)
+        reduce_by_leaf(rule)(self.thread_pool, rows, now, leaves, own, scratch, counters)
+        return counters.sum(axis=0).reshape(-1, COUNTERS)
+
+    def _query_scratch(self, queries: Queries) -> np.ndarray:
+        return np.empty((self.threads, 2, 2, len(queries.discounts)), np.int64)
+
+    def rank(self, queries: Queries, scores: np.ndarray) -> None:
+        ranking.rank(self.thread_pool, queries, scores, self._query_scratch(queries))
+
+    def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
+        ranking.sum_pairs(pair)(self.thread_pool, queries, self._query_scratch(queries))
+
+    def emit_pairs(self, queries: Queries, rows: Rows) -> None:
+        ranking.emit(self.thread_pool, queries, rows)
+
+    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower:
+        if isinstance(inputs.X_binned, SparseBins):
+            return CpuSparseGrower(self.thread_pool, inputs)
+        if partition is None:
+            return CpuGrower(self.thread_pool, inputs)
+        return CpuClusterGrower(self.thread_pool, inputs, partition)
+
+    def predict(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> None:
+        scratch = np.empty((self.threads, predict.SCRATCH), np.int32)
+        predict.predict(self.thread_pool, forest, X_binned, scores, scratch)
+
+    def find_leaves(self, forest: Forest, X_binned: np.ndarray) -> np.ndarray:
+        found = np.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
+        predict.apply(forest, X_binned, found, np.empty(predict.SCRATCH, np.int32))
+        return found
+
+    def explainer(self, model: Model) -> Explainer:
+        from gbdt_gpu.backends.cpu.explainer import CpuExplainer
+
+        return CpuExplainer(self, model)
+
+    def exp(self, values: np.ndarray) -> np.ndarray:
+        return exp(values)

@@ -1,0 +1,97 @@
+"""A CPU's steps in growing a cluster's trees."""
+
+import math
+
+import numpy as np
+
+from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, Grown, divide_pool
+from gbdt_gpu.backends.cluster_grower import ClusterGrower
+from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cpu.grower import CpuGrower
+from gbdt_kernels.cpu import waves
+from gbdt_kernels.cpu.search import SCAN, SUM
+from gbdt_kernels.rules.fixed_point import NONZERO
+from gbdt_kernels.rules.planner import FINISHED, ORIGIN
+
+# A wrong guess costs a CPU real time, so it backs only this share of the splits still to be made.
+# With 31 leaves, 0.4 to 0.7 were about equal; with 255, 0.2 to 0.4.
+BOLDNESS = 0.4
+
+
+class CpuClusterGrower(ClusterGrower, CpuGrower):
+    expansions_per_leaf = EXPANSIONS_PER_LEAF
+
+    def __init__(
+        self, thread_pool: np.ndarray, inputs: GrowerInputs, partition: RowPartition
+    ) -> None:
+        ClusterGrower.__init__(self, partition, inputs.settings)
+        CpuGrower.__init__(self, thread_pool, inputs)
+
+    @property
+    def _most_expansions(self) -> int:
+        return self.expansions_per_leaf * self._max_leaves
+
+    def _count_slots(self, most: int) -> int:
+        slots, self._kept_slots, self._width = divide_pool(
+            most, self._most_expansions, self._max_leaves
+        )
+        return slots
+
+    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        return self._rows.grad_hess[output, places]
+
+    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
+        self._tree.state["seed"], part_exponent_stats = seed, self._row_space.part_exponent_stats
+        waves.measure(self._thread_pool, self._rows.grad_hess[output], anchors, part_exponent_stats)
+        return part_exponent_stats[0, :, : NONZERO + 1].copy()
+
+    def _sample(self, exponent_stats: np.ndarray) -> int:
+        return waves.sample(self._thread_pool, self._tree, exponent_stats, self._row_space)
+
+    def _plant(self, rows: int, held: int) -> None:
+        waves.plant_root(self._tree, rows, held)
+        self._tasks = self._expanded = np.array([ORIGIN])
+
+    def _work(self, output: int, step: int) -> np.ndarray:
+        slots = np.empty(2 * len(self._tasks), np.int64)
+        waves.work(
+            self._thread_pool, self._tree, self._layout, self._words, self._space, self._row_space,
+            self._X_binned, self._rows.grad_hess[output], self._tasks, self._kept_slots, slots,
+            step,
+        )  # fmt: skip
+        return slots
+
+    def _sum_wave(self, output: int) -> np.ndarray:
+        return self._work(output, SUM)
+
+    def _add_up(self, slots: np.ndarray) -> None:
+        pool = self._space.pool
+        if len(slots) and (np.diff(slots) == 1).all():  # as they are until the pool is full
+            self._sums.add_up(pool[slots[0] : slots[-1] + 1])
+        else:
+            self._sums.add_up(histograms := pool[slots])
+            pool[slots] = histograms
+
+    def _scan_wave(self, output: int) -> bool:
+        self._work(output, SCAN)
+        known, priorities = (
+            np.empty(2 * len(self._expanded), int),
+            np.empty(2 * len(self._expanded)),
+        )
+        needed = waves.plan(self._tree, self._expanded, known, priorities)
+        if needed == FINISHED:
+            return False
+        splits_left = self._max_leaves - 1 - int(self._tree.state["splits"][0])
+        likely = np.argsort(-priorities, kind="stable")[: math.ceil(BOLDNESS * splits_left)]
+        likely = known[likely[priorities[likely] > 0]]
+        guesses = likely[~self._tree.nodes["expanded"][likely] & (likely != needed)]
+        # Guesses must leave room for an expansion of each split that is still to be made.
+        room = min(self._width - 1, self._most_expansions - len(self._expanded) - splits_left)
+        self._tasks = np.concatenate([[needed], guesses[: max(room, 0)]])
+        self._expanded = np.concatenate([self._expanded, self._tasks])
+        return True
+
+    def _finish(self, output: int) -> Grown:
+        grad_hess = self._rows.grad_hess[output]
+        waves.finish(self._thread_pool, self._tree, self._row_space, self._X_binned, grad_hess)
+        return self._grown()

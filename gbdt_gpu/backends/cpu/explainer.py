@@ -1,0 +1,36 @@
+"""TreeSHAP on the CPU."""
+
+import numpy as np
+
+from gbdt_gpu.backends.base import Backend
+from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.threads import run_tasks, spans
+from gbdt_kernels.cpu import shap
+from gbdt_kernels.cpu.simd import aligned_zeros
+from gbdt_kernels.rules.shap import Scratch
+
+STEPS_PER_TASK = 1 << 23  # times rows: some ten milliseconds, which is worth a thread
+
+
+class CpuExplainer(Explainer):
+    rows_together = shap.WIDTH
+
+    def __init__(self, backend: Backend, model: Model) -> None:
+        super().__init__(backend, model)
+        self._threads = backend.threads
+
+    def _add(self, X_binned: np.ndarray, values: np.ndarray, pairs: np.ndarray) -> None:
+        def add(rows: slice) -> None:
+            shapes = [(height, shap.WIDTH) for height in self._scratch_heights]
+            scratch = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes))
+            turns = np.empty(shap.WIDTH, np.uint8)
+            # Sums are kept apart until they are done, so that no two threads share a cache line.
+            results = values[..., rows], pairs[..., rows]
+            sums = [aligned_zeros(result.shape, np.float64) for result in results]
+            shap.explain(self._paths, X_binned, rows.start, scratch, turns, *sums)
+            values[..., rows], pairs[..., rows] = sums
+
+        # An odd count gives the same row of each player its own cache set.
+        vectors = STEPS_PER_TASK // (shap.WIDTH * (len(self._paths.steps) + 1)) | 1
+        run_tasks(add, spans(values.shape[-1], vectors * shap.WIDTH), self._threads)

@@ -1,0 +1,156 @@
+"""The CUDA backend: CuPy arrays and numba-cuda kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import cupy
+import numpy as np
+
+from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, padded, tiles
+from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cuda.cluster_grower import CudaClusterGrower
+from gbdt_gpu.backends.cuda.grower import CudaGrower
+from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
+from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.memory import COLUMNS_PER_TILE, UPLOADERS
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables.derived import Blocks, host_blocks
+from gbdt_gpu.threads import run_tasks
+from gbdt_kernels.cuda.device import Device, upload
+from gbdt_kernels.cuda.signatures import Kernel, Strided
+from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
+from gbdt_kernels.rules.metrics import PARTIAL_SUMS
+from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.ranking import Queries
+from gbdt_kernels.rules.records import Forest, Rows
+
+ROW_THREADS = 256  # small blocks leave a loss's arithmetic all the registers that it wants
+ROW_BLOCKS = 4  # for each full-sized block
+
+
+class CudaBackend(Backend):
+    xp = cupy
+
+    def __init__(self, ordinal: int, threads: int, pool_bytes: int) -> None:
+        super().__init__(threads)
+        self.name, self.device = f"cuda:{ordinal}", Device(ordinal)
+        self._pool_bytes = pool_bytes
+
+    def __enter__(self) -> Self:
+        self._resources.enter_context(self.device.in_use())
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._resources.__exit__(*error)  # the GPU explains an error of its memory
+
+    def upload(self, array: np.ndarray) -> Array:
+        return upload(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def _by_row(self, name: str, variant: Any, *arguments: Any) -> None:
+        blocks, threads = ROW_BLOCKS * self.device.blocks, min(ROW_THREADS, self.device.threads)
+        self.device.run(Kernel(name, variant), *arguments, blocks=blocks, threads=threads)
+
+    def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
+        """Each tile is binned as it arrives, so the GPU never holds the table's floats."""
+        n_rows, n_features = rows.stop - rows.start, len(bin_mapper)
+        X_binned = cupy.zeros((n_features, padded(n_rows)), np.uint8)
+        edges = {size: upload(bin_mapper.edges_for(np.dtype(f"f{size}"))) for size in (4, 8)}
+        work, tile_cells = tiles(rows, n_features, COLUMNS_PER_TILE)
+        in_place = table.device == self.device.ordinal
+        read = table.blocks if in_place else functools.partial(host_blocks, table)
+        self.device.synchronize()  # for the arrays above, and for whatever is writing X
+
+        def bin_tiles(job: tuple[int, _Stage | None]) -> None:
+            worker, stage = job
+            with self.device.handle, stage.stream if stage else cupy.cuda.get_current_stream():
+                for span, features in work[worker :: len(stages)]:
+                    for first, block in read(span, features):
+                        if isinstance(block, np.ndarray):
+                            block = stage.send(block) if stage else upload(block)
+                        arrays = Strided(block), edges[block.dtype.itemsize], X_binned
+                        self._by_row(
+                            "binning.bin_values", None, *arrays, first, span.start - rows.start
+                        )
+
+        count = min(UPLOADERS, self.threads, len(work))
+        stages = [None] if in_place else [_Stage(8 * tile_cells) for _ in range(count)]
+        try:
+            run_tasks(bin_tiles, list(enumerate(stages)), len(stages))
+        finally:
+            self.device.synchronize()
+        return X_binned
+
+    def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
+        self._by_row("rows.each_row", loss, rows)
+
+    def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> Array:
+        sums, warp = cupy.empty(PARTIAL_SUMS), 32  # few threads, so spread them over the GPU
+        self.device.run(Kernel("rows.sum_rows", metric), rows, sums, threads=warp)
+        return sums
+
+    def reduce_by_leaf(
+        self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
+    ) -> Array:
+        counters = cupy.zeros((len(own), COUNTERS), np.int64)
+        self._by_row("rows.reduce_by_leaf", rule, rows, now, leaves, own, counters)
+        return counters
+
+    def rank(self, queries: Queries, scores: Array) -> None:
+        keys = cupy.empty(len(queries.rows), np.int64)
+        self._by_row("ranking.gather_keys", None, queries, scores, keys)
+        self._by_row("ranking.rank", None, queries, scores, keys)
+
+    def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
+        self._by_row("ranking.sum_pairs", pair, queries)
+
+    def emit_pairs(self, queries: Queries, rows: Rows) -> None:
+        self._by_row("ranking.emit", None, queries, rows)
+
+    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower:
+        if isinstance(inputs.X_binned, SparseBins):
+            return CudaSparseGrower(self.device, inputs, self._pool_bytes)
+        if partition is None:
+            return CudaGrower(self.device, inputs, self._pool_bytes)
+        return CudaClusterGrower(self.device, inputs, self._pool_bytes, partition)
+
+    def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
+        self._by_row("leaves.predict", None, forest, X_binned, scores)
+
+    def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
+        found = cupy.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
+        self._by_row("leaves.apply", None, forest, X_binned, found)
+        return found
+
+    def explainer(self, model: Model) -> Explainer:
+        from gbdt_gpu.backends.cuda.explainer import CudaExplainer
+
+        return CudaExplainer(self, model)
+
+    def exp(self, values: Array) -> Array:
+        result = values.astype(np.float64, order="C")
+        self._by_row("rows.exponentiate", None, result.reshape(-1))
+        return result
+
+
+class _Stage:
+    """One uploader's stream and buffers."""
+
+    def __init__(self, size: int) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        self._device = cupy.empty(size, np.uint8)
+
+    def send(self, block: np.ndarray) -> Array:
+        if abs(block.strides[0]) < abs(block.strides[1]):  # the GPU turns it faster than the host
+            return self.send(block.T).T
+        self.stream.synchronize()  # the last block has left both buffers
+        pinned, device = self._pinned[: block.nbytes], self._device[: block.nbytes]
+        np.copyto(pinned.view(block.dtype).reshape(block.shape), block)
+        device.set(pinned, self.stream)
+        return device.view(block.dtype).reshape(block.shape)

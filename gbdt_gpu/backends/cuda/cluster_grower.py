@@ -1,0 +1,72 @@
+"""A GPU's steps in growing a cluster's trees."""
+
+import cupy
+import numpy as np
+
+from gbdt_gpu.backends.base import GrowerInputs, Grown, finished
+from gbdt_gpu.backends.cluster_grower import ClusterGrower
+from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cuda.grower import REPORT, CudaGrower
+from gbdt_kernels.cuda.device import Device, upload
+from gbdt_kernels.cuda.growth import LEFT_FILL
+from gbdt_kernels.cuda.signatures import Kernel
+
+
+class CudaClusterGrower(ClusterGrower, CudaGrower):
+    def __init__(
+        self, device: Device, inputs: GrowerInputs, pool_bytes: int, partition: RowPartition
+    ) -> None:
+        ClusterGrower.__init__(self, partition, inputs.settings)
+        CudaGrower.__init__(self, device, inputs, pool_bytes)
+        self._slots = cupy.empty(len(self._growth.best_keys), np.int64)
+        listing = device.prepare(
+            Kernel("histogram.list_summed"), self._growth, self._slots, blocks=1
+        )
+        self._sum, self._scan = (
+            device.graph([*self._summing, listing]),
+            device.graph(self._scanning),
+        )
+
+    def _pool_bytes(self, allowed: int) -> int:
+        """The pool decides which nodes are summed, so it has one size on every GPU."""
+        return min(self._communicator.allgather(super()._pool_bytes(allowed)))
+
+    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        return self._rows.grad_hess[output][upload(places)].get()
+
+    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
+        self._measure_exponents(output, seed, upload(anchors))
+        return self._exponent_stats.get()
+
+    def _sample(self, exponent_stats: np.ndarray) -> int:
+        self._exponent_stats.set(exponent_stats)
+        for launch in self._sampling:
+            launch()
+        return int(self._growth.tasks[LEFT_FILL, 0])
+
+    def _plant(self, rows: int, held: int) -> None:
+        sampled = upload(np.array([rows], np.int32))
+        self._device.run(Kernel("plan.plant_root"), self._growth, sampled, blocks=1, threads=1)
+
+    def _sum_wave(self, output: int) -> np.ndarray:
+        self._sum()
+        return self._slots.get()
+
+    def _add_up(self, slots: np.ndarray) -> None:
+        """A slot at a time, so that the GPU needs no room for a copy."""
+        pool = self._growth.pool
+        histograms = np.empty((len(slots), pool.shape[1]), np.int64)
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            pool[slot].get(out=histogram)
+        self._sums.add_up(histograms)
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            pool[slot].set(histogram)
+
+    def _scan_wave(self, output: int) -> bool:
+        self._scan()
+        self._close()  # does nothing until the tree is finished
+        self._report.fetch()
+        return bool(self._report.host["control"][0].tasks)
+
+    def _finish(self, output: int) -> Grown:
+        return finished(*(self._report.host[name] for name in REPORT))

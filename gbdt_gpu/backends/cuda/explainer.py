@@ -1,0 +1,29 @@
+"""TreeSHAP on a GPU."""
+
+from gbdt_gpu.backends import memory
+from gbdt_gpu.backends.cuda.backend import CudaBackend
+from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.model.ensemble import Model
+from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.shap import Scratch
+
+THREADS = 64  # small blocks spread a few thousand rows over the whole GPU
+BLOCKS = 8  # for each full-sized block
+
+
+class CudaExplainer(Explainer):
+    rows_together = 32  # so that a warp works on one output
+    chunk_factor = memory.SHAP_CHUNKS
+
+    def __init__(self, backend: CudaBackend, model: Model) -> None:
+        super().__init__(backend, model)
+        self._device = backend.device
+
+    def _add(self, X_binned: Array, values: Array, pairs: Array) -> None:
+        threads, units = min(THREADS, self._device.threads), len(values) * values.shape[-1]
+        affordable = memory.SHAP_SCRATCH_BYTES // (8 * sum(self._scratch_heights) * threads)
+        blocks = max(1, min(BLOCKS * self._device.blocks, -(-units // threads), affordable))
+        scratch = Scratch(*(self._xp.empty((h, blocks * threads)) for h in self._scratch_heights))
+        arguments = self._paths, X_binned, scratch, values, pairs
+        self._device.run(Kernel("shap.explain"), *arguments, blocks=blocks, threads=threads)

@@ -1,0 +1,83 @@
+"""The bins of a sparse table. They stay on the host, and stand in for dense columns."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_array, hstack
+
+from gbdt_gpu.binning.mapper import BinMapper, padded
+from gbdt_gpu.tables.sparse_values import compact
+from gbdt_gpu.threads import run_tasks, spans
+from gbdt_kernels.cpu import sparse_binning as kernels
+from gbdt_kernels.cpu.binning import FAN
+from gbdt_kernels.rules.records import BINS, SPLIT, Forest
+
+WORK_PER_TASK = 1 << 20  # entries to bin, or cells to fill: enough to repay a thread
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBins:
+    """An entry is a bin XOR its feature's bin of zero, so an absent one is in the bin of zero."""
+
+    codes: csc_array  # uint8 [row, feature]; no zero is stored, and rows are in order
+    zero_bins: np.ndarray
+    categorical: np.ndarray
+
+    @classmethod
+    def of(
+        cls, values: csc_array, bin_mapper: BinMapper, threads: int, categorical: Any = ()
+    ) -> "SparseBins":
+        """Bin `values`, which are then spent. `categorical` is a mask of the first features."""
+        codes, zero_bins = np.empty(values.nnz, np.uint8), bin_mapper.zero_bins
+
+        def bin_span(span: slice) -> None:
+            kernels.bin_columns(
+                values.indptr[span.start :], values.data, bin_mapper.edges,
+                bin_mapper.starts[span.start :], zero_bins[span], np.empty(BINS + FAN), codes,
+            )  # fmt: skip
+
+        run_tasks(bin_span, _tasks(len(bin_mapper), values.nnz), threads)
+        matrix = csc_array((codes, values.indices, values.indptr), shape=values.shape)
+        matrix.eliminate_zeros()
+        mask = np.zeros(len(bin_mapper), bool)
+        mask[: len(categorical)] = categorical
+        return cls(compact(matrix), zero_bins, mask)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the dense form: [feature, padded row]."""
+        return len(self.zero_bins), padded(self.codes.shape[0])
+
+    def take(self, rows: np.ndarray) -> "SparseBins":
+        return replace(self, codes=compact(self.codes[rows]))
+
+    def beside(self, more: "SparseBins") -> "SparseBins":
+        return SparseBins(
+            compact(hstack([self.codes, more.codes], format="csc")),
+            np.concatenate([self.zero_bins, more.zero_bins]),
+            np.concatenate([self.categorical, more.categorical]),
+        )
+
+    def dense(self, features: np.ndarray, first: int, width: int, threads: int) -> np.ndarray:
+        """uint8 [feature, row] of `width` rows. Rows past the last are all zero."""
+        codes, X_binned = self.codes, np.empty((len(features), width), np.uint8)
+
+        def densify(span: slice) -> None:
+            arrays = codes.indptr, codes.indices, codes.data, self.zero_bins
+            kernels.densify_columns(*arrays, features[span], first, X_binned[span])
+
+        run_tasks(densify, _tasks(len(features), X_binned.size // 8), threads)
+        return X_binned
+
+
+def _tasks(features: int, work: int) -> list[slice]:
+    return spans(features, -(-features // (work // WORK_PER_TASK + 1)))
+
+
+def narrowed(forest: Forest) -> tuple[np.ndarray, Forest]:
+    """The features that a forest uses (at least one), and the forest over those alone."""
+    splits = forest.splits.view(np.uint8).copy().view(SPLIT)
+    features, places = np.unique(np.append(splits["feature"], 0), return_inverse=True)
+    splits["feature"] = places[:-1]
+    return features, forest._replace(splits=splits)

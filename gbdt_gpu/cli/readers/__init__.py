@@ -1,0 +1,1 @@
+"""Reading CSV, Parquet and SVMlight files."""

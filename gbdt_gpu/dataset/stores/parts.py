@@ -1,0 +1,47 @@
+"""What streams and shards share: a table that is read as parts, each by its first row."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gbdt_gpu.backends import Backend
+from gbdt_gpu.binning.mapper import BinMapper, cut_sample
+from gbdt_gpu.tables import Schema, Source, Table
+from gbdt_gpu.tables.derived import Blocks, host_blocks
+from gbdt_gpu.tables.table import EncodedTable
+from gbdt_kernels.rules.primitives import Array
+
+
+def among(
+    parts: Iterable[tuple[int, Source]], rows: np.ndarray | None
+) -> Iterator[tuple[Source, np.ndarray | None]]:
+    """Each part, with those of its own rows that are among `rows`."""
+    ordered = None if rows is None else np.sort(rows)
+    for start, source in parts:
+        if ordered is None:
+            yield source, None
+        else:
+            first, last = np.searchsorted(ordered, [start, start + source.n_rows])
+            yield source, ordered[first:last] - start
+
+
+def floats_of(table: Table, rows: np.ndarray, columns: slice) -> np.ndarray:
+    """As [column, row]."""
+    return np.vstack([block.T for _, block in host_blocks(table, rows, columns)])
+
+
+def cut_floats(
+    pieces: list[np.ndarray], schema: Schema, columns: slice, max_bins: int, threads: int
+) -> BinMapper:
+    """The edges of some columns, from every part's `floats_of` its rows in the sample."""
+    table = EncodedTable(Schema(schema.columns[columns]), np.hstack(pieces).T)
+    return cut_sample(table, slice(0, table.n_rows), max_bins, threads)
+
+
+def bin_into(
+    X_binned: Array, start: int, backend: Backend, table: Blocks, bin_mapper: BinMapper
+) -> int:
+    """Return the row after the part's last."""
+    own, stop = slice(0, table.n_rows), start + table.n_rows
+    X_binned[:, start:stop] = backend.bin(table, own, bin_mapper)[:, own]
+    return stop

@@ -1,0 +1,51 @@
+"""Building a Dataset from batches."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+
+from gbdt_gpu.dataset.dataset import SETTINGS, Dataset
+from gbdt_gpu.dataset.stores.stream import Stream
+from gbdt_gpu.dataset.streams.batches import Batches, Part, Roles, joined
+from gbdt_gpu.dataset.streams.parquet import names_in
+from gbdt_gpu.model.parameters import check_parameters
+from gbdt_gpu.tables import Summary, schema_of, summarize
+from gbdt_gpu.tables.sources import SparseMatrix
+
+
+def from_batches(
+    given: Any, target: str | None, drop: str | Iterable[str], others: dict[str, Any]
+) -> Dataset:
+    """One pass gives the labels and the schema, the next the bin edges, and the last the bins."""
+    settings = {name: others.pop(name) for name in SETTINGS if name in others}
+    listed = settings.pop("categorical_features", None)
+    check_parameters(settings)
+    batches = Batches(given, Roles.of(target, others, names_in(drop)))
+    own: dict[str, list[np.ndarray]] = {}
+    sizes = []
+
+    def noted(part: Part) -> Part:
+        sizes.append(part.source.n_rows)
+        for label, values in part.labels.items():
+            own.setdefault(label, []).append(values)
+        return part
+
+    def summary(part: Part) -> Summary:
+        weights = part.labels.get("sample_weight")
+        counted = None if weights is None or weights.all() else np.flatnonzero(weights)
+        return summarize(part.source, listed, counted)
+
+    parts: Iterator[Part] = map(noted, batches.first_pass())
+    if (first := next(parts, None)) is None:
+        raise ValueError("The batches have no rows.")
+    parts = chain([first], parts)
+    if isinstance(first.source, SparseMatrix):  # about as small as its bins, so simply joined
+        X = sparse.vstack([cast(Any, p.source).array.copy() for p in parts], "csr")
+    else:
+        schema = schema_of(map(summary, parts))
+        X = Stream(batches, sum(sizes), len(schema.columns), schema)
+    per_row: Any = {label: joined(label, own.pop(label)) for label in list(own)}
+    return Dataset(X, **per_row, categorical_features=listed, **settings)

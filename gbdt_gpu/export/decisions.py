@@ -1,0 +1,77 @@
+"""A model's splits in terms of the user's values, as the writers need them."""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.values import Time, to_float
+from gbdt_kernels.rules.records import BINS, MISSING
+
+
+def label(schema: Schema, column: int) -> str:
+    name = schema.columns[column].name
+    return f"column {column if name is None else repr(name)}"
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def plain_categories(schema: Schema, column: int) -> list[Any]:
+    """Text and numbers as they are, and times in seconds."""
+    values = [
+        to_float(value, 0) if isinstance(value, Time) else value
+        for value in schema.columns[column].categories
+    ]
+    if len(set(values)) < len(values):
+        raise ValueError(
+            f"The times in {label(schema, column)} are too close to export as float64 seconds."
+        )
+    return values
+
+
+def used_features(model: Model) -> dict[int, Derived]:
+    """How to compute each feature that a split tests. A column counts as a copy of itself."""
+    schema = model.schema
+    every = [*(Derived((column,)) for column in range(len(schema.columns))), *model.derived]
+    used = {f: every[f] for f in np.unique(model.forest.splits["feature"]).tolist()}
+    for column in {column for derived in used.values() for column in derived.columns}:
+        if origin := schema.columns[column].origin:
+            raise ValueError(
+                f"The values of {label(schema, column)} are too long for float64, in which an "
+                f"exported model compares them. Subtract {origin} from them (in seconds, if they "
+                "are times), and fit again."
+            )
+    return used
+
+
+def bins_of(model: Model, feature: int, values: np.ndarray) -> np.ndarray:
+    return np.where(
+        np.isnan(values), MISSING, 1 + np.searchsorted(model.bin_mapper.edges_of(feature), values)
+    )
+
+
+def bins_by_category(model: Model, feature: int, derived: Derived) -> np.ndarray:
+    """For a feature of one categorical column: the bin of missing, and then of each code."""
+    codes = np.arange(len(model.schema.columns[derived.columns[0]].categories))
+    return bins_of(model, feature, derived.compute(model.schema, [np.append(np.nan, codes)]))
+
+
+def left_bins(split: Any) -> np.ndarray:
+    """Whether each bin goes left."""
+    if split["categorical"]:
+        return np.unpackbits(split["categories"], bitorder="little").astype(bool)
+    left = np.arange(BINS) <= split["bin"]
+    left[MISSING] = not split["missing_right"]
+    return left
+
+
+def thresholds(model: Model, splits: np.ndarray) -> np.ndarray:
+    """The greatest value that goes left at each numeric split."""
+    return model.bin_mapper.tops(splits["feature"], splits["bin"])

@@ -1,0 +1,232 @@
+"""A model as an ONNX graph: the user's columns, their features, the trees, and then the link."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.export import decisions
+from gbdt_gpu.export.onnx_graph import Graph
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.tasks import Multilabel, Task
+from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.values import kinds_of
+from gbdt_kernels.rules.records import MISSING, SPLIT
+
+AT_MOST, MEMBER = 0, 6  # the modes of a node
+
+
+def _two_classes(graph: Graph, scores: str) -> str:
+    return graph.add("Sigmoid", graph.add("Concat", graph.add("Neg", scores), scores, axis=1))
+
+
+def _score(graph: Graph, scores: str, output: int) -> str:
+    return graph.add("Gather", scores, [output], axis=1)
+
+
+def _lognormal_mean(graph: Graph, scores: str) -> str:
+    variance = graph.add("Exp", graph.add("Mul", _score(graph, scores, 1), 2.0))
+    half = graph.add("Mul", variance, 0.5)
+    return graph.add("Exp", graph.add("Add", _score(graph, scores, 0), half))
+
+
+def _ordered(graph: Graph, scores: str) -> str:
+    return graph.add("TopK", scores, graph.add("Shape", scores, start=1), largest=0, results=2)
+
+
+# As in `gbdt_gpu.model.links`, but on scores [row, output].
+LINKS: dict[str, Callable[[Graph, str], str]] = {
+    "identity": lambda graph, scores: scores,
+    "logistic": lambda graph, scores: graph.add("Sigmoid", scores),
+    "softmax": lambda graph, scores: graph.add("Softmax", scores),
+    "two_classes": _two_classes,
+    "doubled_two_classes": lambda graph, scores: _two_classes(graph, graph.add("Mul", scores, 2.0)),
+    "doubled_logistic": lambda graph, scores: graph.add("Sigmoid", graph.add("Mul", scores, 2.0)),
+    "exp": lambda graph, scores: graph.add("Exp", scores),
+    "ordered": _ordered,
+    "normal_mean": lambda graph, scores: _score(graph, scores, 0),
+    "lognormal_mean": _lognormal_mean,
+}
+
+
+def onnx_model(model: Model, task: Task) -> Any:
+    graph, outputs = Graph(), model.n_outputs
+    inputs = _Inputs(graph, model)
+    offset = graph.input("offset", np.float64, *_width(outputs)) if model.uses_offset else None
+
+    # A tree with no split still needs a feature to test.
+    used = decisions.used_features(model) or {0: Derived((0,))}
+    features, positions = inputs.features(used)
+    scores = graph.add("TreeEnsemble", features, **_trees(model, used, positions))
+    scores = graph.add("Add", scores, model.base_scores)
+    if offset:
+        scores = graph.add("Add", scores, graph.add("Reshape", offset, [-1, outputs]))
+
+    def output(name: str, value: str, columns: int) -> None:
+        value = graph.add("Squeeze", value, [1]) if columns == 1 else value
+        graph.output(name, value, np.float64, *_width(columns))
+
+    linked = LINKS[model.link](graph, scores)
+    metadata = {"columns": json.dumps(model.schema.to_json())}
+    if task.classes is None:
+        output("prediction", linked, 1 if model.link.endswith("normal_mean") else outputs)
+    else:
+        classes = task.classes
+        if classes.dtype.kind not in "biuf":
+            classes = np.array([str(each) for each in classes], object)
+        metadata["classes"] = json.dumps(classes.tolist())
+        _label(graph, scores, outputs, None if isinstance(task, Multilabel) else classes)
+        output("probabilities", linked, len(classes))
+    output("scores", scores, outputs)
+    return graph.model(metadata)
+
+
+def _width(columns: int) -> tuple[int, ...]:
+    return () if columns == 1 else (columns,)
+
+
+def _label(graph: Graph, scores: str, outputs: int, classes: np.ndarray | None) -> None:
+    if classes is None or outputs == 1:
+        codes = graph.cast(graph.add("Greater", scores, 0.0), np.int64)
+    else:
+        codes = graph.add("ArgMax", scores, axis=1)
+    if classes is None:
+        graph.output("label", codes, np.int64, outputs)
+    else:
+        labels = graph.add("Gather", classes, graph.add("Squeeze", codes, [1]))
+        graph.output("label", labels, classes.dtype)
+
+
+def _category_values(schema: Schema, column: int) -> np.ndarray:
+    """In the one type that holds them all exactly."""
+    values = decisions.plain_categories(schema, column)
+    if kinds_of(values) == {"text"}:
+        return np.array(values, object)
+    if kinds_of(values) == {"number"}:
+        if all(float(value) == value for value in values):
+            return np.array(values, np.float64)
+        if all(isinstance(value, int) and -(2**63) <= value < 2**63 for value in values):
+            return np.array(values, np.int64)
+    raise ValueError(
+        f"An ONNX input is text, float64 or int64, and none of those holds every category of "
+        f"{decisions.label(schema, column)}. Turn the column into text, and fit again."
+    )
+
+
+class _Inputs:
+    """The graph's inputs, and the features that are made from them."""
+
+    def __init__(self, graph: Graph, model: Model) -> None:
+        self._graph, self._model, schema = graph, model, model.schema
+        categorical = np.flatnonzero(schema.categorical).tolist()
+        self._categories = {column: _category_values(schema, column) for column in categorical}
+        self._digits: dict[int, str] = {}
+        types = {column: values.dtype for column, values in self._categories.items()}
+        self._matrix, self._columns = None, []
+        if schema.names is None and all(dtype == np.float64 for dtype in types.values()):
+            self._matrix = graph.input("X", np.float64, len(schema.columns))
+        else:
+            self._columns = [
+                graph.input(column.name or f"x{index}", types.get(index, np.float64))
+                for index, column in enumerate(schema.columns)
+            ]
+
+    def features(self, used: dict[int, Derived]) -> tuple[str, np.ndarray]:
+        """The matrix that the trees read, and the position of each feature in it."""
+        graph, positions = self._graph, np.zeros(len(self._model.bin_mapper), np.int64)
+        parts = [self._matrix] if self._matrix else []
+        width = len(self._model.schema.columns) if self._matrix else 0
+        for feature, derived in used.items():
+            column = derived.columns[0]
+            if self._matrix and column not in self._categories:
+                positions[feature] = column
+                continue
+            binned = column in self._categories
+            values = self._bins(feature, derived) if binned else self._columns[column]
+            parts.append(graph.add("Unsqueeze", values, [1]))
+            positions[feature], width = width, width + 1
+        return parts[0] if len(parts) == 1 else graph.add("Concat", *parts, axis=1), positions
+
+    def _bins(self, feature: int, derived: Derived) -> str:
+        """A feature of categories is looked up straight to its bin, with NaN for missing."""
+        graph, model = self._graph, self._model
+        first, *others = derived.columns
+        keys = self._digit(first)
+        if not others:
+            return graph.add(
+                "Gather", _with_nan(decisions.bins_by_category(model, feature, derived)), keys
+            )
+        for column in others:
+            shifted = graph.add("Mul", keys, len(self._categories[column]) + 1)
+            keys = graph.add("Add", shifted, self._digit(column))
+        assert derived.values is not None
+        values = np.append(derived.values, derived.default)
+        bins = _with_nan(decisions.bins_of(model, feature, values))
+        return self._lookup(keys, derived.keys, bins[:-1], bins[-1:])
+
+    def _digit(self, column: int) -> str:
+        """As in `category_keys`: 0 for missing or unseen, or else the code plus 1."""
+        if column not in self._digits:
+            if self._matrix:
+                values = self._graph.add("Gather", self._matrix, column, axis=1)
+            else:
+                values = self._columns[column]
+            digits = np.arange(len(self._categories[column]) + 1)
+            self._digits[column] = self._lookup(
+                values, self._categories[column], digits[1:], digits[:1]
+            )
+        return self._digits[column]
+
+    def _lookup(self, name: str, keys: Any, values: np.ndarray, default: np.ndarray) -> str:
+        return self._graph.add(
+            "LabelEncoder", name, keys_tensor=keys, values_tensor=values, default_tensor=default
+        )
+
+
+def _with_nan(bins: np.ndarray) -> np.ndarray:
+    return np.where(bins == MISSING, np.nan, bins)
+
+
+def _trees(model: Model, used: dict[int, Derived], positions: np.ndarray) -> dict[str, Any]:
+    """The attributes of `TreeEnsemble`."""
+    forest = model.forest
+    sizes = np.diff(forest.first_split)
+    # The operator spells a tree with no split as one node with the same leaf on both sides.
+    stump = np.zeros(1, SPLIT)
+    stump["feature"], stump["bin"], stump["left"], stump["right"] = next(iter(used)), 1, ~0, ~0
+    splits = np.insert(forest.splits, forest.first_split[:-1][sizes == 0], stump)
+    nodes = np.maximum(sizes, 1)
+    roots, tree = np.cumsum(nodes) - nodes, np.repeat(np.arange(len(sizes)), nodes)
+
+    categorical = model.schema.categorical
+    binned = [feature for feature, derived in used.items() if categorical[derived.columns[0]]]
+    limits = np.where(
+        np.isin(splits["feature"], binned), splits["bin"], decisions.thresholds(model, splits)
+    )
+    modes = np.full(len(splits), AT_MOST, np.uint8)
+    missing_left, members = splits["missing_right"] == 0, []
+    for k in np.flatnonzero(splits["categorical"]):
+        left = decisions.left_bins(splits[k])
+        missing_left[k], limits[k] = left[MISSING], 0  # no bin is at most 0, as for an empty set
+        if len(chosen := 1 + np.flatnonzero(left[1:])):
+            modes[k] = MEMBER
+            members += [*chosen.tolist(), np.nan]
+
+    attributes = {
+        "n_targets": model.n_outputs,
+        "tree_roots": roots.tolist(),
+        "nodes_featureids": positions[splits["feature"]].tolist(),
+        "nodes_modes": modes,
+        "nodes_splits": limits,
+        "nodes_missing_value_tracks_true": missing_left.astype(int).tolist(),
+        "membership_values": np.array(members) if members else None,
+        "leaf_targetids": np.repeat(forest.outputs, sizes + 1).tolist(),
+        "leaf_weights": forest.values,
+    }
+    for branch, child in (("true", splits["left"]), ("false", splits["right"])):
+        ids = np.where(child < 0, forest.first_split[tree] + tree + ~child, roots[tree] + child)
+        attributes[f"nodes_{branch}nodeids"] = ids.tolist()
+        attributes[f"nodes_{branch}leafs"] = (child < 0).astype(int).tolist()
+    return attributes

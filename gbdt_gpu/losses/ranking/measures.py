@@ -1,0 +1,94 @@
+"""Ranking metrics on a device: each is the weighted mean of a value for each query.
+
+A function here prepares the metric, and returns one that takes the scores by row.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.backends import Backend
+from gbdt_gpu.losses.ranking.queries import Grouping, label_gains
+from gbdt_kernels.rules import ranking as rules
+from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.records import H
+
+Measure = Callable[[Array], float]
+UNIT = 2.0**60  # terms are added as integers, so that their order does not matter
+
+
+def _total(terms: Array) -> float:
+    return int(terms.astype(np.int64).sum()) / UNIT
+
+
+def _shares(grouping: Grouping) -> np.ndarray:
+    return grouping.weights / grouping.weights.sum()
+
+
+def ndcg(
+    backend: Backend, grouping: Grouping, k: int | None, label_gain: Sequence[float] | None = None
+) -> Measure:
+    gains, hopeless = grouping.shares_of_ideal(label_gains(grouping.labels, label_gain), k)
+    queries, shares = grouping.place(backend, gains), _shares(grouping)
+    counted = np.flatnonzero(discounts := grouping.cut_discounts(k))
+    worth = backend.upload(discounts[counted] * shares[grouping.query_of[counted]] * UNIT)
+    places, by_row, given = backend.upload(counted), backend.upload(gains), shares[hopeless].sum()
+
+    def measure(scores: Array) -> float:
+        backend.rank(queries, scores)
+        return _total(by_row[queries.ranked[places]] * worth) + float(given)
+
+    return measure
+
+
+def _of_relevant(
+    backend: Backend, grouping: Grouping, k: int | None, term: Callable[[Array], Array], among: Any
+) -> Measure:
+    """Total, over the relevant rows, term(how many so far) / rank, divided by `among(how many)`."""
+    relevant = (grouping.labels > 0).astype(np.int64)
+    counts = np.bincount(grouping.query_of_row, relevant).astype(np.int64)
+    queries, shares = grouping.place(backend, relevant), _shares(grouping)
+    scale = (shares / among(np.maximum(counts, 1)) * UNIT)[grouping.query_of]
+    worth = backend.upload((grouping.cut_discounts(k) > 0) * scale / (grouping.ranks + 1))
+    earlier = backend.upload((np.cumsum(counts) - counts)[grouping.query_of])
+    by_row, given = backend.upload(relevant), shares[counts == 0].sum()
+
+    def measure(scores: Array) -> float:
+        backend.rank(queries, scores)
+        hits = by_row[queries.ranked]
+        return _total(hits * term(hits.cumsum() - earlier) * worth) + float(given)
+
+    return measure
+
+
+def mean_average_precision(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
+    most = k or len(grouping.rows)
+    return _of_relevant(backend, grouping, k, lambda found: found, lambda n: np.minimum(n, most))
+
+
+def mean_reciprocal_rank(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
+    return _of_relevant(backend, grouping, k, lambda found: found == 1, lambda n: 1)
+
+
+def pairwise_accuracy(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
+    """Over all the pairs with different labels, each weighted as its query is."""
+    queries = grouping.place(backend, grouping.grades, k)
+
+    def measure(scores: Array) -> float:
+        backend.rank(queries, scores)
+        backend.sum_pairs(rules.concordance, queries)
+        twice_right = backend.download(queries.totals)
+        reached = backend.download(queries.sums[H].cumsum()[queries.starts[1:] - 1])
+        twice_all = (np.diff(reached, prepend=0) * grouping.weights).sum()
+        return float((twice_right * grouping.weights).sum() / twice_all) if twice_all else 1.0
+
+    return measure
+
+
+MEASURES: dict[str, Callable[..., Measure]] = {
+    "ndcg": ndcg,
+    "map": mean_average_precision,
+    "mrr": mean_reciprocal_rank,
+    "pairwise_accuracy": pairwise_accuracy,
+}

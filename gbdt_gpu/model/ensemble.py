@@ -1,0 +1,91 @@
+"""A fitted ensemble: host arrays only, so that it pickles and opens on any machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.tables import Schema, Table
+from gbdt_gpu.tables.derived import Blocks, Derived, WithDerived
+from gbdt_kernels.rules.records import SPLIT, Forest
+
+
+class FittedTree(NamedTuple):
+    output: int
+    splits: np.ndarray  # SPLIT
+    values: np.ndarray  # by leaf, as are the rest; shrinkage is applied
+    counts: np.ndarray
+    hessians: np.ndarray
+
+
+def forest_of(trees: Sequence[FittedTree]) -> Forest:
+    return Forest(
+        # Joining bytes is many times faster than having NumPy match each tree's fields.
+        splits=np.frombuffer(bytearray().join(tree.splits.tobytes() for tree in trees), SPLIT),
+        values=np.concatenate([[], *(tree.values for tree in trees)]),
+        first_split=np.cumsum([0, *(len(tree.splits) for tree in trees)], dtype=np.int64),
+        outputs=np.array([tree.output for tree in trees], np.int64),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A row's scores are `base_scores`, plus its offset, plus each tree's leaf in turn.
+
+    Splits and bins are of *features*: the schema's columns, and then those in `derived`.
+    """
+
+    schema: Schema
+    bin_mapper: BinMapper
+    link: str
+    base_scores: np.ndarray
+    uses_offset: bool
+    derived: tuple[Derived, ...] = ()
+    forest: Forest = field(default_factory=lambda: forest_of([]))
+    leaf_counts: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    leaf_hessians: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def with_trees(self, trees: Sequence[FittedTree]) -> "Model":
+        return replace(
+            self,
+            forest=forest_of(trees),
+            leaf_counts=np.concatenate([tree.counts for tree in trees]),
+            leaf_hessians=np.concatenate([tree.hessians for tree in trees]),
+        )
+
+    @property
+    def n_outputs(self) -> int:
+        """Which is also the number of trees in a round."""
+        return len(self.base_scores)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.forest.outputs) // self.n_outputs
+
+    def trees(self, start: int = 0, stop: int | None = None) -> list[FittedTree]:
+        """The trees of a range of rounds."""
+        forest, trees = self.forest, []
+        stop = self.n_rounds if stop is None else stop
+        for t in range(start * self.n_outputs, stop * self.n_outputs):
+            first, last = forest.first_split[t : t + 2]
+            leaves = slice(first + t, last + t + 1)
+            by_leaf = forest.values[leaves], self.leaf_counts[leaves], self.leaf_hessians[leaves]
+            trees.append(FittedTree(int(forest.outputs[t]), forest.splits[first:last], *by_leaf))
+        return trees
+
+    def features_of(self, table: Table) -> Blocks:
+        return WithDerived(table, self.derived) if self.derived else table
+
+    def feature_columns(self) -> list[tuple[int, ...]]:
+        """The user's columns that each feature is made from."""
+        return [(c,) for c in range(len(self.schema.columns))] + [d.columns for d in self.derived]
+
+    def by_column(self, amounts: np.ndarray) -> np.ndarray:
+        """Total an amount for each split by the user's columns. A pair shares it equally."""
+        by_feature = np.bincount(self.forest.splits["feature"], amounts, len(self.bin_mapper))
+        totals = by_feature[: len(self.schema.columns)].astype(np.float64)
+        for derived, amount in zip(self.derived, by_feature[len(totals) :], strict=True):
+            totals[list(derived.columns)] += amount / len(derived.columns)
+        return totals

@@ -1,0 +1,226 @@
+"""The model file: a ZIP of one JSON header and plain arrays. docs/model-file.md describes it."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.links import LINKS
+from gbdt_gpu.model.plain_data import from_plain, to_plain
+from gbdt_gpu.model.result import FitResult, ResolvedParams
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
+from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.version import __version__
+from gbdt_kernels.rules.records import BINS, SPLIT, Forest
+
+FORMAT = 1
+HEADER = "model.json"
+SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain", "categories")
+# These say how to run and not what to fit. Without them, every device writes the same bytes.
+RUNNING = ("device", "n_jobs", "verbose", "callbacks")
+
+
+class Saved(NamedTuple):
+    estimator: str
+    parameters: dict[str, Any]
+    fit: FitResult
+    target_name: str | None
+    metadata: dict[str, Any]
+
+
+def write(path: str | os.PathLike[str], saved: Saved) -> None:
+    model, forest = saved.fit.model, saved.fit.model.forest
+    header = {
+        "format": FORMAT,
+        "library_version": __version__,
+        "estimator": saved.estimator,
+        "parameters": {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING},
+        "resolved": dataclasses.asdict(saved.fit.params),
+        "schema": model.schema.to_json(),
+        "task": _task_to_plain(saved.fit.task),
+        "link": model.link,
+        "uses_offset": model.uses_offset,
+        "derived": [_derived_to_plain(derived) for derived in model.derived],
+        "history": to_plain(saved.fit.history),
+        "loss_state": to_plain(saved.fit.loss_state),
+        "target_name": saved.target_name,
+        "metadata": to_plain(saved.metadata),
+    }
+    arrays: dict[str, Any] = {
+        "base_scores": model.base_scores,
+        "edge_counts": model.bin_mapper.bins.astype(np.int64) - 2,
+        "edges": model.bin_mapper.edges,
+        "tree_splits": np.diff(forest.first_split),
+        "tree_output": forest.outputs,
+        **{f"split_{name}": forest.splits[name] for name in SPLIT_FIELDS},
+        "leaf_value": forest.values,
+        "leaf_count": model.leaf_counts,
+        "leaf_hessian": model.leaf_hessians,
+    }
+    for number, derived in enumerate(model.derived):
+        if derived.keys is not None:
+            arrays[f"derived_{number}_keys"] = derived.keys
+            arrays[f"derived_{number}_values"] = derived.values
+    members = {HEADER: json.dumps(header, allow_nan=False).encode()}
+    for name, array in arrays.items():
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+        members[f"{name}.npy"] = buffer.getvalue()
+    floats = {f"{name}.npy" for name, array in arrays.items() if array.dtype.kind == "f"}
+    with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, content in members.items():
+            # Floats barely shrink, and trying took most of the time.
+            kind = zipfile.ZIP_STORED if name in floats else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), content, kind, compresslevel=1)
+
+
+def read(path: str | os.PathLike[str]) -> Saved:
+    with open(path, "rb") as file:
+        with damage_reported(path):
+            archive = zipfile.ZipFile(file)
+            header = json.loads(archive.read(HEADER))
+            is_newer, writer = header["format"] > FORMAT, header["library_version"]
+        if is_newer:
+            raise ValueError(
+                f"{path} is in model format {header['format']}, from gbdt_gpu {writer}. This is "
+                f"gbdt_gpu {__version__}, which reads up to format {FORMAT}. Upgrade gbdt-gpu."
+            )
+        with damage_reported(path):
+            model, task = _read_model(archive, header), _task_from_plain(header["task"])
+            _expect(task.fits(model.link, model.n_outputs), "the targets do not match the scores")
+            history, loss_state = from_plain(header["history"]), from_plain(header["loss_state"])
+            fit = FitResult(model, task, ResolvedParams(**header["resolved"]), history, loss_state)
+            parameters = {name: from_plain(value) for name, value in header["parameters"].items()}
+            metadata = from_plain(header["metadata"])
+            return Saved(header["estimator"], parameters, fit, header["target_name"], metadata)
+
+
+@contextlib.contextmanager
+def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (
+        zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError,
+        ValueError, AttributeError, ArithmeticError,
+    ) as error:  # fmt: skip
+        raise ValueError(f"{path} is damaged, or is not a gbdt_gpu model: {error}") from error
+
+
+def _storable(parameter: Any) -> Any:
+    """A function or a splitter is kept as its name, which `fit` refuses until it is set again."""
+    try:
+        return to_plain(parameter)
+    except TypeError:
+        return f"<unsaved {getattr(parameter, '__name__', type(parameter).__name__)}>"
+
+
+def _derived_to_plain(derived: Derived) -> dict[str, Any]:
+    lookup, default = derived.keys is not None, to_plain(derived.default)
+    return {"columns": to_plain(list(derived.columns)), "lookup": lookup, "default": default}
+
+
+def _task_to_plain(task: Task) -> dict[str, Any]:
+    if isinstance(task, Classification):
+        classes = task.classes
+        plain = to_plain(classes.astype(np.int64) if classes.dtype.kind in "mM" else classes)
+        return {"classes": plain, "dtype": "T" if classes.dtype.kind == "T" else classes.dtype.str}
+    if isinstance(task, Multilabel):
+        return {"labels": task.count}
+    return {"targets": task.count} if isinstance(task, Regression) else {"ranking": True}
+
+
+def _task_from_plain(data: dict[str, Any]) -> Task:
+    if "classes" in data:
+        return Classification(
+            np.fromiter(from_plain(data["classes"]), object).astype(data["dtype"])
+        )
+    if "ranking" in data:
+        return Ranking()
+    return Multilabel(data["labels"]) if "labels" in data else Regression(data["targets"])
+
+
+def _expect(condition: Any, fault: str) -> None:
+    if not np.all(condition):
+        raise ValueError(fault)
+
+
+def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
+    """Kernels check no index, so everything that becomes one is checked here."""
+
+    def array(name: str, dtype: Any, count: int | None = None) -> np.ndarray:
+        content = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+        dtype = np.dtype(dtype)
+        shape = (len(content) if count is None else count, *dtype.shape)
+        _expect(content.shape == shape, f"{name} has the wrong shape")
+        return content.astype(dtype.base, casting="equiv")
+
+    schema, base_scores = Schema.from_json(header["schema"]), array("base_scores", "f8")
+    derived = []
+    for number, entry in enumerate(header["derived"]):
+        columns, keys, values = tuple(entry["columns"]), None, None
+        _expect(columns and set(columns) <= set(range(len(schema.columns))), "a column is unknown")
+        if entry["lookup"]:
+            keys = array(f"derived_{number}_keys", "i8")
+            values = array(f"derived_{number}_values", "f8", max(len(keys), 1))
+        derived.append(Derived(columns, keys, values, float(from_plain(entry["default"]))))
+    edge_counts = array("edge_counts", "i8", len(schema.columns) + len(derived))
+    _expect((edge_counts >= 0) & (edge_counts <= BINS - 2), "a column has too many bins")
+    edges = array("edges", "f8", edge_counts.sum())
+    bin_mapper = BinMapper.counted(edges, edge_counts)
+    falls = np.flatnonzero(edges[1:] < edges[:-1]) + 1
+    in_order = np.isin(falls, bin_mapper.starts).all() and (edges < np.inf).all()
+    _expect(in_order, "the bin edges are out of order")
+
+    sizes, outputs = array("tree_splits", "i8"), len(base_scores)
+    n_splits, n_trees = len(array("split_leaf", "i4")), len(sizes)
+    _expect(
+        (sizes >= 0) & (sizes <= n_splits) & (sizes.sum() == n_splits), "a tree's size is wrong"
+    )
+    tree_outputs = array("tree_output", "i8", n_trees)
+    _expect(n_trees and n_trees % outputs == 0, "the last round is incomplete")
+    _expect(tree_outputs == np.arange(n_trees) % outputs, "a tree adds to the wrong score")
+    splits = np.zeros(n_splits, SPLIT)
+    for name in SPLIT_FIELDS:
+        splits[name] = array(f"split_{name}", SPLIT[name], n_splits)
+    feature = splits["feature"]
+    _expect(
+        (feature >= 0) & (feature < len(bin_mapper)), "a split is on a column that does not exist"
+    )
+    _expect(splits["missing_right"] <= 1, "a split's missing side is not valid")
+    first_split = np.cumsum([0, *sizes])
+    _link_children(splits, first_split)
+
+    n_leaves = n_splits + n_trees
+    forest = Forest(splits, array("leaf_value", "f8", n_leaves), first_split, tree_outputs)
+    _expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
+    _expect(header["link"] in LINKS, "the link is unknown")
+    by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
+    link, uses_offset = header["link"], bool(header["uses_offset"])
+    return Model(
+        schema, bin_mapper, link, base_scores, uses_offset, tuple(derived), forest, *by_leaf
+    )
+
+
+def _link_children(splits: np.ndarray, first_split: np.ndarray) -> None:
+    """Derive the children from the leaf that each split divides, so no file can hold a loop."""
+    first = np.repeat(first_split[:-1], np.diff(first_split))
+    k, leaf = np.arange(len(splits)) - first, splits["leaf"]
+    _expect((leaf >= 0) & (leaf <= k), "a split divides a leaf that does not exist")
+    splits["left"], splits["right"] = ~leaf, ~(k + 1)
+    # A leaf's first split is the right child of the split that made it; each later one is the left
+    # child of the one before.
+    order = np.argsort(first + leaf, kind="stable")
+    follows = np.concatenate([[False], np.diff((first + leaf)[order]) == 0])[: len(order)]
+    splits["left"][order[np.flatnonzero(follows) - 1]] = k[order[follows]]
+    opening = order[~follows & (leaf[order] > 0)]
+    splits["right"][first[opening] + leaf[opening] - 1] = k[opening]

@@ -1,0 +1,117 @@
+"""What each parameter allows."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbdt_gpu.tables.limits import MAX_LEAVES
+
+
+class Allowed(NamedTuple):
+    words: str
+    test: Callable[[Any], object]
+
+
+def _number(words: str, kind: type, within: Callable[[Any], bool]) -> Allowed:
+    return Allowed(words, lambda v: isinstance(v, kind) and not isinstance(v, bool) and within(v))
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Allowed:
+    return _number(f"an integer from {low:,} to {high:,}", Integral, lambda v: low <= v <= high)
+
+
+def exactly(constant: str | None) -> Allowed:
+    return Allowed(repr(constant), lambda v: isinstance(v, type(constant)) and v == constant)
+
+
+def instance(words: str, *kinds: type) -> Allowed:
+    return Allowed(words, lambda value: isinstance(value, kinds))
+
+
+def list_of(words: str, item: Allowed) -> Allowed:
+    def test(value: Any) -> bool:
+        return isinstance(value, list | tuple | np.ndarray) and all(map(item.test, value))
+
+    return Allowed(f"a list of {words}", test)
+
+
+AUTO, NONE = exactly("auto"), exactly(None)
+BOOLEAN = instance("a boolean", bool, np.bool_)
+POSITIVE = _number("a finite number above 0", Real, lambda v: 0 < v < math.inf)
+NOT_NEGATIVE = _number("a finite number of 0 or more", Real, lambda v: 0 <= v < math.inf)
+SHARE = _number("a share above 0 and at most 1", Real, lambda v: 0 < v <= 1)
+FRACTION = _number("a number between 0 and 1", Real, lambda v: 0 < v < 1)
+RISING_FRACTIONS = Allowed(
+    "a rising list of numbers between 0 and 1",
+    lambda v: list_of("", FRACTION).test(v) and len(v) and (np.diff(v) > 0).all(),
+)
+GAINS = Allowed(
+    "a list of numbers of 0 or more that never falls",
+    lambda v: list_of("", NOT_NEGATIVE).test(v) and len(v) and (np.diff(v) >= 0).all(),
+)
+SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
+FUNCTION = Allowed("a function", callable)
+FEATURE_COUNT = [NONE, SHARE, integer(1), exactly("sqrt"), exactly("log2")]
+DEVICE = Allowed(
+    "'auto', 'cpu', 'cuda' or a numbered card such as 'cuda:1'",
+    lambda v: isinstance(v, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", v),
+)
+
+ALLOWED: dict[str, list[Allowed]] = {
+    "n_estimators": [AUTO, integer(1)],
+    "learning_rate": [AUTO, POSITIVE],
+    "power": [NONE, _number("a number from 1 to 2", Real, lambda v: 1 <= v <= 2)],
+    "spread_factor": [AUTO, POSITIVE],
+    "truncation": [NONE, integer(1)],
+    "label_gain": [NONE, GAINS],
+    "normalize": [BOOLEAN],
+    "equal_pairs": [BOOLEAN],
+    "hidden_layer_sizes": [list_of("positive integers", integer(1))],
+    "epochs": [integer(1)],
+    "batch_queries": [integer(1)],
+    "class_weight": [NONE, exactly("balanced"), instance("a dict from class to weight", Mapping)],
+    "warm_start": [BOOLEAN],
+    "callbacks": [NONE, list_of("functions", FUNCTION)],
+    "target_encoding": [AUTO, BOOLEAN],
+    "max_leaf_nodes": [AUTO, NONE, integer(2, MAX_LEAVES)],
+    "max_depth": [NONE, integer(1)],
+    "min_samples_leaf": [AUTO, integer(1)],
+    "min_child_weight": [AUTO, NOT_NEGATIVE],
+    "min_split_gain": [NOT_NEGATIVE],
+    "l1_regularization": [NOT_NEGATIVE],
+    "l2_regularization": [AUTO, NOT_NEGATIVE],
+    "max_bins": [integer(2, 255)],
+    "subsample": [AUTO, SHARE],
+    "max_features": [AUTO, *FEATURE_COUNT],
+    "max_features_per_tree": FEATURE_COUNT,
+    "early_stopping": [AUTO, BOOLEAN],
+    "validation_fraction": [FRACTION],
+    "cv": [
+        NONE,
+        integer(2),
+        SPLITTER,
+        instance("a list of (train, test) row numbers", list, tuple, Iterator),
+    ],
+    "n_iter_no_change": [AUTO, integer(1)],
+    "device": [DEVICE],
+    "n_jobs": [NONE, _number("a non-zero integer up to 1,024", Integral, lambda v: 0 != v <= 1024)],
+    "random_state": [NONE, integer(0, 2**32 - 1), instance("a RandomState", np.random.RandomState)],
+    "verbose": [AUTO, BOOLEAN, integer(0)],
+}
+
+
+def check_parameters(parameters: Mapping[str, Any]) -> None:
+    """Those that are not listed can only be checked against the data, where they are used."""
+    for name in parameters.keys() & ALLOWED.keys():
+        check(name, parameters[name], ALLOWED[name])
+
+
+def check(name: str, value: Any, options: list[Allowed]) -> None:
+    if not any(option.test(value) for option in options):
+        *others, last = (option.words for option in options)
+        words = f"{', '.join(others)} or {last}" if others else last
+        raise ValueError(f"{name} must be {words}, not {value!r}.")

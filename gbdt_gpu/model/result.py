@@ -1,0 +1,43 @@
+"""What a fit leaves behind: the model, and how it came about."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.tasks import Task
+
+History = dict[str, dict[str, list[float]]]  # by validation set, then metric, then round
+
+
+@dataclass(frozen=True)
+class ResolvedParams:
+    """The fields have the parameters' names, and no "auto" but in `min_child_weight`."""
+
+    n_estimators: int
+    learning_rate: float
+    max_leaf_nodes: int | None
+    max_depth: int | None
+    min_samples_leaf: int
+    min_child_weight: float | str
+    min_split_gain: float
+    l1_regularization: float
+    l2_regularization: float
+    max_bins: int
+    subsample: float
+    max_features: float | str | None
+    max_features_per_tree: float | str | None
+    target_encoding: bool
+    early_stopping: bool
+    n_iter_no_change: int
+    random_state: int
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """All that fitting leaves behind."""
+
+    model: Model
+    task: Task
+    params: ResolvedParams
+    history: History
+    loss_state: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,144 @@
+"""What `y` means: numbers to predict, or classes to tell apart."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
+from gbdt_gpu.tables.labels import finite_floats, require
+from gbdt_gpu.tables.limits import check_limit
+
+
+class Task(ABC):
+    classes: np.ndarray | None = None
+
+    @abstractmethod
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """The targets, as float64 [target, row]."""
+
+    @abstractmethod
+    def fits(self, link: str, outputs: int) -> bool:
+        """Whether a model with this link and this many scores can serve it."""
+
+    def strata(self, targets: np.ndarray) -> np.ndarray | None:
+        """What a split should keep in proportion."""
+        return None
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    count: int  # of targets
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return _by_target(finite_floats(y, "y"), self.count)
+
+    def fits(self, link: str, outputs: int) -> bool:
+        if link.endswith("normal_mean"):
+            return (self.count, outputs) == (1, 2)
+        return self.count == (1 if link == "ordered" else outputs) and "classes" not in link
+
+
+@dataclass(frozen=True)
+class Ranking(Task):
+    """`y` is each row's relevance to its query."""
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return _by_target(finite_floats(y, "y"), 1)
+
+    def fits(self, link: str, outputs: int) -> bool:
+        return (link, outputs) == ("identity", 1)
+
+
+@dataclass(frozen=True)
+class Multilabel(Task):
+    """Each column of `y` says whether a row has one label."""
+
+    count: int
+
+    @property
+    def classes(self) -> np.ndarray:  # type: ignore[override]
+        return np.arange(self.count)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        flags = finite_floats(y, "y")
+        require((flags == 0) | (flags == 1), flags, "y", "0 or 1 when it has several columns")
+        return _by_target(flags, self.count)
+
+    def fits(self, link: str, outputs: int) -> bool:
+        return link.endswith("logistic") and outputs == self.count
+
+
+@dataclass(frozen=True, eq=False)
+class Classification(Task):
+    classes: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> "Classification":
+        distinct = _distinct(y)
+        if any(isinstance(label, float) and label % 1 for label in distinct.tolist()):
+            raise ValueError(
+                "Unknown label type: continuous. y has fractions, so it looks like a regression "
+                "target. Use GBDTRegressor, or turn the labels into strings."
+            )
+        if len(distinct) < 2:
+            raise ValueError(f"y has only one class, {distinct.item()!r}; a classifier needs two.")
+        check_limit("classes", len(distinct))
+        return cls(distinct)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        y = _by_target(y, 1)[0]
+        if y.dtype.kind in "biuf" and self.classes.dtype.kind in "biuf":
+            few = len(self.classes) == 2
+            codes = y == self.classes[1] if few else np.searchsorted(self.classes[:-1], y)
+            known = (codes | (y == self.classes[0])) if few else self.classes[codes] == y
+        else:
+            numbers = {label: code for code, label in enumerate(self.classes.tolist())}
+            codes = np.array([numbers.get(label, -1) for label in y.tolist()])
+            known = codes >= 0
+        require(known, y, "y", "one of the classes in the training rows")
+        return codes.astype(np.float64)[None]
+
+    def fits(self, link: str, outputs: int) -> bool:
+        if link.endswith("two_classes"):
+            return (len(self.classes), outputs) == (2, 1)
+        return len(self.classes) == outputs
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets[0].astype(np.intp)
+
+    def class_weights(self, wanted: Any, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Each row's factor under the `class_weight` parameter."""
+        codes, labels = self.strata(self.encode(y)), self.classes.tolist()
+        if not isinstance(wanted, Mapping):
+            totals = np.bincount(codes, weights, len(labels))
+            return (totals.sum() / len(labels) / totals)[codes]
+        # As in scikit-learn, a fold may lack a class, so a complete dict may have spare keys.
+        if (unknown := set(wanted) - set(labels)) and not set(labels) <= set(wanted):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+        for label in wanted:
+            check(f"class_weight[{label!r}]", wanted[label], [NOT_NEGATIVE])
+        return np.array([wanted.get(label, 1.0) for label in labels], np.float64)[codes]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Classification) and np.array_equal(self.classes, other.classes)
+
+
+def _by_target(y: np.ndarray, count: int) -> np.ndarray:
+    if y.size != len(y) * count:
+        raise ValueError(f"y must have {count} values a row, but has shape {y.shape}.")
+    return y.reshape(len(y), -1).T
+
+
+def _distinct(y: np.ndarray) -> np.ndarray:
+    if y.dtype != object:
+        return np.unique(y)
+    try:
+        ordered = sorted(set(y.tolist()))
+    except TypeError as error:
+        raise ValueError(
+            f"Unknown label type: the labels in y are of mixed types ({error})."
+        ) from None
+    return np.fromiter(ordered, object)

@@ -1,0 +1,67 @@
+"""Opening the pickles of versions 0.1 and 0.2, which name classes by where they were then."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# Old name to present name, both under `gbdt_gpu`.
+MOVED = {
+    "binning.Binning": "binning.mapper.BinMapper",
+    "callbacks.Checkpoint": "training.callbacks.Checkpoint",
+    "dataset.Dataset": "dataset.dataset.Dataset",
+    "derived.Derived": "tables.derived.Derived",
+    "model.Model": "model.ensemble.Model",
+    "recipe.Recipe": "model.result.ResolvedParams",
+    "run.Fit": "model.result.FitResult",
+    "sparse_bins.SparseBins": "binning.sparse.SparseBins",
+    "stores.base.BinSettings": "dataset.stores.base.BinSettings",
+    "stores.in_memory.SparseStore": "dataset.stores.in_memory.SparseStore",
+    "stores.in_memory.TableStore": "dataset.stores.in_memory.TableStore",
+    "tasks.Classification": "model.tasks.Classification",
+    "tasks.Multilabel": "model.tasks.Multilabel",
+    "tasks.Ranking": "model.tasks.Ranking",
+    "tasks.Regression": "model.tasks.Regression",
+}
+_STORE = {"binning": "bin_mapper", "_columns": "_X_binned"}
+RENAMED_ATTRIBUTES = {
+    "model.Model": {"binning": "bin_mapper"},
+    "run.Fit": {"recipe": "params"},
+    "stores.in_memory.SparseStore": _STORE,
+    "stores.in_memory.TableStore": _STORE,
+}
+# These are packages now, and each takes its `__getattr__` from `old_classes_of`.
+STILL_THERE = {"binning", "dataset", "model"}
+
+
+def old_classes_of(module: str) -> Callable[[str], type]:
+    """A module's `__getattr__`, which finds the classes that were once in it."""
+
+    def find(name: str) -> type:
+        old = f"{module}.{name}".removeprefix("gbdt_gpu.")
+        if old not in MOVED:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, name = MOVED[old].rpartition(".")
+        present = getattr(importlib.import_module(f"gbdt_gpu.{home}"), name)
+        return _renaming(present, RENAMED_ATTRIBUTES[old]) if old in RENAMED_ATTRIBUTES else present
+
+    return find
+
+
+def _renaming(present: Any, names: dict[str, str]) -> type:
+    """A class whose instances turn into `present` ones as they are unpickled."""
+
+    class Old(present):
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            self.__dict__.update({names.get(name, name): value for name, value in state.items()})
+            object.__setattr__(self, "__class__", present)  # which may be frozen
+
+    return Old
+
+
+def register_old_modules() -> None:
+    """Let `pickle` import the modules that are gone. This itself imports nothing."""
+    for module in {"stores", *(old.rpartition(".")[0] for old in MOVED)} - STILL_THERE:
+        stand_in = sys.modules[f"gbdt_gpu.{module}"] = ModuleType(f"gbdt_gpu.{module}")
+        vars(stand_in)["__getattr__"] = old_classes_of(stand_in.__name__)

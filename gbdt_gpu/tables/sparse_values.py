@@ -1,0 +1,90 @@
+"""Reading a sparse table as its entries alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array, hstack
+
+from gbdt_gpu.tables import Source, Table
+from gbdt_gpu.tables.cells import as_floats
+from gbdt_gpu.tables.derived import Derived, WithDerived, host_blocks
+from gbdt_gpu.tables.sources import SparseMatrix
+from gbdt_kernels.rules.records import BINS
+
+MOST_DENSITY = 0.05  # past this, a byte for every cell is the quicker form
+
+
+def is_sparse(source: Source) -> bool:
+    """Whether a table is better binned by its entries than by its cells."""
+    cells = source.n_rows * source.n_columns
+    return (
+        isinstance(source, SparseMatrix) and cells > 0 and source.array.nnz <= MOST_DENSITY * cells
+    )
+
+
+def compressed(source: Source) -> Source:
+    """A short array of floats that are nearly all zero, as a sparse matrix; or else the source.
+
+    With fewer rows than a feature has bins, padding the edges would cost more than the table.
+    """
+    array: Any = getattr(source, "array", None)
+    short = type(array) is np.ndarray and array.dtype in ("f4", "f8") and len(array) < BINS
+    if short and np.count_nonzero(array) <= MOST_DENSITY * array.size:
+        return SparseMatrix(csr_array(array))
+    return source
+
+
+def sparse_values(
+    table: Table,
+    rows: slice | np.ndarray,
+    derived: Sequence[Derived] = (),
+    wanted: np.ndarray | None = None,
+) -> csc_array:
+    """A copy of some rows' features as floats, with no zero stored. Those not `wanted` are zero."""
+    source, own = table.source, len(table.schema.columns)
+    assert isinstance(source, SparseMatrix)
+    width = own + len(derived)
+    plain = np.full(width, wanted is None)
+    plain[[] if wanted is None else wanted] = True
+    computed = [
+        feature for feature in (*table.schema.recoded, *range(own, width)) if plain[feature]
+    ]
+    plain[computed] = False
+
+    matrix = source.array
+    if not isinstance(rows, slice) or rows != slice(0, table.n_rows):
+        matrix = matrix[rows]
+    if not plain[:own].all():
+        matrix = matrix[:, np.flatnonzero(plain)]
+    values = csc_array(matrix)
+    values.sum_duplicates()
+    values.data = as_floats(values.data)
+    values.eliminate_zeros()
+    values = _placed(values, np.flatnonzero(plain), width)
+    if computed:
+        blocks = WithDerived(table, derived)
+        columns = [
+            csc_array(block)
+            for feature in computed
+            for _, block in host_blocks(blocks, rows, slice(feature, feature + 1))
+        ]
+        values = values + _placed(hstack(columns, format="csc"), computed, width)
+    return compact(values)
+
+
+def compact(matrix: csc_array) -> csc_array:
+    """The same matrix, with its rows in order, and with short indices if they will do."""
+    matrix.sort_indices()
+    if matrix.nnz <= np.iinfo(np.int32).max:
+        matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
+        matrix.indices = matrix.indices.astype(np.int32, copy=False)
+    return matrix
+
+
+def _placed(matrix: csc_array, places: Any, width: int) -> csc_array:
+    """Put the columns at rising `places` among empty ones."""
+    sizes = np.zeros(width + 1, matrix.indptr.dtype)
+    sizes[1:][places] = np.diff(matrix.indptr)
+    starts = np.cumsum(sizes, dtype=sizes.dtype)
+    return csc_array((matrix.data, matrix.indices, starts), shape=(matrix.shape[0], width))

@@ -1,0 +1,78 @@
+"""What "auto" means. The rules look only at a table's size and kind."""
+
+import math
+from typing import Any, NamedTuple
+
+# An integer `n_estimators` gives the textbook algorithm, as other libraries run it.
+TEXTBOOK: dict[str, Any] = {
+    "learning_rate": 0.1,
+    "early_stopping": False,
+    "max_leaf_nodes": 31,
+    "min_samples_leaf": 20,
+    "l2_regularization": 0.0,
+    "subsample": 1.0,
+    "max_features": None,
+    "target_encoding": False,
+}
+PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in rounds
+# Bounds on the rounds times the learning rate. A random split of grouped or time-ordered rows never
+# says stop, and a classifier then grows overconfident, the sooner the smaller its table is.
+MOST_STEPS, STEPS_UNWATCHED, STEPS_PER_ROOT_ROW = 60.0, 12.0, 0.2
+TOLERANCE = 1e-4  # or the search would chase crumbs on classes that it has separated
+MOST_ROUNDS = 5000
+# A table under this size cannot spare rows for validation or sampling, nor 20 for a leaf.
+TINY_ROWS = 64
+TINY = TEXTBOOK | {"n_estimators": 40, "learning_rate": 0.05, "max_leaf_nodes": 4}
+
+
+class DatasetStats(NamedTuple):
+    rows: int = TINY_ROWS
+    outputs: int = 1
+    classifies: bool = False
+    has_spread: bool = False  # a distribution, which gains little from small steps
+    has_eval_set: bool = False
+    guided_split: bool = False  # by groups or a splitter
+    hessian_unit: float = 1.0  # of a row of the median weight, for a loss whose hessian is about 1
+
+
+def tuned(stats: DatasetStats) -> dict[str, Any]:
+    rows, many = stats.rows, stats.outputs > 2
+    rate = 0.1 if stats.has_spread else 0.05 if many else 0.025
+    rate *= math.sqrt(math.sqrt(max(rows / 20_000, 1)))
+    return {
+        "learning_rate": round(min(rate, 0.15), 3),
+        "early_stopping": True,
+        "max_leaf_nodes": 31 if rows < 100_000 else 63 if rows < 1_000_000 else 127,
+        "min_samples_leaf": 4,
+        "l2_regularization": (0.3 if many else 1.0) * stats.hessian_unit,
+        "subsample": 0.9,
+        "max_features": 0.5,
+        "target_encoding": True,
+    }
+
+
+def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
+    """The parameters with a value for each "auto". `n_estimators` becomes the most rounds."""
+    automatic = parameters["n_estimators"] == "auto"
+    choices = tuned(stats) if automatic else TEXTBOOK
+    if parameters["interaction_cst"] is not None:  # a draw could miss a branch's whole group
+        choices = choices | {"max_features": None}
+    if stats.rows < TINY_ROWS:
+        choices = (TINY if automatic else TEXTBOOK) | {
+            "min_samples_leaf": 1,
+            "early_stopping": automatic and stats.has_eval_set,
+        }
+    settled = parameters | {name: choices[name] for name in choices if parameters[name] == "auto"}
+    rate = settled["learning_rate"]
+    if settled["n_iter_no_change"] == "auto":
+        settled["n_iter_no_change"] = max(LEAST_PATIENCE, rounds_for(PATIENCE, rate))
+    if settled["n_estimators"] == "auto":
+        steps = MOST_STEPS if settled["early_stopping"] else STEPS_UNWATCHED
+        if stats.classifies and not (stats.has_eval_set or stats.guided_split):
+            steps = min(steps, max(STEPS_PER_ROOT_ROW * math.sqrt(stats.rows), STEPS_UNWATCHED))
+        settled["n_estimators"] = rounds_for(steps, rate)
+    return settled
+
+
+def rounds_for(steps: float, rate: float) -> int:
+    return max(round(min(steps / rate, MOST_ROUNDS)), 1)

@@ -1,0 +1,145 @@
+"""Target statistics for columns with many categories, and for useful pairs of them.
+
+A category's encoding is the smoothed Newton step of its rows from the starting score, so it suits
+every loss, weight and offset. As in CatBoost, the training rows are put in a random order, and each
+sees only those before it. Neither its own target nor those of its group enter its encoding, and a
+category that it is the first to have gets 0, as an unseen one will.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.derived import Derived, category_keys
+from gbdt_kernels.cpu.statistics import running_steps
+from gbdt_kernels.rules.draws import draw
+from gbdt_kernels.rules.records import BINS
+
+ORDER_DRAWS = -3  # an item of the seed that is no tree
+LEAST_CATEGORIES = 16  # fewer are split well as they are
+MOST_NATIVE = 64  # with more, splitting a column directly mostly fits noise
+SMOOTHING = 5.0  # rows at the starting score that join every category
+MOST_OUTPUTS = 8  # that get an encoding each
+MOST_PAIRED, MOST_PAIRS = 12, 40
+LEAST_EVIDENCE = 3.5  # standard errors by which an encoding must predict what it never saw
+
+
+@dataclass(frozen=True)
+class Encodings:
+    derived: tuple[Derived, ...]
+    values: list[np.ndarray]  # of each derived feature, for the training rows
+    replaced: list[int]  # the columns that trees must not split directly
+
+
+class _Encoded(NamedTuple):
+    derived: list[Derived]
+    values: list[np.ndarray]
+    steps: np.ndarray  # [output, row]: the target statistics among `values`
+
+
+class _Encoder:
+    """Works on the rows in their random order."""
+
+    def __init__(self, g: np.ndarray, h: np.ndarray, group_ids: np.ndarray, seed: int) -> None:
+        self.order = np.argsort(draw(draw(seed, ORDER_DRAWS), group_ids), kind="stable")
+        changes = np.diff(group_ids[self.order], prepend=-1) != 0
+        self._group_ids = np.cumsum(changes) - 1
+        self._stops = np.append(np.flatnonzero(changes)[1:], len(group_ids))
+        outputs = np.sort(np.argsort(-h.sum(axis=1), kind="stable")[:MOST_OUTPUTS])
+        self._g, self._h = (np.ascontiguousarray(each[outputs][:, self.order]) for each in (g, h))
+
+    def encode(self, columns: tuple[int, ...], row_keys: np.ndarray) -> _Encoded:
+        keys, codes = _compact(row_keys)
+        steps, tables = np.empty(self._g.shape), []
+        for g, h, own_steps in zip(self._g, self._h, steps, strict=True):
+            sums, smoothing = np.zeros((len(keys), 2)), SMOOTHING * h.mean() or 1.0
+            running_steps(codes, g, h, self._stops, smoothing, sums, own_steps)
+            mean = g.sum() / (h.sum() or 1.0)
+            tables.append((sums[:, 1] * mean - sums[:, 0]) / (sums[:, 1] + smoothing))
+        # A new row is not among those counted, so a training row does not count its own unit.
+        counts, own = np.bincount(codes).astype(np.float64), 1
+        if len(self._stops) < len(codes):
+            together = _compact(codes * len(self._stops) + self._group_ids)[1]
+            own = np.bincount(together)[together]
+        derived = [Derived(columns, keys, table, 0.0) for table in (*tables, counts)]
+        return _Encoded(derived, [*steps, counts[codes] - own], steps)
+
+    def evidence(self, steps: np.ndarray, known: list[np.ndarray]) -> float:
+        """By how many standard errors `steps` predict the gradients, beyond what `known` do."""
+        best = 0.0
+        for output, (g, h) in enumerate(zip(self._g, self._h, strict=True)):
+            basis: list[np.ndarray] = []
+            for column in (np.ones(len(g)), *(each[output] for each in known), steps[output]):
+                whole = (column * column * h).sum()
+                for earlier in basis:
+                    column = column - earlier * (column * earlier * h).sum()
+                left = (column * column * h).sum()
+                basis.append(column / np.sqrt(left) if left > 1e-12 * whole else 0 * column)
+            agreement = -g * basis[-1]
+            by_group = np.bincount(self._group_ids, agreement)
+            best = max(best, agreement.sum() / (np.sqrt((by_group * by_group).sum()) or np.inf))
+        return best
+
+
+def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and each row's place among them."""
+    if keys.max() > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    present = np.bincount(keys) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+
+
+def most_derived(schema: Schema, outputs: int) -> int:
+    """The most features that `learn_encodings` can add to a table."""
+    sizes = [len(schema.columns[c].categories) for c in np.flatnonzero(schema.categorical)]
+    large, paired = sum(size >= LEAST_CATEGORIES for size in sizes), min(len(sizes), MOST_PAIRED)
+    pairs = math.comb(paired, 2) - math.comb(max(paired - large, 0), 2)
+    return (large + min(pairs, MOST_PAIRS)) * (min(outputs, MOST_OUTPUTS) + 1)
+
+
+def learn_encodings(
+    schema: Schema,
+    codes: Mapping[int, np.ndarray],
+    group_ids: np.ndarray,
+    seed: int,
+    derivatives: Callable[[], tuple[np.ndarray, np.ndarray]],
+) -> Encodings:
+    """`codes` are those of each categorical column. The rows of a unit do not see each other.
+
+    `derivatives` gives the gradients and hessians [output, row] at the starting scores.
+    """
+    sizes = {column: len(schema.columns[column].categories) for column in codes}
+    large = [column for column in codes if sizes[column] >= LEAST_CATEGORIES]
+    if not large:
+        return Encodings((), [], [])
+    encoder = _Encoder(*derivatives(), group_ids, seed)
+    codes = {column: own[encoder.order] for column, own in codes.items()}
+
+    def encode(*columns: int) -> _Encoded:
+        return encoder.encode(columns, category_keys(schema, columns, [codes[c] for c in columns]))
+
+    singles = {column: encode(column) for column in codes}
+    strength = {column: encoder.evidence(singles[column].steps, []) for column in codes}
+    useful = [column for column in large if strength[column] >= LEAST_EVIDENCE]
+    pairs: list[tuple[float, _Encoded]] = []
+    strongest = sorted(codes, key=lambda column: (-strength[column], -sizes[column]))[:MOST_PAIRED]
+    for a, b in itertools.combinations(sorted(strongest), 2):
+        if a not in large and b not in large:
+            continue
+        pair = encode(a, b)
+        evidence = encoder.evidence(pair.steps, [singles[a].steps, singles[b].steps])
+        # Trees find the pairs of columns that they can see, unless only the pair has any signal.
+        hidden = a in useful and b in useful and max(sizes[a], sizes[b]) >= BINS
+        if hidden or evidence >= LEAST_EVIDENCE + max(strength[a], strength[b]):
+            pairs = sorted([*pairs, (evidence, pair)], key=lambda each: -each[0])[:MOST_PAIRS]
+
+    chosen = [singles[column] for column in useful] + [pair for _, pair in pairs]
+    derived = tuple(each for encoded in chosen for each in encoded.derived)
+    places = np.argsort(encoder.order)
+    values = [each[places] for encoded in chosen for each in encoded.values]
+    return Encodings(derived, values, [c for c in large if sizes[c] > MOST_NATIVE])

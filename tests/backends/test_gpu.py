@@ -1,0 +1,308 @@
+"""The GPU backend finds the CPU's model, bit for bit: on a card, or else in the emulator."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
+
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, backends
+from support import PROBLEMS, outputs, problem, saved_bytes, table, trees, weights_for
+
+TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
+
+
+@pytest.fixture
+def facts(gpu):
+    """The emulated card's limits, to change."""
+    if gpu.real:
+        pytest.skip("a real card's limits cannot be changed")
+    from emulator.driver import facts
+
+    return facts
+
+
+def fit_on_both(model, *arguments, **options):
+    cpu, cuda = (
+        clone(model).set_params(device=device).fit(*arguments, **options)
+        for device in ("cpu", "cuda")
+    )
+    assert (cpu.device_, cuda.device_) == ("cpu", "cuda:0")
+    assert all(len(tree.splits) for tree in trees(cpu)[:1])
+    assert saved_bytes(cuda) == saved_bytes(cpu)
+    return cpu, cuda
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_every_loss_and_metric(gpu, name):
+    metrics = {"quantiles": ["loss"], "multiclass": ["loss", "accuracy"]}.get(name)
+    for_classes = PROBLEMS[name][0] is GBDTClassifier
+    metrics = metrics or (["loss", "auc", "accuracy"] if for_classes else ["loss", "rmse", "mae"])
+    model, X, y = problem(
+        name, gpu.size(80, 300_000), 3, missing=0.1, levels=gpu.size(6, None), eval_metric=metrics,
+        n_estimators=gpu.size(1, 10), max_leaf_nodes=gpu.size(2, 31), min_samples_leaf=3,
+    )  # fmt: skip
+    # An offset gives each row its own score, as later rounds would.
+    offset = np.random.default_rng(0).normal(0, 0.5, (len(y), 3 if name == "multiclass" else 1))
+    data = Dataset(X, y, sample_weight=weights_for(X), offset=offset, device="cpu")
+    cpu, cuda = fit_on_both(model, data, eval_set=[data[::2]])
+    assert list(cuda.history_["validation_0"]) == metrics
+    assert_array_equal(outputs(cuda, X, offset=offset), outputs(cpu, X, offset=offset))
+
+
+def stop_at_once(progress):
+    return True
+
+
+# Each is fitted on both devices, and then on the CPU without each of its parameters in turn.
+COMBINATIONS = [
+    (GBDTRegressor, {
+        "n_estimators": 2, "learning_rate": 0.7, "max_leaf_nodes": 5, "min_samples_leaf": 9,
+        "l1_regularization": 0.5, "l2_regularization": 2.0, "max_bins": 5,
+        "categorical_features": [0], "monotonic_cst": {1: -1},
+    }),
+    (GBDTRegressor, {
+        "n_estimators": 2, "loss": "huber", "quantile": 0.6, "max_depth": 2, "subsample": 0.7,
+        "max_features": 2, "max_features_per_tree": 3, "random_state": 5,
+    }),
+    (GBDTClassifier, {
+        "n_estimators": 1, "class_weight": {0: 3}, "min_child_weight": 9.0, "min_split_gain": 6.0,
+        "interaction_cst": [[1, 2]],
+    }),
+    (GBDTRegressor, {
+        "loss": "tweedie", "power": 1.2, "max_depth": 1, "early_stopping": True,
+        "validation_fraction": 0.4, "eval_metric": "mae", "callbacks": [stop_at_once],
+    }),
+    (GBDTRegressor, {
+        "learning_rate": 2.5, "max_depth": 1, "early_stopping": True, "cv": TimeSeriesSplit(2),
+        "n_iter_no_change": 1,
+    }),
+]  # fmt: skip
+NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor"}  # the last acts on the host
+TESTED_BELOW = {"warm_start", "target_encoding"}
+NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
+
+
+def test_the_combinations_cover_every_parameter():
+    listed = {name for _, parameters in COMBINATIONS for name in parameters}
+    declared = {*GBDTRegressor().get_params(), *GBDTClassifier().get_params()}
+    assert declared - listed == NOT_THE_MODEL | TESTED_BELOW
+
+
+@pytest.mark.parametrize(("estimator", "parameters"), COMBINATIONS)
+def test_each_parameter_has_its_effect_on_both_backends(gpu, estimator, parameters):
+    def outcome(model):
+        return outputs(model, X).tolist(), model.history_
+
+    X, y = table(200, 4, "binary" if estimator is GBDTClassifier else "positive", 1, 0.05, 8)
+    fixed = {"n_estimators": 3, "min_samples_leaf": 10}
+    cpu, cuda = fit_on_both(estimator(**fixed | parameters), X, y)
+    assert outcome(cuda) == outcome(cpu)
+    for name in parameters:
+        dropped = {name, *NEEDED_BY_ANOTHER.get(name, ())}
+        rest = {key: value for key, value in parameters.items() if key not in dropped}
+        assert outcome(estimator(**fixed | rest).fit(X, y)) != outcome(cpu), name
+    if gpu.real:
+        fit_on_both(cpu, X.repeat(2000, axis=0), y.repeat(2000))
+
+
+def test_a_warm_start_may_change_device(gpu):
+    model, X, y = problem("binary", gpu.size(60, 300_000), levels=6, **TINY, warm_start=True)
+    expected = saved_bytes(clone(model).set_params(n_estimators=2).fit(X, y))
+    assert (
+        saved_bytes(model.fit(X, y).set_params(n_estimators=2, device="cuda").fit(X, y)) == expected
+    )
+
+
+def test_chosen_rounds_and_target_encodings(gpu):
+    X, _ = table(gpu.size(400, 300_000), 3, levels=70)  # too many categories to split directly
+    y = X[:, 0] % 2 + X[:, 1] / 1000
+    quick = {"learning_rate": 2.2, "max_depth": 1, "n_iter_no_change": 1, "cv": TimeSeriesSplit(2)}
+    model = GBDTRegressor(categorical_features=[0], **gpu.size(quick, {}))
+    cpu, cuda = fit_on_both(model, X, y)
+    assert cuda._fit.model.forest.splits["feature"].max() >= 3
+    assert_array_equal(cuda.predict(X), cpu.predict(X))
+    assert not model.set_params(target_encoding=False, device="cpu").fit(X, y)._fit.model.derived
+
+
+def test_outlier_targets(gpu):
+    model, X, y = problem("squared_error", gpu.size(300, 500_000), levels=6, **TINY)
+    X[:3, 3], y[:3] = 9, 1e6
+    fit_on_both(model, X, y)
+
+
+@pytest.mark.parametrize("weight", [1e5, 1e10], ids=["two limbs", "three limbs"])
+def test_wide_gradients(gpu, weight):
+    model, X, y = problem("binary", gpu.size(80, 500_000), levels=6, **TINY)
+    fit_on_both(model, X, y, np.where(np.arange(len(y)) < 4, weight, weights_for(X)))
+
+
+def test_many_leaves(gpu):
+    model, X, y = problem("squared_error", gpu.size(200, 500_000), levels=gpu.size(7, None), **TINY)
+    cpu, cuda = fit_on_both(model.set_params(max_leaf_nodes=gpu.size(14, 3000)), X, y)
+    assert_array_equal(cuda.apply(X), cpu.apply(X))
+    assert_array_equal(*(list(each.staged_predict(X)) for each in (cpu, cuda)))
+
+
+def test_every_bin(gpu):
+    model, X, y = problem("squared_error", gpu.size(400, 500_000), 3, missing=0.1, **TINY)
+    fit_on_both(model.set_params(max_leaf_nodes=2), X, y)
+
+
+def test_more_leaves_than_shared_memory_holds(facts, monkeypatch):
+    monkeypatch.setattr("gbdt_kernels.cuda.leaves.SHARED_LEAVES", 2)
+    fit_on_both(*problem("squared_error", 60, levels=6, **TINY))
+
+
+def test_many_categories_among_drawn_columns(gpu):
+    model, X, y = problem(
+        "squared_error", gpu.size(300, 300_000), 11, missing=0.05, levels=gpu.size(12, 400),
+        **TINY, categorical_features=[0, 1, 4, 9], max_features_per_tree=9,
+    )  # fmt: skip
+    X[:, 1] //= gpu.size(6, 200)  # few enough to be tried one by one
+    cpu, cuda = fit_on_both(model.set_params(n_estimators=gpu.size(2, 20)), X, y)
+    assert any(tree.splits["categorical"].any() for tree in trees(cuda))
+    X[:3, :2] = [[-2], [1e6], [np.nan]]
+    assert_array_equal(cuda.predict(X), cpu.predict(X))
+
+
+def wide_problem(rows, columns):
+    """The signal is in the last columns."""
+    model, X, y = problem("squared_error", rows, columns, missing=0.05, levels=5, **TINY)
+    return model, X[:, ::-1], y
+
+
+def test_more_features_than_a_block_holds(gpu):
+    fit_on_both(*wide_problem(gpu.size(50, 100_000), gpu.size(35, 700)))
+
+
+def test_turings_shared_memory(facts):
+    facts["MaxSharedMemoryPerBlockOptin"] = 64 * 1024
+    model, X, y = wide_problem(300, 19)
+    X[:, -2] += np.random.default_rng(0).random(len(y))  # every bin, so the last cell is used
+    fit_on_both(model, X, y)
+
+
+def test_full_blocks_of_threads(facts):
+    facts["MaxThreadsPerBlock"] = 1024
+    model, X, y = problem("squared_error", 1300, levels=6, subsample=0.9, **TINY)
+    fit_on_both(model, X, y)
+
+
+def test_several_chunks_and_tiles_a_node(facts, monkeypatch):
+    facts["MultiProcessorCount"] = 2
+    monkeypatch.setattr("gbdt_kernels.cuda.growth.LEAST_CHUNK", 16)
+    monkeypatch.setattr("gbdt_kernels.cuda.growth.MAX_CHUNK", 50)
+    monkeypatch.setattr("gbdt_gpu.backends.base.CELLS_PER_TILE", 500)
+    model, X, y = problem("squared_error", 600, levels=6, **TINY, n_jobs=2)
+    fit_on_both(model.set_params(max_leaf_nodes=5), np.asfortranarray(X, np.float32), y)
+
+
+def test_a_starved_histogram_pool(gpu, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.free_bytes", lambda ordinal: 0)
+    model, X, y = problem("squared_error", gpu.size(120, 300_000), levels=8, **TINY)
+    fit_on_both(model.set_params(max_leaf_nodes=gpu.size(8, 200)), X, y)
+
+
+def test_a_table_that_cannot_be_split(gpu):
+    model = GBDTRegressor(n_estimators=1, device="cuda")
+    assert model.fit([[1.0]], [3.0]).predict([[2.0]]) == [3.0]
+
+
+def test_device_arrays_stay_on_the_device(gpu):
+    import cupy
+
+    model, X, y = problem("binary", gpu.size(60, 300_000), levels=6, **TINY)
+    model.set_params(categorical_features=[1]).fit(X, y, weights_for(X))
+    arrays = [cupy.asarray(array) for array in (X, y, weights_for(X))]
+    on_device = clone(model).set_params(device="auto").fit(*arrays)
+    assert on_device.device_ == "cuda:0"
+    assert saved_bytes(on_device) == saved_bytes(model)
+    for method in ("predict", "predict_proba", "decision_function", "apply"):
+        result = getattr(on_device, method)(arrays[0])
+        assert isinstance(result, cupy.ndarray)
+        assert_array_equal(result.get(), getattr(model, method)(X))
+    assert on_device.score(*arrays) == model.score(X, y, weights_for(X))
+    assert saved_bytes(clone(model).fit(*arrays)) == saved_bytes(model)  # read by the CPU
+
+
+def test_a_dataset_stays_on_its_device(gpu):
+    model, X, y = problem("squared_error", gpu.size(80, 300_000), levels=6, **TINY)
+    data, rows = Dataset(X, y, device="cuda"), np.arange(0, len(y), 2)
+    cuda = clone(model).set_params(device="auto").fit(data.subset(rows))
+    assert cuda.device_ == "cuda:0"
+    assert saved_bytes(cuda) == saved_bytes(model.fit(Dataset(X, y, device="cpu").subset(rows)))
+    assert_array_equal(cuda.predict(data), model.predict(data))
+
+
+def test_own_losses_and_metrics_get_device_arrays(gpu):
+    import cupy
+
+    seen = set()
+
+    def squared(y, score):
+        seen.update(map(type, (y, score)))
+        return score - y, 1.0
+
+    def largest_error(y, prediction, weight):
+        seen.update(map(type, (y, prediction, weight)))
+        return abs(y - prediction).max()
+
+    model, X, y = problem("squared_error", gpu.size(60, 300_000), levels=6, **TINY)
+    own = clone(model).set_params(loss=squared, eval_metric=largest_error, device="cuda")
+    own.fit(X, y, eval_set=[(X, y)])
+    assert seen == {cupy.ndarray}
+    expected = model.fit(X, y).predict(X)
+    assert_allclose(own.predict(X), expected, atol=1e-6)
+    assert_allclose(own.history_["validation_0"]["largest_error"], abs(y - expected).max(), 1e-5)
+
+
+def test_auto_takes_the_gpu_only_for_a_large_table(gpu):
+    model, X, y = problem("squared_error", **TINY, device="auto")
+    assert model.fit(X, y).device_ == "cpu"
+    assert backends.choose_device("auto", 10**7 * 100 * 100, n_jobs=8) == "cuda:0"
+    with pytest.raises(RuntimeError, match="no GPU 99"):
+        model.set_params(device="cuda:99").fit(X, y)
+
+
+def test_weights_too_small_for_a_normal_float32(gpu):
+    model, X, y = problem("binary", gpu.size(60, 300_000), levels=6, **TINY)
+    fit_on_both(model.set_params(min_child_weight=0), X, y, np.where(X[:, 0] == 0, 1e-40, 1))
+
+
+def test_waiting_for_the_card_leaves_another_threads_graph_alone(gpu):
+    from gbdt_kernels.cuda.device import Device
+
+    card = Device(0)
+    with ThreadPoolExecutor(1) as other:
+        waits = []
+
+        def meanwhile():
+            waits.append(other.submit(card.synchronize))
+            wait(waits, timeout=0.05)
+
+        card.graph([meanwhile])
+        assert waits[0].exception() is None
+
+
+def test_a_pickle_from_a_gpu_works_where_cupy_is_absent(gpu):
+    model, X, y = problem("binary", 60, levels=6, **TINY, device="cuda")
+    script = (
+        "import pickle, sys; sys.modules['cupy'] = None; model, X = pickle.load(sys.stdin.buffer);"
+        "pickle.dump(model.predict_proba(X), sys.stdout.buffer)"
+    )
+    given = pickle.dumps((model.fit(X, y), X))
+    done = subprocess.run([sys.executable, "-c", script], input=given, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert_array_equal(pickle.loads(done.stdout), model.predict_proba(X))
+
+
+def test_a_model_from_a_second_card_predicts_where_there_is_one(gpu):
+    model, X, y = problem("squared_error", **TINY)
+    expected = model.fit(X, y).predict(X)
+    assert_array_equal(model.set_params(device="cuda:99").predict(X), expected)
