@@ -47,7 +47,7 @@ class Stream(Store):
             self.bin_mapper = self._fit_bin_mapper(
                 np.r_[sample_rows(self._all_rows, counted)], host
             )
-            self._columns, self.device = self._bin(host), host.name
+            self._X_binned, self.device = self._bin(host), host.name
         return True
 
     def _fit_bin_mapper(self, sample: np.ndarray, host: Backend) -> BinMapper:
