@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from gbdt_gpu import GBDTClassifier, GBDTRegressor, load
 from gbdt_kernels.rules.fixed_point import sum_bits
 from oracle import Oracle
+from oracle_losses import LogLoss, Loss
 from support import PROBLEMS, outputs, problem, saved_bytes, table, trees, weights_for
 
 EXACT = {"n_estimators": 1, "learning_rate": 1, "min_samples_leaf": 1}
@@ -20,7 +21,7 @@ def test_outlier_targets_fit_as_in_float64(size):
     X[:5, 3], y[:5] = 10, size
     parameters = {"n_estimators": 25, "max_leaf_nodes": 6, "min_samples_leaf": 1}
     ours = GBDTRegressor(**parameters).fit(X, y).predict(X)
-    exact = Oracle(**parameters).fit_scores(X, y)
+    exact = Oracle(**parameters).fit_scores(X, Loss(y))[0]
     assert np.var((ours - y)[5:]) <= 1.03 * np.var((exact - y)[5:])
 
 
@@ -33,7 +34,7 @@ def test_one_huge_weight_fits_as_in_float64(name, classes, weight):
     if classes:  # a second, so that the starting odds are not extreme
         weights[np.flatnonzero(y != y[0])[0]] = weight
     ours = getattr(model.fit(X, y, weights), "decision_function", model.predict)(X)
-    exact = Oracle(**parameters).fit_scores(X, y, weights, classes)
+    exact = Oracle(**parameters).fit_scores(X, (LogLoss if classes else Loss)(y, weights))[0]
     losses = [np.logaddexp(0, s) - y * s if classes else (s - y) ** 2 for s in (ours, exact)]
     assert losses[0].mean() <= 1.02 * losses[1].mean()
 
@@ -43,7 +44,7 @@ def test_one_positive_in_a_thousand_fits_as_in_float64():
     y = signal >= np.sort(signal)[-10]
     parameters = {"n_estimators": 12, "max_leaf_nodes": 5, "l2_regularization": 0.1}
     ours = GBDTClassifier(**parameters, min_child_weight=0.0).fit(X, y).predict_proba(X)
-    exact = Oracle(**parameters).fit_scores(X, y, classes=2)
+    exact = Oracle(**parameters).fit_scores(X, LogLoss(y))[0]
     assert log_loss(y, ours) == pytest.approx(log_loss(y, 1 / (1 + np.exp(-exact))), rel=0.01)
 
 

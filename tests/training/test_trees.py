@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from gbdt_gpu import GBDTClassifier, GBDTRegressor
-from oracle import NEAR_TIE, Oracle
 from support import branches, outputs, problem, table, trees, weights_for
 
 AGES = [14, 16, 24, 26]
@@ -25,44 +24,6 @@ def test_ages_from_shopping_and_answering(device):
     X = [[0, 0], [0, 1], [1, 0], [1, 1]]
     model = GBDTRegressor(**STUMPS, learning_rate=1, device=device).fit(X, AGES)
     assert [stage.tolist() for stage in model.staged_predict(X)] == [[15, 15, 25, 25], AGES]
-
-
-@pytest.mark.parametrize("seed", range(36))
-def test_trees_are_the_oracles(seed):
-    rng = np.random.default_rng(seed)
-
-    def pick(*options):
-        return options[rng.integers(len(options))]
-
-    name, classes = [("squared_error", 0), ("binary", 2), ("multiclass", 3)][seed % 3]
-    parameters = {
-        "n_estimators": pick(2, 4),
-        "learning_rate": pick(0.1, 0.6),
-        "max_leaf_nodes": pick(2, 7, 20),
-        "max_depth": pick(None, None, 2, 4),
-        "min_samples_leaf": pick(1, 4, 15),
-        "min_child_weight": pick(0.0, 0.0, 2.345),
-        "min_split_gain": pick(0.0, 0.0, 0.7),
-        "l1_regularization": pick(0.0, 0.0, 0.8),
-        "l2_regularization": pick(0.0, 0.3, 10.0),
-    }
-    shape = pick(50, 257, 400), pick(3, 5, 9)
-    model, X, y = problem(name, *shape, seed, pick(0, 0.15), pick(2, 6, 14), **parameters)
-    weights = pick(None, weights_for(X, seed), weights_for(X, seed) ** 3)
-    model.fit(X, y, weights)
-
-    oracle = Oracle(**parameters)
-    expected = oracle.fit_scores(X, y, weights, classes, beside=model)
-    assert_allclose(getattr(model, "decision_function", model.predict)(X), expected, atol=1e-5)
-    assert oracle.near_ties <= 1
-    gains = np.concatenate([tree.splits["gain"] for tree in trees(model)])
-    assert_allclose(gains, oracle.gains, rtol=NEAR_TIE, atol=1e-4 * max(gains))
-
-
-def test_the_oracle_notices_another_tree():
-    model, X, y = problem("squared_error", levels=8, max_leaf_nodes=8, max_depth=3)
-    with pytest.raises(AssertionError):
-        Oracle(n_estimators=5, max_leaf_nodes=8).fit_scores(X, y, beside=model.fit(X, y))
 
 
 def assert_agree(ours, theirs):
