@@ -1,6 +1,6 @@
 """Growing a tree on the CPU: expand just the node that the planner asks for, and waste nothing."""
 
-from gbdt_kernels.cpu.compiler import kernel, stage
+from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.cpu.leaves import sum_leaves
 from gbdt_kernels.cpu.partition import partition, sample_rows
 from gbdt_kernels.cpu.rows import measure_exponents
@@ -25,7 +25,7 @@ KEEP_ROWS_PER_LINE = 4
 WORK_PER_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Python may take Ctrl-C
 
 
-@stage
+@rule
 def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace, seed: int) -> None:
     settings, state = tree.settings[0], tree.state[0]
     measure_exponents(

@@ -2,7 +2,7 @@
 
 from numpy import uint32
 
-from gbdt_kernels.cpu.compiler import kernel, routine, stage
+from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.routing import find_leaves
 from gbdt_kernels.cpu.simd import lanes, zipped
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
@@ -46,7 +46,7 @@ def _sum_part(
                 sums[cell] = sums[cell] + own[lanes(2 * (at + lane), 2)]
 
 
-@stage
+@rule
 def sum_leaves(
     thread_pool: Array, tree: Tree, X_binned: Array, grad_hess: Array, space: RowSpace
 ) -> None:

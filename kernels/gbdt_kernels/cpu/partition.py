@@ -1,6 +1,6 @@
 """Dividing a node's rows between its children. Rows stay in order, so later reads stream."""
 
-from gbdt_kernels.cpu.compiler import routine, stage
+from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import count_true, lanes, store_chosen
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.workspace import RowSpace
@@ -80,7 +80,7 @@ def _split_part(
     _sort_flagged(part, parts, rows, space)
 
 
-@stage
+@rule
 def partition(thread_pool: Array, tree: Tree, parent: int, column: Array, space: RowSpace) -> None:
     """Put the rows that go left first. `column` is that of the node's split."""
     node, split = tree.nodes[parent], tree.found[parent]
@@ -104,7 +104,7 @@ def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
         _sort_flagged(part, parts, space.order, space)
 
 
-@stage
+@rule
 def sample_rows(thread_pool: Array, tree: Tree, space: RowSpace) -> int:
     """List first the rows that a tree learns from, and return how many there are."""
     parts, count = parts_for(thread_pool, len(space.order), ROWS_PER_PART), len(space.order)

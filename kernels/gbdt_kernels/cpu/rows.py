@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from numpy import int64
 
-from gbdt_kernels.cpu.compiler import kernel, routine, stage
+from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.simd import lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
-from gbdt_kernels.rules.primitives import Array, Number, cast, named_after
+from gbdt_kernels.rules.primitives import Array, Number, cast, named_after, rule
 from gbdt_kernels.rules.records import ROW_PADDING, G, H, Rows
 
 WIDTH = 16
@@ -75,7 +75,7 @@ def _measure_part(
             exponent_stats[NONZERO] += count[lane]
 
 
-@stage
+@rule
 def measure_exponents(
     thread_pool: Array, grad_hess: Array, middle: Number, part_exponent_stats: Array
 ) -> None:

@@ -4,7 +4,7 @@ Each thread takes some words of features, and sums, subtracts and scans a run of
 in cache. The rows of a large node are first divided among the threads.
 """
 
-from gbdt_kernels.cpu.compiler import routine, stage
+from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.histogram import sum_rows
 from gbdt_kernels.cpu.scan import scan_block
 from gbdt_kernels.cpu.simd import lanes
@@ -131,7 +131,7 @@ def adopt_best(tree: Tree, layout: Layout, children: tuple[int, int], found: Arr
             adopt(tree, layout, children[child], best)
 
 
-@stage
+@rule
 def search_children(
     thread_pool: Array, tree: Tree, layout: Layout, words: Words, space: Histograms,
     grad_hess: Array, order: Array, parent: int, steps: int,

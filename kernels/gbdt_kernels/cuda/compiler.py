@@ -7,8 +7,11 @@ from unittest import mock
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
+import gbdt_kernels.rules.lowering  # noqa: F401
 from gbdt_kernels.cuda.signatures import ArrayKind, Kernel
+from gbdt_kernels.rules.primitives import for_each_rule
 
 # numba-cuda 0.30 refers to np.row_stack as it compiles, and NumPy 2.5 removed it.
 if not hasattr(np, "row_stack"):
@@ -21,6 +24,16 @@ __all__ = ["compile_kernel", "cuda", "link", "source_of"]
 
 # The same bits as the CPU: no fused multiply-add, exact division, and subnormals kept.
 EXACT = ["-fma=0", "-prec-div=1", "-ftz=0"]
+
+for_each_rule(
+    register_jitable(
+        error_model="numpy",
+        _nrt=False,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
+)
 
 
 def source_of(kernel: Kernel) -> Any:

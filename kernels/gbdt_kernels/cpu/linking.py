@@ -1,0 +1,164 @@
+"""Compiling a kernel and all that it calls as one LLVM module, in half of Numba's usual time.
+
+Numba optimises each function together with its callees and makes machine code of it, so a function
+five calls deep is compiled five times. Here a callee stops at unoptimised LLVM IR. The kernel links
+each one in once, and only then runs the optimiser.
+
+This module and `cache` rely on Numba's internals, which is why Numba's version has an upper bound.
+"""
+
+import contextlib
+import functools
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from numba import types
+from numba.core import compiler, typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_machinery import PassManager
+from numba.core.datamodel import ArgPacker, models
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+from gbdt_kernels.rules.primitives import Function
+
+# Numba's other passes serve what kernels never use: closures, `with`, `raise`, array expressions.
+PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    typed_passes.AnnotateTypes,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class _CalleeLibrary(JITCodeLibrary):
+    """One function's IR as Numba lowered it, and a list of the libraries that it calls."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _KernelLibrary(_CalleeLibrary):
+    """A kernel's IR, which becomes machine code together with all that it reaches."""
+
+    def finalize(self) -> None:
+        module = self._final_module
+        exported = {symbol.name for symbol in _definitions(module)}
+        for library in _reachable(self):
+            module.link_in(library._final_module, preserve=True)
+        for symbol in _definitions(module):
+            if symbol.name not in exported:  # so that LLVM may drop it, or its unused arguments
+                symbol.linkage = "internal"
+        passes, builder = self.codegen._module_pass_manager(opt=2)
+        passes.run(module, builder)
+        self._finalize_final_module()
+
+
+def _definitions(module: Any) -> list[Any]:
+    symbols = *module.functions, *module.global_variables
+    return [symbol for symbol in symbols if not symbol.is_declaration]
+
+
+def _reachable(kernel: _KernelLibrary) -> list[Any]:
+    """The libraries that a kernel calls, directly or not. Numba's own hold their callees."""
+    found, waiting = [], list(kernel._linking_libraries)
+    while waiting:
+        if (library := waiting.pop()) not in found:
+            found.append(library)
+            if isinstance(library, _CalleeLibrary):
+                waiting += library._linking_libraries
+    return found
+
+
+class _CalleeCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("nopython")
+        for each in PASSES:
+            manager.add_pass(each, each.name())
+        manager.finalize()
+        return [manager]
+
+
+class KernelCompiler(_CalleeCompiler):
+    """The `pipeline_class` of a kernel."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        with _garbage_collected_afterwards():
+            return super().compile_extra(function)
+
+
+@contextlib.contextmanager
+def _garbage_collected_afterwards() -> Iterator[None]:
+    """Compiling makes millions of objects, and searching them as they grow costs a sixth more."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _WholeTuples:
+    """Data models under which a named tuple is one argument, where Numba would pass a hundred."""
+
+    def lookup(self, kind: Any) -> Any:
+        manager = cpu_target.target_context.data_model_manager
+        if isinstance(kind, types.BaseNamedTuple):
+            return models.PrimitiveModel(manager, kind, manager[kind].get_value_type())
+        return manager[kind]
+
+
+@functools.cache
+def _callee_context() -> Any:
+    return cpu_target.target_context.subtarget(
+        get_arg_packer=functools.partial(ArgPacker, _WholeTuples())
+    )
+
+
+def register_callee(function: Function, inline: bool) -> Function:
+    """Let kernels call `function`, which is lowered once for each list of argument types."""
+
+    @functools.cache
+    def lowered(argument_types: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        flags.error_model, flags.nrt, flags.forceinline = "numpy", False, inline
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        context = _callee_context()
+        library = _CalleeLibrary(context.codegen(), function.__qualname__)
+        callee = _CalleeCompiler(
+            cpu_target.typing_context, context, library, argument_types, None, flags, {}
+        ).compile_extra(function)
+        if not inline:
+            library.get_function(callee.fndesc.mangled_name).add_function_attribute("noinline")
+        return callee
+
+    class Template(templates.AbstractTemplate):
+        key = function
+        metadata = {"target": "cpu"}  # noqa: RUF012
+
+        def generic(self, argument_types: tuple[Any, ...], keywords: Any) -> Any:
+            return None if keywords else lowered(argument_types).signature
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        callee = lowered(signature.args)
+        context.add_linking_libs([callee.library])
+        return _callee_context().call_internal(builder, callee.fndesc, signature, values)
+
+    templates.infer_global(function, types.Function(Template))
+    return function
