@@ -11,7 +11,7 @@ MOVED = {
     "binning.Binning": "binning.mapper.BinMapper",
     "callbacks.Checkpoint": "training.callbacks.Checkpoint",
     "dataset.Dataset": "dataset.dataset.Dataset",
-    "derived.Derived": "tables.derived.Derived",
+    "derived.Derived": "tables.derived.CategoryLookup",
     "model.Model": "model.ensemble.Model",
     "recipe.Recipe": "model.result.ResolvedParams",
     "run.Fit": "model.result.FitResult",
@@ -26,6 +26,7 @@ MOVED = {
 }
 _STORE = {"binning": "bin_mapper", "_columns": "_X_binned"}
 RENAMED_ATTRIBUTES = {
+    "derived.Derived": {},
     "model.Model": {"binning": "bin_mapper"},
     "run.Fit": {"recipe": "params"},
     "stores.in_memory.SparseStore": _STORE,
@@ -56,8 +57,21 @@ def _renaming(present: Any, names: dict[str, str]) -> type:
         def __setstate__(self, state: dict[str, Any]) -> None:
             self.__dict__.update({names.get(name, name): value for name, value in state.items()})
             object.__setattr__(self, "__class__", present)  # which may be frozen
+            _retype(self)
 
     return Old
+
+
+def _retype(instance: Any) -> None:
+    """A link was its name, and a lookup without keys stood for a copy of a column."""
+    from gbdt_gpu.model.links import link_named
+    from gbdt_gpu.tables.derived import ColumnCopy
+
+    state = vars(instance)
+    if "link" in state:
+        state["link"] = link_named(state["link"])
+    if state.get("keys", ()) is None:
+        object.__setattr__(instance, "__class__", ColumnCopy)
 
 
 def register_old_modules() -> None:

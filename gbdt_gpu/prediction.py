@@ -245,4 +245,4 @@ class Prediction:
                 "Pass offset=..., with zeros for none."
             )
         offset = labels.check_offset(offset, self._n_rows)
-        return labels.offset_by_output(offset, self._model.link, self._model.n_outputs)
+        return self._model.link.offset_by_output(offset, self._model.n_outputs)

@@ -15,7 +15,6 @@ from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.base import Labels, Loss
 from gbdt_gpu.losses.classification import BinaryLogLoss, Exponential, MulticlassLogLoss
 from gbdt_gpu.losses.custom import Custom
-from gbdt_gpu.model.links import LINKS
 from gbdt_gpu.model.parameters import FUNCTION, check, exactly
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
 from gbdt_gpu.tables.labels import check_present, to_host, weighted_rows
@@ -83,7 +82,7 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         return Custom(self.loss, like=log_loss) if callable(self.loss) else log_loss
 
     def _probabilities(self, backend: Backend, scores: Array) -> Array:
-        return LINKS[self._fitted.model.link](backend, scores)
+        return self._fitted.model.link(backend, scores)
 
     def _decisions(self, backend: Backend, scores: Array) -> Array:
         return scores[0] if len(scores) == 1 else scores

@@ -18,7 +18,7 @@ from gbdt_gpu.losses.custom import Custom
 from gbdt_gpu.losses.distributions import LogNormal, Normal
 from gbdt_gpu.losses.regression import SquaredError, Tweedie
 from gbdt_gpu.losses.robust import AbsoluteError, Huber, Quantiles
-from gbdt_gpu.model.links import LINKS, identity
+from gbdt_gpu.model.links import Scores, identity, normal_mean
 from gbdt_gpu.model.parameters import FRACTION, FUNCTION, NONE, RISING_FRACTIONS, check, exactly
 from gbdt_gpu.model.tasks import Regression, Task
 from gbdt_gpu.tables.labels import finite_floats, to_host
@@ -92,14 +92,14 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     @property
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
-        if not self._fitted.model.link.endswith("normal_mean"):
+        if not self._fitted.model.link.is_distribution:
             return super().chosen_params_
         learned = self._fitted.loss_state.get("spread_factor", 1.0)
         factor = learned if self.spread_factor == "auto" else self.spread_factor
         return super().chosen_params_ | {"spread_factor": factor}
 
     def _finish(self, backend: Backend, scores: Array) -> Array:
-        predictions = LINKS[self._fitted.model.link](backend, scores)
+        predictions = self._fitted.model.link(backend, scores)
         return predictions[0] if len(predictions) == 1 else predictions
 
     def predict(self, X: Any, offset: Any = None) -> Any:
@@ -113,11 +113,11 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     def predict_distribution(self, X: Any, offset: Any = None) -> Any:
         """For the losses "normal" and "lognormal": a frozen SciPy distribution with each row's."""
         link = self._fitted.model.link
-        if link not in (Normal.link, LogNormal.link):
+        if not link.is_distribution:
             raise ValueError("A predictive distribution needs loss='normal' or loss='lognormal'.")
         location, log_spread = to_host(self._predict(X, offset, identity)).T
         spread = exp(log_spread) * self.chosen_params_["spread_factor"]
-        if link == Normal.link:
+        if link == normal_mean:
             return scipy.stats.norm(location, spread)
         return scipy.stats.lognorm(spread, scale=exp(location))
 
@@ -133,7 +133,7 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         y = finite_floats(y, "y")
         scale = inverse_scale(y)  # or squares could leave the range of float64
         y, predictions = y * scale, predictions * scale
-        if self._fitted.model.link != "ordered":
+        if self._fitted.model.link.scores is not Scores.QUANTILES:
             return float(r2_score(y, predictions, sample_weight=weights))
         each = zip(predictions.T, self.quantile, strict=True)
         return float(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 
+from gbdt_gpu.model import links
 from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking
 from gbdt_gpu.tables import labels
@@ -54,7 +55,7 @@ def output_names(estimator: Any, fit: FitResult) -> list[str]:
     outputs = range(fit.model.n_outputs)
     if isinstance(fit.task, Classification):
         return [f"class {label}" for label in fit.task.classes[-len(outputs) :].tolist()]
-    if fit.model.link.endswith("normal_mean"):
+    if fit.model.link.is_distribution:
         return ["location", "log spread"]
     if estimator.loss == "quantile" and np.size(estimator.quantile) > 1:
         return [f"quantile {level:g}" for level in estimator.quantile]
@@ -94,7 +95,7 @@ def outcomes_of(
             0.5 if estimator.quantile is None else estimator.quantile, len(levels)
         ).tolist()
     series = list(map(Series, names, np.broadcast_to(actual, expected.shape), expected, levels))
-    power = POWERS.get(estimator.loss) if fit.model.link == "exp" else None
+    power = POWERS.get(estimator.loss) if fit.model.link == links.exp else None
     found = {
         name if len(series) == 1 else f"{name}, {one.name}": value
         for one in series

@@ -60,10 +60,7 @@ def features_of(model: Model) -> list[Column]:
         Column(name, own.kind, own.categories, own.origin)
         for name, own in zip(names, model.schema.columns, strict=True)
     ]
-    for derived in model.derived:
-        encoding = Column(f"encoding({', '.join(names[c] for c in derived.columns)})")
-        features.append(features[derived.columns[0]] if derived.keys is None else encoding)
-    return features
+    return features + [derived.as_column(features) for derived in model.derived]
 
 
 def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Node]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.export import decisions
+from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_gpu.tables import Schema
@@ -39,12 +40,14 @@ LACKS = {
 
 def model_text(model: Model, task: Task, categorical_features: Any) -> str:
     schema = model.schema
-    outputs = 1 if model.link == "normal_mean" else model.n_outputs  # the spread is left out
+    outputs = 1 if model.link == links.normal_mean else model.n_outputs  # the spread is left out
     if model.uses_offset:
         raise _refusal("an offset")
-    if (model.link, outputs > 1) not in OBJECTIVES:
-        raise _refusal(LACKS[model.link])
-    objective = "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link, outputs > 1]
+    if (model.link.name, outputs > 1) not in OBJECTIVES:
+        raise _refusal(LACKS[model.link.name])
+    objective = (
+        "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link.name, outputs > 1]
+    )
 
     codes, frame_categories = _codes(schema, categorical_features)
     writer = _TreeWriter(model, codes)

@@ -11,7 +11,7 @@ from gbdt_gpu.export.onnx_graph import Graph
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
 from gbdt_gpu.tables.values import kinds_of
 from gbdt_kernels.rules.records import MISSING, SPLIT
 
@@ -57,7 +57,7 @@ def onnx_model(model: Model, task: Task) -> Any:
     offset = graph.input("offset", np.float64, *_width(outputs)) if model.uses_offset else None
 
     # A tree with no split still needs a feature to test.
-    used = decisions.used_features(model) or {0: Derived((0,))}
+    used = decisions.used_features(model) or {0: ColumnCopy((0,))}
     features, positions = inputs.features(used)
     scores = graph.add("TreeEnsemble", features, **_trees(model, used, positions))
     scores = graph.add("Add", scores, model.base_scores)
@@ -68,10 +68,10 @@ def onnx_model(model: Model, task: Task) -> Any:
         value = graph.add("Squeeze", value, [1]) if columns == 1 else value
         graph.output(name, value, np.float64, *_width(columns))
 
-    linked = LINKS[model.link](graph, scores)
+    linked = LINKS[model.link.name](graph, scores)
     metadata = {"columns": json.dumps(model.schema.to_json())}
     if task.classes is None:
-        output("prediction", linked, 1 if model.link.endswith("normal_mean") else outputs)
+        output("prediction", linked, 1 if model.link.is_distribution else outputs)
     else:
         classes = task.classes
         if classes.dtype.kind not in "biuf":
@@ -161,7 +161,7 @@ class _Inputs:
         for column in others:
             shifted = graph.add("Mul", keys, len(self._categories[column]) + 1)
             keys = graph.add("Add", shifted, self._digit(column))
-        assert derived.values is not None
+        assert isinstance(derived, CategoryLookup)
         values = np.append(derived.values, derived.default)
         bins = _with_nan(decisions.bins_of(model, feature, values))
         return self._lookup(keys, derived.keys, bins[:-1], bins[-1:])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.binning.mapper import floor_to_float32
+from gbdt_gpu.model.links import Link
 
 DAMAGED = "the file is cut short or damaged"
 
@@ -24,7 +25,7 @@ class Foreign:
     names: list[str] | None = None
     categories: dict[int, dict[int, Any]] = field(default_factory=dict)
     classes: np.ndarray | None = None
-    link: str | None = None  # where Treelite has it wrong
+    link: Link | None = None  # where Treelite has it wrong
 
     def header(self, name: str) -> Any:
         return self.trees.get_header_accessor().get_field(name)

@@ -15,6 +15,7 @@ from gbdt_gpu.interop import lightgbm_reader, xgboost_reader
 from gbdt_gpu.interop.foreign import Foreign, refusal
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.interop.rebinning import Rebinning
+from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
@@ -22,14 +23,14 @@ from gbdt_gpu.training.resolving import resolve
 
 BINARY, REGRESSION, MULTICLASS, RANKING = range(4)  # Treelite's tasks
 LINKS = {  # by Treelite's postprocessor
-    "identity": "identity",
-    "identity_multiclass": "identity",
-    "sigmoid": "logistic",
-    "multiclass_ova": "logistic",
-    "softmax": "softmax",
-    "exponential": "exp",
+    "identity": links.identity,
+    "identity_multiclass": links.identity,
+    "sigmoid": links.logistic,
+    "multiclass_ova": links.logistic,
+    "softmax": links.softmax,
+    "exponential": links.exp,
 }
-LOSSES = {"exp": "poisson", "doubled_two_classes": "exponential"}  # by link, if not the default
+LOSSES = {links.exp: "poisson", links.doubled_two_classes: "exponential"}  # if not the default
 
 
 def import_model(source: Any, feature_names: Sequence[str] | None = None) -> Any:
@@ -103,12 +104,12 @@ def _names(foreign: Foreign, given: Sequence[str] | None) -> Sequence[str | None
     return names
 
 
-def _link(foreign: Foreign, kind: int, outputs: int) -> str:
+def _link(foreign: Foreign, kind: int, outputs: int) -> links.Link:
     postprocessor = foreign.header("postprocessor")
     if postprocessor not in LINKS:
         raise refusal(f"gbdt_gpu has no link like its objective's, which is {postprocessor!r}")
     two_classes = kind == BINARY and outputs == 1
-    return foreign.link or ("two_classes" if two_classes else LINKS[postprocessor])
+    return foreign.link or (links.two_classes if two_classes else LINKS[postprocessor])
 
 
 def _task(foreign: Foreign, kind: int, outputs: int) -> tuple[Any, Task]:

@@ -11,7 +11,7 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.interop.foreign import Foreign, refusal
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.tables import Column, Schema
-from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
 from gbdt_gpu.tables.values import canonical
 from gbdt_kernels.rules.records import BINS, SPLIT
 
@@ -75,7 +75,7 @@ class Rebinning:
         limits, splits = self._limits[places], self.splits
         edges = np.unique(limits[limits < np.inf])
         features = [column]
-        features += [self._derive(Derived((column,))) for _ in edges[MOST_EDGES::MOST_EDGES]]
+        features += [self._derive(ColumnCopy((column,))) for _ in edges[MOST_EDGES::MOST_EDGES]]
         for feature, start in zip(features, range(0, len(edges), MOST_EDGES), strict=False):
             self._edges[feature] = edges[start : start + MOST_EDGES]
         splits["feature"][places], splits["bin"][places] = column, VALUE_BINS  # every value is left
@@ -109,7 +109,7 @@ class Rebinning:
 
     def _look_up(self, column: int, kinds: np.ndarray, sharing: dict[int, np.ndarray]) -> None:
         keys = np.arange(len(kinds), dtype=np.int64) + 1
-        feature = self._derive(Derived((column,), keys, kinds.astype(np.float64)))
+        feature = self._derive(CategoryLookup((column,), keys, kinds.astype(np.float64)))
         self._edges[feature] = np.arange(kinds.max()) + 0.5
         for place, left in sharing.items():
             self._send_left(place, feature, kinds[left])

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gbdt_gpu.export.extra import require
 from gbdt_gpu.interop.foreign import Foreign, float32_edges, refusal
+from gbdt_gpu.model import links
 
 HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 EXACT = (
@@ -34,7 +35,7 @@ def from_object(model: Any) -> Foreign:
         list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None,
         categories,
         classes,
-        "doubled_two_classes" if getattr(model, "loss", None) == "exponential" else None,
+        links.doubled_two_classes if getattr(model, "loss", None) == "exponential" else None,
     )
 
 

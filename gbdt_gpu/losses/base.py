@@ -11,6 +11,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.model import links
 from gbdt_gpu.tables.labels import renumbered
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import sum_bits
@@ -109,7 +110,7 @@ class Loss(ABC):
     any size into the range of float32.
     """
 
-    link = "identity"
+    link = links.identity
     rule: Callable[..., None]  # emits gradients
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
     metrics: tuple[str, ...] = ("loss",)  # that suit it; the first is the default

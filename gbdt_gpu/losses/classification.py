@@ -7,7 +7,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend, exp, log
 from gbdt_gpu.losses.base import Labels, Loss
-from gbdt_gpu.model.links import softmax, two_classes
+from gbdt_gpu.model import links
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
@@ -30,7 +30,7 @@ class BinaryLogLoss(_LogLoss):
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
-        self.link = "logistic" if self.n_outputs > 1 else "two_classes"
+        self.link = links.logistic if self.n_outputs > 1 else links.two_classes
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         offsets = None if labels.offset is None else labels.offset.T
@@ -38,7 +38,7 @@ class BinaryLogLoss(_LogLoss):
         def log_odds(k: int) -> float:
             def expected(logs: np.ndarray) -> np.ndarray:
                 assert offsets is not None
-                return two_classes(CpuBackend(1), offsets[k : k + 1] + (logs[1] - logs[0]))
+                return links.two_classes(CpuBackend(1), offsets[k : k + 1] + (logs[1] - logs[0]))
 
             negative, positive = _match_shares(labels, labels.targets[k], 2, expected)
             return positive - negative
@@ -54,7 +54,7 @@ class Exponential(Loss):
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
-        self.link = "doubled_logistic" if self.n_outputs > 1 else "doubled_two_classes"
+        self.link = links.doubled_logistic if self.n_outputs > 1 else links.doubled_two_classes
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         offset = np.zeros(labels.targets.shape) if labels.offset is None else labels.offset.T
@@ -67,7 +67,7 @@ class Exponential(Loss):
 
 class MulticlassLogLoss(_LogLoss):
     rule, value_rule = rules.multiclass_log_loss, values.multiclass_log_loss
-    link = "softmax"
+    link = links.softmax
     metrics = ("loss", "accuracy")
 
     def __init__(self, classes: int) -> None:
@@ -81,7 +81,7 @@ class MulticlassLogLoss(_LogLoss):
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         def expected(logs: np.ndarray) -> np.ndarray:
             assert labels.offset is not None
-            return softmax(CpuBackend(1), labels.offset.T + logs[:, None])
+            return links.softmax(CpuBackend(1), labels.offset.T + logs[:, None])
 
         return _match_shares(labels, labels.targets[0], self.n_outputs, expected)
 

@@ -8,7 +8,8 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Labels, Loss, Placed, inverse_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
-from gbdt_gpu.tables.labels import offset_by_output, require
+from gbdt_gpu.model import links
+from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
@@ -17,7 +18,7 @@ LEAST_SPREAD = 1e-12  # of the largest target, for a target that does not vary
 
 class Normal(Loss):
     rule, value_rule = rules.normal, values.normal
-    link = "normal_mean"
+    link = links.normal_mean
     metrics = POINT_METRICS
 
     def __init__(self, labels: Labels) -> None:
@@ -26,7 +27,7 @@ class Normal(Loss):
         self.n_outputs = 2
         target = self.device_targets(labels.targets)[0]
         largest = inverse_scale(target)
-        offset = offset_by_output(labels.offset, self.link, 2)
+        offset = self.link.offset_by_output(labels.offset, 2)
         location, log_spread = (0.0, 0.0) if offset is None else offset.T
         residuals, inverse = (target - location) * largest, exp(-2 * np.asarray(log_spread))
         mean = labels.mean(residuals * inverse) / labels.mean(np.ones(len(labels)) * inverse)
@@ -55,7 +56,7 @@ class Normal(Loss):
 
 
 class LogNormal(Normal):
-    link = "lognormal_mean"
+    link = links.lognormal_mean
 
     def device_targets(self, targets: np.ndarray) -> np.ndarray:
         require(targets.T > 0, targets.T, "y", "above 0 for loss='lognormal'")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.losses.base import Loss, Metric, Placed, inverse_scale
-from gbdt_gpu.model.links import LINKS
+from gbdt_gpu.model.links import Scores
 from gbdt_kernels.rules import metrics as rules
 from gbdt_kernels.rules.records import Rows
 
@@ -32,7 +32,7 @@ def _error(
     rows = _with_users_targets(placed)._replace(constants=backend.upload(np.array([scale])))
 
     def measure() -> float:
-        predicted = rows._replace(scores=LINKS[loss.link](backend, rows.scores))
+        predicted = rows._replace(scores=loss.link(backend, rows.scores))
         return finish(backend.sum_rows(rule, predicted) / weight) / scale
 
     return measure
@@ -80,8 +80,8 @@ def _users_own(function: Callable[..., Any], loss: Loss, placed: Placed) -> Meas
     rows = _with_users_targets(placed)
 
     def measure() -> float:
-        predictions = LINKS[loss.link](placed.backend, rows.scores)
-        if loss.link.endswith("two_classes"):
+        predictions = loss.link(placed.backend, rows.scores)
+        if loss.link.scores is Scores.TWO_CLASSES:
             predictions = predictions[1:]
         arrays = rows.targets, predictions, rows.weights[None]
         return float(function(*(placed.as_given(array).astype(np.float64) for array in arrays)))

@@ -5,6 +5,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Labels, Loss, inverse_scale, squared_scale
+from gbdt_gpu.model import links
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
@@ -29,7 +30,7 @@ class Tweedie(Loss):
     """On a log link. A power of 1 is Poisson's loss, and 2 is the gamma's."""
 
     rule, value_rule = rules.tweedie, values.tweedie
-    link = "exp"
+    link = links.exp
     metrics = POINT_METRICS
 
     def __init__(self, labels: Labels, name: str, power: float) -> None:

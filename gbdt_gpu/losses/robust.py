@@ -8,6 +8,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Labels, Leaves, Loss, Placed, inverse_scale, squared_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
+from gbdt_gpu.model import links
 from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
@@ -28,7 +29,7 @@ class Quantiles(Loss):
         self._scale = self.value_scale = inverse_scale(labels.targets)
         self.g_scale = 2.0
         self.link, self.metrics = (
-            ("ordered", ("loss",)) if len(levels) > 1 else ("identity", POINT_METRICS)
+            (links.ordered, ("loss",)) if len(levels) > 1 else (links.identity, POINT_METRICS)
         )
 
     def constants(self) -> list[float]:

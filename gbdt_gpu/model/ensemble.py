@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.model.links import Link
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.tables.derived import Blocks, Derived, WithDerived
 from gbdt_kernels.rules.records import SPLIT, Forest
@@ -39,7 +40,7 @@ class Model:
 
     schema: Schema
     bin_mapper: BinMapper
-    link: str
+    link: Link
     base_scores: np.ndarray
     uses_offset: bool
     derived: tuple[Derived, ...] = ()

@@ -1,63 +1,144 @@
-"""From scores to predictions, in array code that gives the same bits on NumPy and CuPy.
+"""Links: how a model's scores become predictions, with the same bits on NumPy and CuPy.
 
 Scores are [output, row]. Sums over outputs are written out, since a library's order may vary.
 """
 
+import enum
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from gbdt_gpu.backends import Backend
+import numpy as np
+
 from gbdt_kernels.rules.primitives import Array
 
 
-def identity(backend: Backend, scores: Array) -> Array:
+class Arithmetic(Protocol):
+    """What a link needs of a device. Every `Backend` is one."""
+
+    @property
+    def xp(self) -> Any:
+        """NumPy or CuPy."""
+
+    def exp(self, values: Array) -> Array: ...
+
+
+class Scores(enum.Enum):
+    """What a model's scores stand for."""
+
+    TARGETS = enum.auto()  # one for each numeric target
+    QUANTILES = enum.auto()  # one for each of several quantiles of one target
+    DISTRIBUTION = enum.auto()  # the location and the log of the spread of one target
+    LABELS = enum.auto()  # one for each yes-or-no label
+    TWO_CLASSES = enum.auto()  # one, for the second class against the first
+    CLASSES = enum.auto()  # one for each class, of which only the differences count
+
+
+@dataclass(frozen=True)
+class Link:
+    """A function from scores to predictions. Call it as `link(backend, scores)`."""
+
+    name: str  # as the model file has it
+    scores: Scores = field(compare=False)
+    function: Callable[[Arithmetic, Array], Array] = field(compare=False, repr=False)
+
+    def __call__(self, arithmetic: Arithmetic, scores: Array) -> Array:
+        return self.function(arithmetic, scores)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link_named, (self.name,)
+
+    @property
+    def is_distribution(self) -> bool:
+        return self.scores is Scores.DISTRIBUTION
+
+    def offset_by_output(self, offset: np.ndarray | None, outputs: int) -> np.ndarray | None:
+        """Widen an offset to [row, output].
+
+        One offset a row serves every target or quantile, and a distribution's location.
+        """
+        if offset is None or offset.shape[1] == outputs:
+            return offset
+        if offset.shape[1] > 1 or self.scores is Scores.CLASSES:
+            raise ValueError(
+                f"offset has {offset.shape[1]} values a row, "
+                f"but the model has {outputs} scores a row."
+            )
+        if self.is_distribution:
+            return np.column_stack([offset, np.zeros(len(offset))])
+        return np.broadcast_to(offset, (len(offset), outputs))
+
+
+LINKS: dict[str, Link] = {}
+
+
+def link_named(name: str) -> Link:
+    if name not in LINKS:
+        raise ValueError("the link is unknown")
+    return LINKS[name]
+
+
+def _link(scores: Scores) -> Callable[[Callable[[Arithmetic, Array], Array]], Link]:
+    """Make a function a `Link` of its name, which is then part of the file format."""
+
+    def register(function: Callable[[Arithmetic, Array], Array]) -> Link:
+        link = LINKS[function.__name__] = Link(function.__name__, scores, function)
+        return link
+
+    return register
+
+
+@_link(Scores.TARGETS)
+def identity(arithmetic: Arithmetic, scores: Array) -> Array:
     return scores
 
 
-def logistic(backend: Backend, scores: Array) -> Array:
-    return 1.0 / (1.0 + backend.exp(-scores))
+@_link(Scores.TARGETS)
+def exp(arithmetic: Arithmetic, scores: Array) -> Array:
+    return arithmetic.exp(scores)
 
 
-def softmax(backend: Backend, scores: Array) -> Array:
-    terms = backend.exp(scores - scores.max(axis=0))
-    return terms / functools.reduce(operator.add, terms)
+@_link(Scores.QUANTILES)
+def ordered(arithmetic: Arithmetic, scores: Array) -> Array:
+    """Sort each row's quantiles, which undoes any crossing and never raises their total loss."""
+    return arithmetic.xp.sort(scores, axis=0)
 
 
-def two_classes(backend: Backend, scores: Array) -> Array:
-    odds_against = backend.exp(backend.xp.concatenate([scores, -scores]))
-    return 1.0 / (1.0 + odds_against)
-
-
-def doubled_two_classes(backend: Backend, scores: Array) -> Array:
-    return two_classes(backend, 2.0 * scores)
-
-
-def doubled_logistic(backend: Backend, scores: Array) -> Array:
-    return logistic(backend, 2.0 * scores)
-
-
-def exp(backend: Backend, scores: Array) -> Array:
-    return backend.exp(scores)
-
-
-def ordered(backend: Backend, scores: Array) -> Array:
-    """Sorting undoes any crossing of quantiles, and never raises their total loss."""
-    return backend.xp.sort(scores, axis=0)
-
-
-def normal_mean(backend: Backend, scores: Array) -> Array:
+@_link(Scores.DISTRIBUTION)
+def normal_mean(arithmetic: Arithmetic, scores: Array) -> Array:
     return scores[:1]
 
 
-def lognormal_mean(backend: Backend, scores: Array) -> Array:
-    return backend.exp(scores[:1] + 0.5 * backend.exp(2.0 * scores[1:]))
+@_link(Scores.DISTRIBUTION)
+def lognormal_mean(arithmetic: Arithmetic, scores: Array) -> Array:
+    return arithmetic.exp(scores[:1] + 0.5 * arithmetic.exp(2.0 * scores[1:]))
 
 
-LINKS: dict[str, Callable[[Backend, Array], Array]] = {
-    link.__name__: link
-    for link in (
-        identity, logistic, softmax, two_classes, doubled_two_classes, doubled_logistic, exp,
-        ordered, normal_mean, lognormal_mean,
-    )
-}  # fmt: skip
+@_link(Scores.LABELS)
+def logistic(arithmetic: Arithmetic, scores: Array) -> Array:
+    return 1.0 / (1.0 + arithmetic.exp(-scores))
+
+
+@_link(Scores.LABELS)
+def doubled_logistic(arithmetic: Arithmetic, scores: Array) -> Array:
+    return logistic.function(arithmetic, 2.0 * scores)
+
+
+@_link(Scores.TWO_CLASSES)
+def two_classes(arithmetic: Arithmetic, scores: Array) -> Array:
+    """Both classes' probabilities, each from its own odds so that a small one keeps its digits."""
+    odds_against = arithmetic.exp(arithmetic.xp.concatenate([scores, -scores]))
+    return 1.0 / (1.0 + odds_against)
+
+
+@_link(Scores.TWO_CLASSES)
+def doubled_two_classes(arithmetic: Arithmetic, scores: Array) -> Array:
+    return two_classes.function(arithmetic, 2.0 * scores)
+
+
+@_link(Scores.CLASSES)
+def softmax(arithmetic: Arithmetic, scores: Array) -> Array:
+    terms = arithmetic.exp(scores - scores.max(axis=0))
+    return terms / functools.reduce(operator.add, terms)

@@ -15,12 +15,12 @@ import numpy as np
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.model.links import LINKS
+from gbdt_gpu.model.links import link_named
 from gbdt_gpu.model.plain_data import from_plain, to_plain
 from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.derived import Derived, kind_of_entry
 from gbdt_gpu.version import __version__
 from gbdt_kernels.rules.records import BINS, SPLIT, Forest
 
@@ -49,7 +49,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
         "resolved": dataclasses.asdict(saved.fit.params),
         "schema": model.schema.to_json(),
         "task": _task_to_plain(saved.fit.task),
-        "link": model.link,
+        "link": model.link.name,
         "uses_offset": model.uses_offset,
         "derived": [_derived_to_plain(derived) for derived in model.derived],
         "history": to_plain(saved.fit.history),
@@ -69,9 +69,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
         "leaf_hessian": model.leaf_hessians,
     }
     for number, derived in enumerate(model.derived):
-        if derived.keys is not None:
-            arrays[f"derived_{number}_keys"] = derived.keys
-            arrays[f"derived_{number}_values"] = derived.values
+        arrays |= {f"derived_{number}_{name}": own for name, own in derived.stored()[1].items()}
     members = {HEADER: json.dumps(header, allow_nan=False).encode()}
     for name, array in arrays.items():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
@@ -125,8 +123,8 @@ def _storable(parameter: Any) -> Any:
 
 
 def _derived_to_plain(derived: Derived) -> dict[str, Any]:
-    lookup, default = derived.keys is not None, to_plain(derived.default)
-    return {"columns": to_plain(list(derived.columns)), "lookup": lookup, "default": default}
+    entry = {"columns": list(derived.columns), **derived.stored()[0]}
+    return {name: to_plain(value) for name, value in entry.items()}
 
 
 def _task_to_plain(task: Task) -> dict[str, Any]:
@@ -165,14 +163,16 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         return content.astype(dtype.base, casting="equiv")
 
     schema, base_scores = Schema.from_json(header["schema"]), array("base_scores", "f8")
-    derived = []
-    for number, entry in enumerate(header["derived"]):
-        columns, keys, values = tuple(entry["columns"]), None, None
+
+    def read_derived(number: int, plain: dict[str, Any]) -> Derived:
+        entry = {name: from_plain(value) for name, value in plain.items()}
+        columns = tuple(entry["columns"])
         _expect(columns and set(columns) <= set(range(len(schema.columns))), "a column is unknown")
-        if entry["lookup"]:
-            keys = array(f"derived_{number}_keys", "i8")
-            values = array(f"derived_{number}_values", "f8", max(len(keys), 1))
-        derived.append(Derived(columns, keys, values, float(from_plain(entry["default"]))))
+        return kind_of_entry(entry).restored(
+            columns, entry, lambda name, *rest: array(f"derived_{number}_{name}", *rest)
+        )
+
+    derived = [read_derived(*each) for each in enumerate(header["derived"])]
     edge_counts = array("edge_counts", "i8", len(schema.columns) + len(derived))
     _expect((edge_counts >= 0) & (edge_counts <= BINS - 2), "a column has too many bins")
     edges = array("edges", "f8", edge_counts.sum())
@@ -203,9 +203,8 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     n_leaves = n_splits + n_trees
     forest = Forest(splits, array("leaf_value", "f8", n_leaves), first_split, tree_outputs)
     _expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
-    _expect(header["link"] in LINKS, "the link is unknown")
     by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
-    link, uses_offset = header["link"], bool(header["uses_offset"])
+    link, uses_offset = link_named(header["link"]), bool(header["uses_offset"])
     return Model(
         schema, bin_mapper, link, base_scores, uses_offset, tuple(derived), forest, *by_leaf
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.model.links import Link, Scores, identity
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
 from gbdt_gpu.tables.labels import finite_floats, require
 from gbdt_gpu.tables.limits import check_limit
@@ -20,7 +21,7 @@ class Task(ABC):
         """The targets, as float64 [target, row]."""
 
     @abstractmethod
-    def fits(self, link: str, outputs: int) -> bool:
+    def fits(self, link: Link, outputs: int) -> bool:
         """Whether a model with this link and this many scores can serve it."""
 
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
@@ -35,10 +36,12 @@ class Regression(Task):
     def encode(self, y: np.ndarray) -> np.ndarray:
         return _by_target(finite_floats(y, "y"), self.count)
 
-    def fits(self, link: str, outputs: int) -> bool:
-        if link.endswith("normal_mean"):
+    def fits(self, link: Link, outputs: int) -> bool:
+        if link.is_distribution:
             return (self.count, outputs) == (1, 2)
-        return self.count == (1 if link == "ordered" else outputs) and "classes" not in link
+        if link.scores is Scores.QUANTILES:
+            return self.count == 1
+        return self.count == outputs and link.scores is not Scores.TWO_CLASSES
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,8 @@ class Ranking(Task):
     def encode(self, y: np.ndarray) -> np.ndarray:
         return _by_target(finite_floats(y, "y"), 1)
 
-    def fits(self, link: str, outputs: int) -> bool:
-        return (link, outputs) == ("identity", 1)
+    def fits(self, link: Link, outputs: int) -> bool:
+        return (link, outputs) == (identity, 1)
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ class Multilabel(Task):
         require((flags == 0) | (flags == 1), flags, "y", "0 or 1 when it has several columns")
         return _by_target(flags, self.count)
 
-    def fits(self, link: str, outputs: int) -> bool:
-        return link.endswith("logistic") and outputs == self.count
+    def fits(self, link: Link, outputs: int) -> bool:
+        return link.scores is Scores.LABELS and outputs == self.count
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +104,8 @@ class Classification(Task):
         require(known, y, "y", "one of the classes in the training rows")
         return codes.astype(np.float64)[None]
 
-    def fits(self, link: str, outputs: int) -> bool:
-        if link.endswith("two_classes"):
+    def fits(self, link: Link, outputs: int) -> bool:
+        if link.scores is Scores.TWO_CLASSES:
             return (len(self.classes), outputs) == (2, 1)
         return len(self.classes) == outputs
 

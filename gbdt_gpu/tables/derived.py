@@ -1,12 +1,16 @@
 """Features that a model computes from the user's columns, and numbers after them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from gbdt_gpu.tables import Schema, Table, as_source, learn_table
+from gbdt_gpu.tables import Column, Schema, Table, as_source, learn_table
+
+# Reads one of a feature's arrays from a model file, given its name, type and length or None.
+ArrayReader = Callable[[str, Any, int | None], np.ndarray]
 
 
 class Blocks(Protocol):
@@ -18,30 +22,94 @@ class Blocks(Protocol):
     def blocks(self, rows: slice | np.ndarray, columns: slice) -> Iterator[tuple[int, Any]]: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Derived:
-    """A number for each category of one column, or for each pair of categories of two.
+class Derived(ABC):
+    """A feature that is computed from some of the user's columns.
 
-    Without `keys` it is the column itself again, for a model with more thresholds than bins.
+    To add a kind, subclass this and list it in `KINDS`. Binning, prediction, SHAP and the model
+    file then take it up.
     """
 
     columns: tuple[int, ...]
-    keys: np.ndarray | None = None  # int64, rising and not empty; see `category_keys`
-    values: np.ndarray | None = None  # float64 by key
+    reads_only_codes: ClassVar[bool]  # of categories, which a Dataset keeps without its source
+
+    @abstractmethod
+    def compute(self, schema: Schema, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The feature of each row, from the floats of each of `columns`."""
+
+    @abstractmethod
+    def as_column(self, named: Sequence[Column]) -> Column:
+        """The feature as people are shown it, given all the user's columns with their names."""
+
+    @abstractmethod
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Its entry in the model file's header, beside "columns"; and its arrays by name."""
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, columns: tuple[int, ...], entry: dict[str, Any], array: ArrayReader) -> Self:
+        """Undo `stored`. Raise ValueError if the file is damaged."""
+
+
+@dataclass(frozen=True)
+class ColumnCopy(Derived):
+    """One column again, for an imported model with more thresholds than a feature has bins."""
+
+    columns: tuple[int, ...]
+    reads_only_codes = False
+
+    def compute(self, schema: Schema, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return inputs[0]
+
+    def as_column(self, named: Sequence[Column]) -> Column:
+        return named[self.columns[0]]
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"lookup": False, "default": np.nan}, {}
+
+    @classmethod
+    def restored(cls, columns: tuple[int, ...], entry: dict[str, Any], array: ArrayReader) -> Self:
+        return cls(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryLookup(Derived):
+    """A number for each category of one column, or for each pair of categories of two."""
+
+    columns: tuple[int, ...]
+    keys: np.ndarray  # int64, rising and not empty; see `category_keys`
+    values: np.ndarray  # float64 by key
     default: float = np.nan  # for any other key
+    reads_only_codes = True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Derived) and all(
+        return isinstance(other, CategoryLookup) and all(
             np.array_equal(getattr(self, name), getattr(other, name))
             for name in ("columns", "keys", "values")
         )
 
     def compute(self, schema: Schema, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        if self.keys is None or self.values is None:
-            return inputs[0]
         wanted = category_keys(schema, self.columns, inputs)
         found = np.searchsorted(self.keys[:-1], wanted)
         return np.where(self.keys[found] == wanted, self.values[found], self.default)
+
+    def as_column(self, named: Sequence[Column]) -> Column:
+        return Column(f"encoding({', '.join(str(named[c].name) for c in self.columns)})")
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"lookup": True, "default": self.default}, {"keys": self.keys, "values": self.values}
+
+    @classmethod
+    def restored(cls, columns: tuple[int, ...], entry: dict[str, Any], array: ArrayReader) -> Self:
+        keys = array("keys", "i8", None)
+        return cls(columns, keys, array("values", "f8", max(len(keys), 1)), float(entry["default"]))
+
+
+# By the "kind" of an entry in the model file. These two predate that key, and go by "lookup".
+KINDS: dict[str, type[Derived]] = {"copy": ColumnCopy, "lookup": CategoryLookup}
+
+
+def kind_of_entry(entry: dict[str, Any]) -> type[Derived]:
+    return KINDS[entry.get("kind") or ("lookup" if entry["lookup"] else "copy")]
 
 
 def category_keys(

@@ -79,19 +79,6 @@ def check_offset(offset: Any, n_rows: int) -> np.ndarray | None:
     return finite_floats(per_row(offset, "offset", n_rows), "offset").reshape(n_rows, -1)
 
 
-def offset_by_output(offset: np.ndarray | None, link: str, outputs: int) -> np.ndarray | None:
-    """One offset a row serves every target or quantile, and a distribution's location."""
-    if offset is None or offset.shape[1] == outputs:
-        return offset
-    if offset.shape[1] > 1 or link == "softmax":
-        raise ValueError(
-            f"offset has {offset.shape[1]} values a row, but the model has {outputs} scores a row."
-        )
-    if link.endswith("normal_mean"):
-        return np.column_stack([offset, np.zeros(len(offset))])
-    return np.broadcast_to(offset, (len(offset), outputs))
-
-
 def weighted_rows(weights: np.ndarray | None) -> np.ndarray | None:
     """The rows that count, or None if they all do."""
     if weights is None or weights.all():

@@ -10,7 +10,6 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.losses.base import Labels, Leaves, Loss, Placed, squared_scale
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import ResolvedParams
-from gbdt_gpu.tables.labels import offset_by_output
 from gbdt_gpu.training.constraints import keep_monotone
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resolving import tree_settings
@@ -70,7 +69,7 @@ def padded_weights(backend: Backend, labels: Labels) -> Array:
 
 def place(backend: Backend, labels: Labels, loss: Loss, base_scores: np.ndarray) -> Placed:
     width = padded(len(labels))
-    xp, offset = backend.xp, offset_by_output(labels.offset, loss.link, loss.n_outputs)
+    xp, offset = backend.xp, loss.link.offset_by_output(labels.offset, loss.n_outputs)
     targets, weights = xp.zeros((len(labels.targets), width)), padded_weights(backend, labels)
     targets[:, : len(labels)] = backend.upload(loss.device_targets(labels.targets))
     scores = backend.starting_scores(base_scores, offset, width)

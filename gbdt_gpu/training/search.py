@@ -90,7 +90,7 @@ def _params(
         stats = stats._replace(
             outputs=loss.n_outputs,
             classifies=job.task.classes is not None,
-            has_spread=loss.link.endswith("normal_mean"),
+            has_spread=loss.link.is_distribution,
             has_eval_set=has_eval_set,
             guided_split=data.groups is not None or parameters["cv"] is not None,
             hessian_unit=labels.typical_weight() * weight_unit / loss.h_scale,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import Derived, category_keys
+from gbdt_gpu.tables.derived import CategoryLookup, Derived, category_keys
 from gbdt_kernels.cpu.statistics import running_steps
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.records import BINS
@@ -37,7 +37,7 @@ class Encodings:
 
 
 class _Encoded(NamedTuple):
-    derived: list[Derived]
+    derived: list[CategoryLookup]
     values: list[np.ndarray]
     steps: np.ndarray  # [output, row]: the target statistics among `values`
 
@@ -66,7 +66,7 @@ class _Encoder:
         if len(self._stops) < len(codes):
             together = _compact(codes * len(self._stops) + self._group_ids)[1]
             own = np.bincount(together)[together]
-        derived = [Derived(columns, keys, table, 0.0) for table in (*tables, counts)]
+        derived = [CategoryLookup(columns, keys, table, 0.0) for table in (*tables, counts)]
         return _Encoded(derived, [*steps, counts[codes] - own], steps)
 
     def evidence(self, steps: np.ndarray, known: list[np.ndarray]) -> float:

@@ -17,7 +17,7 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_gpu.tables.derived import table_of
-from gbdt_gpu.tables.labels import offset_by_output, renumbered
+from gbdt_gpu.tables.labels import renumbered
 from gbdt_gpu.training import constraints
 from gbdt_gpu.training.boosting import Booster, Examples, place
 from gbdt_gpu.training.layout import Features
@@ -74,7 +74,7 @@ class Trainer:
         labels, weight_unit = job.labels(data)
         self.loss = loss = job.make_loss(labels)
         metrics = choose_metrics(job.parameters["eval_metric"], loss)
-        labels = replace(labels, offset=offset_by_output(labels.offset, loss.link, loss.n_outputs))
+        labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
 
         encodings = Encodings((), [], [])
         if params.target_encoding and (not earlier or data.store.schema == earlier.model.schema):

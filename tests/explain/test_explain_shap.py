@@ -17,7 +17,7 @@ from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, import_model, predi
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.tables import as_source, read_table
-from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy
 from gbdt_kernels.rules.routing import goes_right
 
 SMALL = {"n_estimators": 3, "max_leaf_nodes": 12, "min_samples_leaf": 3, "device": "cpu"}
@@ -45,9 +45,9 @@ def with_derived(estimator):
     """Moves splits of the first column to a copy of it, an encoding and a pair's encoding."""
     model, rng = estimator._fit.model, np.random.default_rng(1)
     derived = (
-        Derived((0,)),
-        Derived((3,), np.arange(7), rng.normal(size=7)),
-        Derived((3, 4), np.arange(49), rng.normal(size=49)),
+        ColumnCopy((0,)),
+        CategoryLookup((3,), np.arange(7), rng.normal(size=7)),
+        CategoryLookup((3, 4), np.arange(49), rng.normal(size=49)),
     )
     splits = model.forest.splits.copy()
     moved = splits["feature"] == 0

@@ -20,7 +20,7 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.export import onnx_writer
 from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree
-from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.derived import CategoryLookup
 from gbdt_kernels.rules.records import SPLIT
 
 ROWS = 1500
@@ -79,7 +79,7 @@ NOT_IN_LIGHTGBM = {
 def fitted(case):
     (X, y), (kind, target, parameters) = table(), CASES[case]
     model = kind(**SMALL, **parameters, categorical_features=["shop"]).fit(X, TARGETS[target](y))
-    assert model._fit.model.link == case.split(",")[0]
+    assert model._fit.model.link.name == case.split(",")[0]
     return model
 
 
@@ -178,8 +178,10 @@ def with_encodings(pairs):
     for columns in [(2,), (3,), (2, 3)][: 2 + pairs]:
         count = np.prod([len(model.schema.columns[c].categories) + 1 for c in columns])
         keys = np.flatnonzero(random.random(count) < 0.8)
-        derived.append(Derived(columns, keys, random.integers(0, 9, len(keys)) / 2, 1.75))
-    derived.append(Derived((2,), np.array([1, 3]), np.array([0.0, 3.0])))  # the rest are missing
+        derived.append(CategoryLookup(columns, keys, random.integers(0, 9, len(keys)) / 2, 1.75))
+    derived.append(
+        CategoryLookup((2,), np.array([1, 3]), np.array([0.0, 3.0]))
+    )  # the rest are missing
     edges = np.full((len(derived), 256), np.inf)
     edges[:, :4] = 0, 1, 2, 3
     for feature in range(4, 4 + len(derived)):

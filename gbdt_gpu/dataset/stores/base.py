@@ -132,7 +132,7 @@ class Store(ABC):
 
     def serves(self, model: Model) -> bool:
         """Whether the model's features can be had without reading the source again."""
-        looked_up = all(derived.keys is not None for derived in model.derived)
+        looked_up = all(derived.reads_only_codes for derived in model.derived)
         return looked_up and self.has_edges_of(model.schema, model.bin_mapper[: self.shape[1]])
 
     def bins_for(self, backend: Backend, model: Model, derived: Sequence[np.ndarray] = ()) -> Array:
