@@ -49,15 +49,20 @@ class _CalleeLibrary(JITCodeLibrary):
     def finalize(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        return self._final_module
 
-class _KernelLibrary(_CalleeLibrary):
+
+class _KernelLibrary(JITCodeLibrary):
     """A kernel's IR, which becomes machine code together with all that it reaches."""
+
+    _optimize_functions = _CalleeLibrary._optimize_functions
 
     def finalize(self) -> None:
         module = self._final_module
         exported = {symbol.name for symbol in _definitions(module)}
         for library in _reachable(self):
-            module.link_in(library._final_module, preserve=True)
+            module.link_in(library._get_module_for_linking(), preserve=True)
         for symbol in _definitions(module):
             if symbol.name not in exported:  # so that LLVM may drop it, or its unused arguments
                 symbol.linkage = "internal"
@@ -72,7 +77,7 @@ def _definitions(module: Any) -> list[Any]:
 
 
 def _reachable(kernel: _KernelLibrary) -> list[Any]:
-    """The libraries that a kernel calls, directly or not. Numba's own hold their callees."""
+    """The libraries that a kernel calls, directly or not. A finished one holds its callees."""
     found, waiting = [], list(kernel._linking_libraries)
     while waiting:
         if (library := waiting.pop()) not in found:
