@@ -16,7 +16,7 @@ MOVED = {
     "recipe.Recipe": "model.result.ResolvedParams",
     "run.Fit": "model.result.FitResult",
     "sparse_bins.SparseBins": "binning.sparse.SparseBins",
-    "stores.base.BinSettings": "dataset.stores.base.BinSettings",
+    "stores.base.BinSettings": "dataset.bins.BinSettings",
     "stores.in_memory.SparseStore": "dataset.stores.in_memory.SparseStore",
     "stores.in_memory.TableStore": "dataset.stores.in_memory.TableStore",
     "tasks.Classification": "model.tasks.Classification",
@@ -24,13 +24,11 @@ MOVED = {
     "tasks.Ranking": "model.tasks.Ranking",
     "tasks.Regression": "model.tasks.Regression",
 }
-_STORE = {"binning": "bin_mapper", "_columns": "_X_binned"}
 RENAMED_ATTRIBUTES = {
+    "dataset.Dataset": {},
     "derived.Derived": {},
     "model.Model": {"binning": "bin_mapper"},
     "run.Fit": {"recipe": "params"},
-    "stores.in_memory.SparseStore": _STORE,
-    "stores.in_memory.TableStore": _STORE,
 }
 # These are packages now, and each takes its `__getattr__` from `old_classes_of`.
 STILL_THERE = {"binning", "dataset", "model"}
@@ -72,6 +70,18 @@ def _retype(instance: Any) -> None:
         state["link"] = link_named(state["link"])
     if state.get("keys", ()) is None:
         object.__setattr__(instance, "__class__", ColumnCopy)
+    if "store" in state and "bins" not in state:
+        _part_store_from_bins(state)
+
+
+def _part_store_from_bins(dataset: dict[str, Any]) -> None:
+    """A Dataset's store held its bins too."""
+    from gbdt_gpu.dataset.bins import Bins
+
+    old, store = vars(dataset["store"]), type(dataset["store"])(dataset["store"]._source)
+    dataset["store"] = store if old["_picked"] is None else store.subset(old["_picked"])[0]
+    names = "settings", "schema", "schema", "binning", "_codes", "_columns", "device"
+    dataset["bins"] = Bins(*(old[name] for name in names))
 
 
 def register_old_modules() -> None:

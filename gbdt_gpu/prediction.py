@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
+from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
@@ -170,11 +170,11 @@ class Prediction:
             forest, rows = self._model.forest, self._n_rows
             features = len(narrowed(forest)[0] if self._sparse else self._model.bin_mapper)
             rows = rows if chunked_as is None else min(rows, _chunk_rows(features, chunked_as))
-            work = memory.forest(forest) + memory.chunk(rows, features, bytes_per_row)
-            return work.peak + besides + self._on_gpu * self._n_rows * bytes_per_row
+            work = memory.prediction_bytes(forest, rows, features, bytes_per_row)
+            return work + besides + self._on_gpu * self._n_rows * bytes_per_row
 
         wanted = self._device if self._on_gpu else self._wanted  # results go where the table is
-        self._device, _ = find_room("The prediction", need, self._device, wanted)
+        self._device = memory.find_room("The prediction", need, self._device, wanted)
         return open_backend(self._device, self._n_jobs)
 
     def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Forest]:
@@ -223,7 +223,7 @@ class Prediction:
     def _X_binned(self, backend: Backend, rows: slice) -> Array:
         if isinstance(self._data, Dataset):
             data = self._data if rows == slice(0, self._n_rows) else self._data.subset(rows)
-            return data.store.bins_for(backend, self._model)
+            return data._bins_for(backend, self._model)
         model = self._model
         if not self._sparse:
             return backend.bin(model.features_of(self._data), rows, model.bin_mapper)

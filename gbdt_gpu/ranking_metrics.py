@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import open_backend
-from gbdt_gpu.losses.base import Labels
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.ranking.queries import Grouping
 from gbdt_gpu.model.parameters import ALLOWED, NONE, check, integer

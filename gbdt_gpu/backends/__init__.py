@@ -1,8 +1,5 @@
 """Choosing a device. CUDA is not touched until one is asked for, or would pay."""
 
-import warnings
-from collections.abc import Callable
-
 from gbdt_gpu.backends import memory
 from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
@@ -13,7 +10,7 @@ from gbdt_kernels.cuda import discovery
 # (row, feature, tree) triples with each of its threads.
 GPU_WORK_PER_THREAD = 300_000_000
 
-__all__ = ["Backend", "choose_device", "describe_devices", "find_room", "open_backend"]
+__all__ = ["Backend", "choose_device", "describe_devices", "open_backend"]
 
 
 def choose_device(device: str, work: int, n_jobs: int | None, data_on: int | None = None) -> str:
@@ -29,29 +26,6 @@ def choose_device(device: str, work: int, n_jobs: int | None, data_on: int | Non
     if obstacle := discovery.obstacle(ordinal):
         raise RuntimeError(f"Cannot use the GPU for device={device!r}: {obstacle}")
     return f"cuda:{ordinal}"
-
-
-def find_room(work: str, need: Callable[[], int], device: str, wanted: str) -> tuple[str, int]:
-    """`device` and the bytes that it has to spare, or else the CPU if the user `wanted` "auto"."""
-    if device == "cpu":
-        return device, 0
-    from gbdt_kernels.cuda.device import free_bytes
-
-    needed, free = need() + memory.RESERVE, free_bytes(int(device.removeprefix("cuda:")))
-    if needed <= free:
-        return device, free - needed
-    shortage = f"{work} needs up to {_size(needed)} on {device}, which has {_size(free)} free"
-    if wanted != "auto":
-        raise MemoryError(
-            f"{shortage}. Free some, use fewer rows or columns, or use the CPU, which gives the "
-            "same result. CuPy and PyTorch keep memory until their caches are emptied."
-        )
-    warnings.warn(f"{shortage}, so it runs on the CPU. The result is the same.", stacklevel=3)
-    return "cpu", 0
-
-
-def _size(count: int) -> str:
-    return f"{count / 2**20:,.2f} MiB"
 
 
 def open_backend(device: str, n_jobs: int | None, pool_bytes: int = memory.POOL_BYTES) -> Backend:

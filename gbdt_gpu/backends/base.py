@@ -118,7 +118,7 @@ class Backend(ABC):
         """Make the sums over pairs the rows' gradients and hessians."""
 
     @abstractmethod
-    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower: ...
+    def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower: ...
 
     @abstractmethod
     def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gbdt_gpu.cli.readers.stored import Stored
 from gbdt_gpu.cli.scores import scores
-from gbdt_gpu.dataset.dataset import CHECKS, Dataset
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.label_checks import CHECKS
 from gbdt_gpu.dataset.stores.stream import Stream
 from gbdt_gpu.tables.sources import SparseMatrix
 

@@ -3,8 +3,7 @@
 import copy
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
+from collections.abc import Callable, Sequence
 from typing import Any
 
 try:
@@ -12,12 +11,12 @@ try:
 except ImportError as error:
     raise ImportError("Fitting on Dask needs its extra: pip install 'gbdt-gpu[dask]'") from error
 
+from gbdt_gpu.backends.memory import with_cpu_fallback
 from gbdt_gpu.cluster import working
 from gbdt_gpu.cluster.channels import Abandoned
 from gbdt_gpu.cluster.partitions import by_rows, partitions, persisted
 from gbdt_gpu.tables.containers import is_dask
-from gbdt_gpu.training.callbacks import Progress, any_stops
-from gbdt_gpu.training.resolving import drawn_seed
+from gbdt_gpu.training.callbacks import CallbackRunner, Progress
 from gbdt_gpu.version import __version__
 
 PATIENCE = 0.25  # seconds between looks at which workers are alive
@@ -28,9 +27,15 @@ LOST = (
 
 
 def fit_on_cluster(
-    estimator: Any, X: Any, y: Any, eval_sets: Sequence[Any], others: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the fitted attributes. The arguments are those of `fit`."""
+    estimator: Any,
+    parameters: dict[str, Any],
+    callbacks: CallbackRunner,
+    X: Any,
+    y: Any,
+    eval_sets: Sequence[Any],
+    others: dict[str, Any],
+) -> tuple[Any, ...]:
+    """Fit a copy of `estimator` with these `parameters` on the workers. Return its fitted state."""
     try:
         client = distributed.get_client()
     except ValueError:
@@ -41,8 +46,27 @@ def fit_on_cluster(
     sets = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in eval_sets]
     tables = _computed(client, [[X, y, *others.values()], *sets])
     own_tables = _by_worker(client, tables)
+
+    def run(device: str) -> tuple[Any, ...]:
+        remote = copy.copy(estimator)
+        vars(remote).update(parameters, device=device, callbacks=None)  # those stay with the client
+        if not remote.warm_start:
+            vars(remote).pop("_fit", None)
+        return _run_tasks(client, estimator, remote, callbacks, own_tables, list(others))
+
+    return with_cpu_fallback("The fit", run, estimator.device, estimator.device)
+
+
+def _run_tasks(
+    client: Any,
+    estimator: Any,
+    remote: Any,
+    callbacks: CallbackRunner,
+    own_tables: dict[str, list[list[Any]]],
+    others: list[str],
+) -> tuple[Any, ...]:
+    """Connect the workers, fit `remote` on each, and follow them to the end."""
     name, addresses = f"gbdt-gpu-{uuid.uuid4().hex}", list(own_tables)
-    remote = _for_workers(estimator)
     tasks: list[Any] = []
     try:
         opened = client.run(working.open_channels, name, addresses, __version__, workers=addresses)
@@ -51,18 +75,18 @@ def fit_on_cluster(
         for address, own in own_tables.items():
             tasks.append(
                 client.submit(
-                    working.fit, name, channels, remote, own, list(others), relays,
+                    working.fit, name, channels, remote, own, others, relays,
                     key=f"{name}-{len(tasks)}", workers=[address],
                 )
             )  # fmt: skip
-        return _Watch(client, name, addresses, tasks).follow(estimator)
+        return _Watch(client, name, addresses, tasks).follow(estimator, callbacks)
     finally:
         client.run(working.close_channels, name, on_error="ignore")
         client.cancel(tasks)
 
 
 def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:
-    """Each table is X and then its labels. A Dask X becomes a list of futures, and a label one."""
+    """Start computing each table: X becomes a list of futures, and each label one future."""
     tables = [[by_rows(X) if is_dask(X) else X, *labels] for X, *labels in tables]
     held = iter(persisted([item for table in tables for item in table]))
 
@@ -100,42 +124,28 @@ def _by_worker(client: Any, tables: list[list[Any]]) -> dict[str, list[list[Any]
     return {address: [[own(X, address), *rest] for X, *rest in tables] for address in sorted(loads)}
 
 
-def _for_workers(estimator: Any) -> Any:
-    """A copy that makes the same choices on every worker. Callbacks stay with the client."""
-    remote = copy.copy(estimator)
-    remote.callbacks = None
-    if not remote.warm_start:
-        vars(remote).pop("_fit", None)
-    if isinstance(remote.cv, Iterator):
-        remote.cv = list(remote.cv)
-    if not isinstance(remote.random_state, Integral):
-        earlier = getattr(remote, "_fit", None)
-        seed = earlier.params.random_state if earlier else drawn_seed(remote.random_state)
-        remote.random_state = seed
-    return remote
-
-
 class _Watch:
+    """Follows the workers' tasks from the client."""
+
     def __init__(self, client: Any, name: str, addresses: list[str], tasks: list[Any]) -> None:
         self._client, self._name, self._addresses, self._tasks = client, name, addresses, tasks
 
-    def follow(self, estimator: Any) -> dict[str, Any]:
+    def follow(self, estimator: Any, callbacks: CallbackRunner) -> tuple[Any, ...]:
         """Run the callbacks whenever the first worker asks, until the tasks have ended."""
 
         def snapshot() -> Any:
-            fitted = copy.copy(estimator)
-            vars(fitted).update(self._converse(working.SNAPSHOT))
-            return fitted
+            return copy.copy(estimator)._adopt(*self._converse(working.SNAPSHOT))
 
         if estimator.callbacks:
             question = self._converse()
             while question != working.FINISHED:
                 iteration, history = question
-                stop = any_stops(estimator.callbacks, Progress(iteration, history, snapshot))
+                stop = callbacks.should_stop(Progress(iteration, history, snapshot))
                 question = self._converse(stop)
         return self._until(self._result)
 
     def _converse(self, *answer: Any) -> Any:
+        """Answer the first worker's last question, if any, and wait for its next."""
         answers, first = [answer], self._addresses[0]
 
         def hear() -> Any:
@@ -161,6 +171,7 @@ class _Watch:
         return self._tasks[0].result() if done else None
 
     def _until(self, attempt: Callable[[], Any]) -> Any:
+        """Poll until `attempt` gives something, or a worker fails."""
         while True:
             self._check()  # first, since Dask is slow to give up calling a dead worker
             if (result := attempt()) is not None:

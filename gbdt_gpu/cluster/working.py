@@ -55,8 +55,11 @@ def fit(
     tables: list[list[Any]],
     others: list[str],
     relays: bool,
-) -> dict[str, Any] | None:
-    """Each table is X and its labels. After y, the first has the arguments named in `others`."""
+) -> tuple[Any, ...] | None:
+    """Fit on this worker's rows. The first worker returns the fitted state.
+
+    Each table is X and its labels. After y, the first has the arguments named in `others`.
+    """
     worker = distributed.get_worker()
     if not (channels := _channels.get((name, worker.address))):
         raise Abandoned  # this worker has restarted, or the fit was called off
@@ -76,7 +79,7 @@ def fit(
     if channels.rank:
         return None
     channels.tell_client(FINISHED)
-    return _fitted_attributes(estimator)
+    return estimator._fitted_state()
 
 
 def _opened(X: Any, channels: Channels) -> Any:
@@ -91,10 +94,5 @@ def _relay(channels: Channels, progress: Progress) -> bool:
     if channels.rank == 0:
         answer = channels.ask_client((progress.iteration, progress.history))
         while answer == SNAPSHOT:
-            answer = channels.ask_client(_fitted_attributes(progress.snapshot()))
+            answer = channels.ask_client(progress.snapshot()._fitted_state())
     return channels.broadcast(answer)
-
-
-def _fitted_attributes(estimator: Any) -> dict[str, Any]:
-    parameters = estimator.get_params(deep=False)
-    return {name: value for name, value in vars(estimator).items() if name not in parameters}

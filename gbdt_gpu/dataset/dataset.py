@@ -1,33 +1,24 @@
 """A table that is binned once and serves many fits."""
 
 import copy
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.backends import find_room, memory
-from gbdt_gpu.dataset.stores import BinSettings, Store, store_of
+from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
+from gbdt_gpu.dataset.bins import Bins, BinSettings
+from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
+from gbdt_gpu.dataset.stores import store_of
+from gbdt_gpu.dataset.streams.building import read_batches
 from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
+from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.tables import labels
+from gbdt_kernels.rules.primitives import Array
 
 USUAL_TREES = 100  # by which `device="auto"` judges a table
-CHECKS: dict[str, Callable[..., Any]] = {
-    "y": partial(labels.per_row, name="y"),
-    "sample_weight": labels.check_weights,
-    "offset": labels.check_offset,
-    "groups": partial(labels.check_ids, name="groups"),
-    "qid": partial(labels.check_ids, name="qid"),
-    "position": labels.check_positions,
-}
 SETTINGS = ("categorical_features", "max_bins", "device", "n_jobs")
-
-
-def check_label_name(name: str) -> None:
-    if name not in CHECKS:
-        raise TypeError(f"A Dataset has no {name!r}. It takes {', '.join(CHECKS)}.")
 
 
 class Dataset:
@@ -46,6 +37,7 @@ class Dataset:
         As for the estimators.
     """
 
+    bins: Bins | None = None  # None only within a fit, which bins a plain table itself
     y: np.ndarray | None = None
     sample_weight: np.ndarray | None = None
     offset: np.ndarray | None = None
@@ -69,7 +61,7 @@ class Dataset:
         n_jobs: int | None = None,
     ) -> None:
         check_parameters({"max_bins": max_bins, "device": device, "n_jobs": n_jobs})
-        store = self.store = store_of(X)
+        self.store = store_of(X)
         self._label(
             y=y,
             sample_weight=sample_weight,
@@ -78,16 +70,20 @@ class Dataset:
             qid=qid,
             position=position,
         )
-        chosen = store.device_for(device, USUAL_TREES, n_jobs)
+        chosen = self._choose_device(device, USUAL_TREES, n_jobs)
         settings = BinSettings(categorical_features, max_bins, n_jobs)
-        store = store.learned(settings, labels.weighted_rows(self.sample_weight), None)
 
         def need() -> int:
             """With "auto" there must be room for a subset too, which could not fall back."""
-            spare = device == "auto" and not store.is_sparse
-            return store.need_on(chosen).before(memory.subset(*self.shape) * spare).peak
+            cells = self._bytes_to_place(chosen)
+            return 2 * cells + 8 * len(self) if cells and device == "auto" else cells
 
-        self.store = store.on(find_room("The Dataset", need, chosen, device)[0])
+        def bin_on(device: str) -> Bins | None:
+            with open_backend(device, n_jobs) as backend:
+                return self._binned(backend, settings, None).bins
+
+        chosen = memory.find_room("The Dataset", need, chosen, device)
+        self.bins = memory.with_cpu_fallback("The Dataset", bin_on, chosen, device)
 
     @staticmethod
     def from_batches(
@@ -113,9 +109,12 @@ class Dataset:
             The columns that hold `sample_weight`, `offset`, `groups`, `qid` and `position`; and
             `categorical_features`, `max_bins`, `device` and `n_jobs`, as for a Dataset.
         """
-        from gbdt_gpu.dataset.streams.building import from_batches
-
-        return from_batches(batches, target, drop, others)
+        settings = {name: others.pop(name) for name in SETTINGS if name in others}
+        check_parameters(settings)
+        X, per_row = read_batches(
+            batches, target, drop, others, settings.get("categorical_features")
+        )
+        return Dataset(X, **per_row, **settings)
 
     @staticmethod
     def from_parquet(
@@ -134,7 +133,7 @@ class Dataset:
 
     @classmethod
     def unbinned(cls, X: Any, y: Any, **others: Any) -> "Dataset":
-        """Checked rows whose bins are yet to be learned, or will be another table's."""
+        """Check rows whose bins are yet to be learned, or will be another table's."""
         data = cls.__new__(cls)
         data.store = store_of(X)
         data._label(y=y, **others)
@@ -153,15 +152,10 @@ class Dataset:
     @property
     def device(self) -> str:
         """Where the bins are."""
-        return self.store.device
+        return self.bins.device if self.bins else "auto"
 
     def __len__(self) -> int:
         return self.shape[0]
-
-    def with_store(self, store: Store) -> "Dataset":
-        other = copy.copy(self)
-        other.store = store
-        return other
 
     def with_labels(self, y: Any = None, **others: Any) -> "Dataset":
         """The same bins, with a new `y` or other labels, named as in the constructor."""
@@ -177,12 +171,53 @@ class Dataset:
             index = np.arange(len(self))[labels.to_host(rows)]
         if index.ndim != 1 or not len(index):
             raise ValueError("A subset needs one or more rows, as positions, a mask or a slice.")
-        other = self.with_store(self.store.subset(index))
-        for name in CHECKS:
-            if (values := getattr(self, name)) is not None:
-                setattr(other, name, values[index])
-        return other
+        with open_backend(self.bins.device if self.bins else "cpu", 1) as backend:
+            return self._take(backend, index)
 
     def __getitem__(self, rows: Any) -> "Dataset":
         """As `subset`, in the spelling that scikit-learn's cross-validation uses."""
         return self.subset(rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows)
+
+    # The methods below are for the rest of the library, and not for users.
+
+    def _take(self, backend: Backend, rows: np.ndarray) -> "Dataset":
+        """Select rows by position. `backend` is of the device that holds the bins."""
+        other = copy.copy(self)
+        other.store, own = self.store.subset(rows)
+        other.bins = self.bins and self.bins.take(backend, own)
+        for name in CHECKS:
+            if (values := getattr(self, name)) is not None:
+                setattr(other, name, values[rows])
+        return other
+
+    def _choose_device(self, wanted: str, trees: int, n_jobs: int | None) -> str:
+        """Decide where to grow this many trees. With "auto", bins stay where they are."""
+        if self.bins and wanted == "auto":
+            return self.bins.device
+        return choose_device(wanted, self.store.size * trees, n_jobs, self.store.source_device)
+
+    def _bytes_to_place(self, device: str) -> int:
+        """The memory that `_binned` adds on a GPU."""
+        return 0 if self.store.is_sparse or self.device == device else self.store.size
+
+    def _binned(self, backend: Backend, settings: BinSettings, start: Model | None) -> "Dataset":
+        """Put its bins on the backend's device, after learning them if it has none."""
+        other = copy.copy(self)
+        if self.bins:
+            other.bins = self.bins.to_device(backend)
+        else:
+            rows = labels.weighted_rows(self.sample_weight)
+            other.store = self.store.with_whole_queries(self.qid)
+            other.bins = other.store.fit_bins(backend, settings, rows, start)
+        return other
+
+    def _bins_for(
+        self, backend: Backend, model: Model, derived: Sequence[np.ndarray] = ()
+    ) -> Array:
+        """Return the bins of a model's features for this process's rows, on the backend's device.
+
+        `derived` are every row's values of the derived features, in place of the model's own.
+        """
+        if not (self.bins and self.bins.serve(model)):
+            return self.store.read_bins(backend, model)
+        return self.bins.for_model(backend, model, list(map(self.store.partition.select, derived)))

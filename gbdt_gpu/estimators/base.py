@@ -11,25 +11,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gbdt_gpu.backends import open_backend
-from gbdt_gpu.backends.memory import POOL_BYTES
+from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.dataset.stores import BinSettings
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
-from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model import model_file
-from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.result import FitResult, History
 from gbdt_gpu.model.tasks import Task
 from gbdt_gpu.tables import Schema, labels
 from gbdt_gpu.tables.containers import is_dask
-from gbdt_gpu.training.callbacks import Progress, any_stops
-from gbdt_gpu.training.defaults import TEXTBOOK, DatasetStats, settle
-from gbdt_gpu.training.footprint import Footprint
-from gbdt_gpu.training.search import train
-from gbdt_gpu.training.trainer import TrainingContext
+from gbdt_gpu.training.callbacks import CallbackRunner, Progress
+from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.defaults import TEXTBOOK
+from gbdt_gpu.training.fitting import fit_model
+from gbdt_gpu.training.resolving import drawn_seed
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -126,22 +124,25 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         return self._labelled(*entry)
 
     def _train(self, X: Any, y: Any, eval_set: Any, **others: Any) -> Self:
+        """Do the work of `fit`. `others` are the labels beside `y`, by name."""
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
+        earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
+        # These are fixed now, so that every worker, and a fit that starts again, has the same.
+        parameters["random_state"] = drawn_seed(self.random_state, earlier)
+        if isinstance(self.cv, Iterator):
+            parameters["cv"] = list(self.cv)
+        callbacks = CallbackRunner(self.callbacks)
         if is_dask(X):
             from gbdt_gpu.cluster.fitting import fit_on_cluster
 
-            self.__dict__.update(fit_on_cluster(self, X, y, _entries(eval_set), others))
-            return self
-        if isinstance(self.cv, Iterator):
-            parameters["cv"] = list(self.cv)  # it is counted, and then used
-        earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
-        name = getattr(y, "name", None)
+            tables = X, y, _entries(eval_set), others
+            return self._adopt(*fit_on_cluster(self, parameters, callbacks, *tables))
 
         data = self._labelled(X, y, **others)
         assert data.y is not None
-        if data.store.has_bins:
-            self._check_dataset(data)
+        if data.bins:
+            self._check_bin_settings(data.bins.settings)
         task = self._learn_task(data.y, labels.weighted_rows(data.sample_weight))
         if earlier and earlier.task != task:
             raise ValueError(
@@ -149,53 +150,24 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             )
         data = data.with_labels(sample_weight=self._weigh(task, data.y, data.sample_weight))
         eval_sets = [self._validation_set(entry) for entry in _entries(eval_set)]
+        about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
 
-        make_loss, start = (
-            functools.partial(self._make_loss, task),
-            earlier.model if earlier else None,
-        )
-        data, pool_bytes = self._binned(data, eval_sets, parameters, make_loss, start)
-        device = data.device
+        def observe(
+            iteration: int, history: History, device: str, so_far: Callable[[], FitResult]
+        ) -> bool:
+            def snapshot() -> BaseGBDT:
+                return copy.copy(self)._adopt(so_far(), device, *about)
 
-        def adopt(estimator: Self, fit: FitResult) -> Self:
-            estimator._fit, estimator.device_ = fit, device
-            if not earlier:
-                estimator.target_name_ = name if isinstance(name, str) else None
-                estimator.metadata_ = {}
-            return estimator
+            return callbacks.should_stop(Progress(iteration, history, snapshot))
 
-        def observe(iteration: int, history: History, so_far: Callable[[], FitResult]) -> bool:
-            progress = Progress(iteration, history, lambda: adopt(copy.copy(self), so_far()))
-            return any_stops(self.callbacks or (), progress)
+        make_loss = functools.partial(self._make_loss, task)
+        context = TrainingContext(task, make_loss, parameters, earlier)
+        return self._adopt(*fit_model(context, data, eval_sets, observe), *about)
 
-        with open_backend(device, self.n_jobs, pool_bytes) as backend:
-            job = TrainingContext(backend, task, make_loss, parameters)
-            return adopt(self, train(job, data, eval_sets, earlier, observe))
-
-    def _binned(
-        self,
-        data: Dataset,
-        eval_sets: list[Dataset],
-        parameters: dict[str, Any],
-        make_loss: Callable[[Labels], Loss],
-        earlier: Model | None,
-    ) -> tuple[Dataset, int]:
-        """With its bins on the device that will train, and that device's bytes for histograms."""
-        rounds, pool_bytes = settle(parameters, DatasetStats())["n_estimators"], POOL_BYTES
-        device = data.store.device_for(self.device, rounds, self.n_jobs)
-        settings = BinSettings(self.categorical_features, self.max_bins, self.n_jobs)
-        store = data.store.with_whole_queries(data.qid)
-        store = store.learned(settings, labels.weighted_rows(data.sample_weight), earlier)
-        if device != "cpu":
-            footprint = Footprint(parameters, make_loss, data.with_store(store), eval_sets, earlier)
-            device, pool_bytes = footprint.place(device)
-        if store.partition and "cpu" in store.partition.communicator.allgather(device):
-            device = "cpu"  # the two kinds of device lay out their histograms differently
-        return data.with_store(store.on(device)), pool_bytes
-
-    def _check_dataset(self, data: Dataset) -> None:
+    def _check_bin_settings(self, settings: BinSettings) -> None:
+        """Refuse parameters that a Dataset, which is binned already, would ignore."""
         for name in ("max_bins", "categorical_features"):
-            own, theirs = getattr(self, name), getattr(data.store.settings, name)
+            own, theirs = getattr(self, name), getattr(settings, name)
             if not (np.array_equal(own, getattr(BaseGBDT, name)) or np.array_equal(own, theirs)):
                 raise ValueError(
                     f"{name} is {own!r}, but the Dataset was binned with {theirs!r}. "
@@ -264,6 +236,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             type(self).__name__, parameters, fit, self.target_name_, self.metadata_
         )
         model_file.write(path, saved)
+
+
+def _name_of(y: Any) -> str | None:
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str) else None
 
 
 def _entries(eval_set: Any) -> list[Any]:

@@ -12,9 +12,10 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.classification import BinaryLogLoss, Exponential, MulticlassLogLoss
 from gbdt_gpu.losses.custom import Custom
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.parameters import FUNCTION, check, exactly
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
 from gbdt_gpu.tables.labels import check_present, to_host, weighted_rows

@@ -1,7 +1,7 @@
 """What the methods that use a model may assume of an estimator."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
@@ -11,6 +11,8 @@ from gbdt_gpu.tables.containers import is_dask
 
 
 class Fitted:
+    """Holds an estimator's fitted state, and predicts from it."""
+
     device: str
     n_jobs: int | None
     _fit: FitResult
@@ -20,6 +22,18 @@ class Fitted:
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
+
+    def _adopt(
+        self, fit: FitResult, device: str, target_name: str | None, metadata: dict[str, Any]
+    ) -> Self:
+        """Become fitted. Training, a cluster, a file and an import all end here."""
+        self._fit, self.device_ = fit, device
+        self.target_name_, self.metadata_ = target_name, metadata
+        return self
+
+    def _fitted_state(self) -> tuple[FitResult, str, str | None, dict[str, Any]]:
+        """The arguments of `_adopt` that make another estimator fitted as this one is."""
+        return self._fitted, self.device_, self.target_name_, self.metadata_
 
     @property
     def _fitted(self) -> FitResult:

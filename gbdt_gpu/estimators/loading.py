@@ -25,6 +25,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         if kind.__name__ != saved.estimator:
             raise ValueError(f"its targets are not those of a {saved.estimator}")
         estimator = kind(**saved.parameters)
-    estimator._fit, estimator.device_ = saved.fit, "cpu"
-    estimator.target_name_, estimator.metadata_ = saved.target_name, saved.metadata
-    return estimator
+    return estimator._adopt(saved.fit, "cpu", saved.target_name, saved.metadata)

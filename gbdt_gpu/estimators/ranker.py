@@ -11,7 +11,8 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.ranking.loss import Pairs, RankingLoss
 from gbdt_gpu.model.parameters import check, exactly
 from gbdt_gpu.model.tasks import Ranking, Task

@@ -1,5 +1,6 @@
 """RankNet as it was first described: a neural network trained on the pairs' cross entropy."""
 
+import copy
 import itertools
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,22 +9,22 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_gpu.backends import Backend, choose_device, find_room, memory, open_backend
-from gbdt_gpu.backends.base import padded
+from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
+from gbdt_gpu.backends.communicator import WholeTable
+from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
-from gbdt_gpu.losses.base import Labels, Placed
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import Grouping
 from gbdt_gpu.model import parameters
 from gbdt_gpu.tables import Table, as_source, labels, learn_table, read_table
 from gbdt_gpu.tables.derived import host_column
-from gbdt_gpu.training.boosting import padded_weights
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Rows
 
 ONE_HOT = 64  # the most frequent categories of a column get an input each
-REACH = 6.0  # standard deviations, past which an input is clipped
+MAX_DEVIATIONS = 6.0  # past which an input is clipped
 DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8  # Adam's
 
 
@@ -49,16 +50,19 @@ class _Batch:
     """Whole queries, on the device."""
 
     def __init__(self, backend: Backend, inputs: np.ndarray, own: Labels, pairs: Pairs) -> None:
-        xp, width, weights = backend.xp, padded(len(own)), padded_weights(backend, own)
+        xp, width, weights = backend.xp, padded(len(own)), own.padded_weights(backend)
         scores, nothing = xp.zeros((1, width)), xp.zeros((0, width))
         rows = Rows(scores, nothing, weights, xp.zeros((1, width), np.int64), xp.zeros(0))
-        self.inputs, self._placed = backend.upload(inputs), Placed(backend, own, rows)
+        self.inputs, self._labels = (
+            backend.upload(inputs),
+            DeviceLabels(backend, own, rows, WholeTable(len(own))),
+        )
         self._pairs, self._queries = pairs, pairs.place(backend, Grouping(own))
 
     def gradients(self, scores: Array) -> Array:
-        rows = self._placed.rows
+        rows = self._labels.rows
         rows.scores[0, : len(scores)] = scores
-        self._pairs.emit(self._placed, self._queries, rows.scores[0])
+        self._pairs.emit(self._labels, self._queries, rows.scores[0])
         return rows.grad_hess[0].view(np.float32)[: 2 * len(scores) : 2]
 
 
@@ -112,15 +116,24 @@ class RankNet(RankerMixin, BaseEstimator):
         batch_of = random.permutation(queries.max() + 1)[queries] // self.batch_queries
         order, inputs = np.argsort(batch_of, kind="stable"), _standardised(inputs, *scaling)
         device = choose_device(self.device, inputs.size * self.epochs, self.n_jobs, table.device)
-        sizes, widths = np.bincount(batch_of), (inputs.shape[1], *self.hidden_layer_sizes, 1)
-        device, _ = find_room("The fit", lambda: memory.network(sizes, widths), device, self.device)
-        with open_backend(device, self.n_jobs) as backend:
-            batches, pairs = [], Pairs("ranknet", equal_pairs=self.equal_pairs)
-            for own in np.split(rows[order], np.cumsum(sizes)[:-1]):
-                share = None if weights is None else weights[own] / weights.max()
-                own_labels = Labels(y[own][None], share, None, labels.renumbered(data.qid[own]))
-                batches.append(_Batch(backend, inputs[own], own_labels, pairs))
-            self.layers_ = self._descend(backend, batches, inputs.shape[1], random)
+        batch_rows = np.split(rows[order], np.cumsum(np.bincount(batch_of))[:-1])
+        pairs, qid = Pairs("ranknet", equal_pairs=self.equal_pairs), data.qid
+
+        def batch_on(backend: Backend, own: np.ndarray) -> _Batch:
+            own_weights = None if weights is None else weights[own] / weights.max()
+            own_labels = Labels(y[own][None], own_weights, None, labels.renumbered(qid[own]))
+            return _Batch(backend, inputs[own], own_labels, pairs)
+
+        def run(device: str) -> tuple[list[np.ndarray], str]:
+            draws = copy.deepcopy(random)  # a fit that starts again makes the same ones
+            with open_backend(device, self.n_jobs) as backend:
+                batches = [batch_on(backend, own) for own in batch_rows]
+                return self._descend(backend, batches, inputs.shape[1], draws), device
+
+        device = memory.find_room(
+            "The fit", lambda: inputs[0].nbytes * len(rows), device, self.device
+        )
+        self.layers_, device = memory.with_cpu_fallback("The fit", run, device, self.device)
         self.schema_, self.scaling_, self.device_ = table.schema, scaling, device
         return self
 
@@ -167,4 +180,4 @@ def _encode(table: Table) -> np.ndarray:
 
 def _standardised(inputs: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
     scaled = (inputs - mean) / np.where(spread > 0, spread, 1.0)
-    return np.nan_to_num(scaled.clip(-REACH, REACH)).astype(np.float32)
+    return np.nan_to_num(scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)).astype(np.float32)

@@ -13,9 +13,10 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Labels, Loss, inverse_scale
+from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.custom import Custom
 from gbdt_gpu.losses.distributions import LogNormal, Normal
+from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.losses.regression import SquaredError, Tweedie
 from gbdt_gpu.losses.robust import AbsoluteError, Huber, Quantiles
 from gbdt_gpu.model.links import Scores, identity, normal_mean

@@ -27,7 +27,7 @@ class Attribution(Prediction):
         players, width = players_of(model), len(model.schema.columns)
         size = 8 * model.n_outputs * (len(players) + 1) ** (1 + interactions)  # of a row's result
         with self._open(
-            size, size // memory.SHAP_CHUNKS, memory.explainer(model.forest)
+            size, size // memory.SHAP_CHUNKS, memory.explainer_bytes(model.forest)
         ) as backend:
             explainer = backend.explainer(model)
 

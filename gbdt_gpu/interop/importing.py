@@ -62,9 +62,8 @@ def import_model(source: Any, feature_names: Sequence[str] | None = None) -> Any
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,
     )
     estimator.loss = LOSSES.get(model.link, estimator.loss)
-    estimator._fit = FitResult(model, task, resolve(estimator.get_params()), {})
-    estimator.device_, estimator.target_name_, estimator.metadata_ = "cpu", None, {}
-    return estimator
+    fit = FitResult(model, task, resolve(estimator.get_params()), {})
+    return estimator._adopt(fit, "cpu", None, {})
 
 
 def _read(source: Any) -> Foreign:

@@ -6,7 +6,8 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend, exp, log
-from gbdt_gpu.losses.base import Labels, Loss
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model import links
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.base import Labels, Loss, Placed
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_kernels.rules.primitives import Array
 
 MAX_STEPS = 60
@@ -27,8 +28,8 @@ class Custom(Loss):
     def constants(self) -> list[float]:
         return self._like.constants()
 
-    def measure(self, placed: Placed) -> Callable[[], float]:
-        return self._like.measure(placed)
+    def measure(self, labels: DeviceLabels) -> Callable[[], float]:
+        return self._like.measure(labels)
 
     def _derivatives(self, xp: Any, y: Array, scores: Array) -> list[Array]:
         """Each as [output, row]."""
@@ -84,11 +85,11 @@ class Custom(Loss):
                 break
         return constants
 
-    def emit_gradients(self, placed: Placed) -> None:
-        rows, count = placed.rows, len(placed.labels)
+    def emit_gradients(self, labels: DeviceLabels) -> None:
+        rows, count = labels.rows, len(labels.host)
         # The function gets copies, so that changing them in place cannot corrupt the fit.
-        y, scores = placed.as_given(rows.targets).copy(), placed.as_given(rows.scores).copy()
+        y, scores = labels.as_given(rows.targets).copy(), labels.as_given(rows.scores).copy()
         halves = rows.grad_hess.view(np.float32).reshape(self.n_outputs, -1, 2)
-        g, h = self._derivatives(placed.backend.xp, y, scores)
+        g, h = self._derivatives(labels.backend.xp, y, scores)
         halves[:, :count, 0] = g * self.g_scale * rows.weights[:count]
         halves[:, :count, 1] = h * rows.weights[:count]

@@ -6,7 +6,8 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
-from gbdt_gpu.losses.base import Labels, Loss, Placed, inverse_scale
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
 from gbdt_gpu.model import links
 from gbdt_gpu.tables.labels import require
@@ -47,9 +48,9 @@ class Normal(Loss):
     def step_limit(self, output: int, learning_rate: float) -> float:
         return 2.0 if output else np.inf  # one wild residual must not blow up a leaf's spread
 
-    def calibration(self, placed: Placed) -> Callable[[], float]:
-        weight = placed.total_weight()
-        return lambda: placed.backend.sum_rows(values.squared_z, placed.rows) / weight
+    def calibration(self, labels: DeviceLabels) -> Callable[[], float]:
+        weight = labels.total_weight()
+        return lambda: labels.backend.sum_rows(values.squared_z, labels.rows) / weight
 
     def check_monotone(self) -> None:
         raise ValueError("monotonic_cst cannot apply to a distribution, which has two parameters.")
@@ -62,7 +63,7 @@ class LogNormal(Normal):
         require(targets.T > 0, targets.T, "y", "above 0 for loss='lognormal'")
         return log(targets)
 
-    def measure(self, placed: Placed) -> Callable[[], float]:
-        of_logs = super().measure(placed)
-        stretch = placed.labels.mean(log(placed.labels.targets[0]))
+    def measure(self, labels: DeviceLabels) -> Callable[[], float]:
+        of_logs = super().measure(labels)
+        stretch = labels.host.mean(log(labels.host.targets[0]))
         return lambda: of_logs() + float(stretch)

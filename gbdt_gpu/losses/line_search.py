@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.base import Leaves, Placed
+from gbdt_gpu.losses.base import Leaves
+from gbdt_gpu.losses.labels import DeviceLabels
 from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules.draws import WORD
 from gbdt_kernels.rules.leaf_reductions import DIGIT_BITS, DIGITS, SIGN
@@ -18,21 +19,21 @@ MAX_STEPS = 40
 TOLERANCE = 1e-4  # of the threshold; the last step is then far closer still
 
 
-def one_leaf(placed: Placed, output: int) -> Leaves:
-    of_rows = placed.backend.xp.zeros(len(placed.rows.weights), np.int32)
-    return Leaves(of_rows, 1, placed.every_row(output))
+def one_leaf(labels: DeviceLabels, output: int) -> Leaves:
+    of_rows = labels.backend.xp.zeros(len(labels.rows.weights), np.int32)
+    return Leaves(of_rows, 1, labels.every_row(output))
 
 
 def quantiles(
-    placed: Placed, leaves: Leaves, digit: Callable[..., Any], level: float
+    labels: DeviceLabels, leaves: Leaves, digit: Callable[..., Any], level: float
 ) -> np.ndarray:
     """Each leaf's weighted quantile, to float32's precision, found a byte of its key at a time."""
-    backend, xp = placed.backend, placed.backend.xp
+    backend, xp = labels.backend, labels.backend.xp
     known, each = xp.zeros(leaves.n_leaves, np.int64), xp.arange(leaves.n_leaves)
     wanted: Any = None  # the weight still to pass, among the keys that begin with `known`
     for shift in range(32 - DIGIT_BITS, -1, -DIGIT_BITS):
         now = leaves.now._replace(shift=shift)
-        weights = placed.reduce_by_leaf(digit, now, leaves.of_rows, known)[:, :DIGITS]
+        weights = labels.reduce_by_leaf(digit, now, leaves.of_rows, known)[:, :DIGITS]
         reached = weights.cumsum(axis=1)
         if wanted is None:
             total = reached[:, -1]
@@ -52,12 +53,12 @@ def paired_totals(backend: Backend, counters: Array) -> tuple[np.ndarray, np.nda
     return totals[:, 0], totals[:, 1]
 
 
-def huber_pull(placed: Placed, leaves: Leaves) -> Pull:
-    backend = placed.backend
+def huber_pull(labels: DeviceLabels, leaves: Leaves) -> Pull:
+    backend = labels.backend
 
     def pull(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = backend.upload(values.view(np.int64))
-        counters = placed.reduce_by_leaf(
+        counters = labels.reduce_by_leaf(
             leaf_reductions.huber_pull, leaves.now, leaves.of_rows, own
         )
         return paired_totals(backend, counters)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.losses.base import Loss, Metric, Placed, inverse_scale
+from gbdt_gpu.losses.base import Loss, Metric
+from gbdt_gpu.losses.labels import DeviceLabels, inverse_scale
 from gbdt_gpu.model.links import Scores
 from gbdt_kernels.rules import metrics as rules
 from gbdt_kernels.rules.records import Rows
@@ -16,20 +17,20 @@ Measure = Callable[[], float]
 AUC_BITS = 60  # of the integers in which AUC is summed, so that order does not matter
 
 
-def _with_users_targets(placed: Placed) -> Rows:
+def _with_users_targets(labels: DeviceLabels) -> Rows:
     """A loss may have changed those on the device."""
-    targets = placed.backend.xp.zeros(placed.rows.targets.shape)
-    targets[:, : len(placed.labels)] = placed.backend.upload(placed.labels.targets)
-    return placed.rows._replace(targets=targets)
+    targets = labels.backend.xp.zeros(labels.rows.targets.shape)
+    targets[:, : len(labels.host)] = labels.backend.upload(labels.host.targets)
+    return labels.rows._replace(targets=targets)
 
 
 def _error(
-    rule: Callable[..., Any], finish: Callable[[float], float], loss: Loss, placed: Placed
+    rule: Callable[..., Any], finish: Callable[[float], float], loss: Loss, labels: DeviceLabels
 ) -> Measure:
-    backend = placed.backend
-    scale = inverse_scale(placed.labels.targets)
-    weight = placed.total_weight()
-    rows = _with_users_targets(placed)._replace(constants=backend.upload(np.array([scale])))
+    backend = labels.backend
+    scale = inverse_scale(labels.host.targets)
+    weight = labels.total_weight()
+    rows = _with_users_targets(labels)._replace(constants=backend.upload(np.array([scale])))
 
     def measure() -> float:
         predicted = rows._replace(scores=loss.link(backend, rows.scores))
@@ -38,22 +39,22 @@ def _error(
     return measure
 
 
-def _accuracy(loss: Loss, placed: Placed) -> Measure:
-    one_of_many = len(placed.rows.scores) > len(placed.rows.targets)
+def _accuracy(loss: Loss, labels: DeviceLabels) -> Measure:
+    one_of_many = len(labels.rows.scores) > len(labels.rows.targets)
     rule = rules.multiclass_accuracy if one_of_many else rules.binary_accuracy
-    weight = placed.total_weight()
-    return lambda: placed.backend.sum_rows(rule, placed.rows) / weight
+    weight = labels.total_weight()
+    return lambda: labels.backend.sum_rows(rule, labels.rows) / weight
 
 
-def _auc(loss: Loss, placed: Placed) -> Measure:
-    by_label = [_one_auc(placed, output) for output in range(len(placed.labels.targets))]
+def _auc(loss: Loss, labels: DeviceLabels) -> Measure:
+    by_label = [_one_auc(labels, output) for output in range(len(labels.host.targets))]
     return lambda: sum(measure() for measure in by_label) / len(by_label)
 
 
-def _one_auc(placed: Placed, output: int) -> Measure:
-    backend, xp, labels = placed.backend, placed.backend.xp, placed.labels
-    weights = np.ones(len(labels)) if labels.weights is None else labels.weights
-    sides = [np.flatnonzero(labels.targets[output] == label) for label in (0, 1)]
+def _one_auc(labels: DeviceLabels, output: int) -> Measure:
+    backend, xp, host = labels.backend, labels.backend.xp, labels.host
+    weights = np.ones(len(host)) if host.weights is None else host.weights
+    sides = [np.flatnonzero(host.targets[output] == label) for label in (0, 1)]
     if not all(map(len, sides)):
         raise ValueError("AUC needs both classes among the validation rows, and they have one.")
     shares = [weights[rows] / weights[rows].sum() for rows in sides]
@@ -62,7 +63,7 @@ def _one_auc(placed: Placed, output: int) -> Measure:
     positive_shares = backend.upload(shares[1])
 
     def measure() -> float:
-        scores = placed.rows.scores[output]
+        scores = labels.rows.scores[output]
         low, high = scores[negatives], scores[positives]
         low_order, high_order = xp.argsort(low), xp.argsort(high)
         low, high = low[low_order], high[high_order]
@@ -76,15 +77,15 @@ def _one_auc(placed: Placed, output: int) -> Measure:
     return measure
 
 
-def _users_own(function: Callable[..., Any], loss: Loss, placed: Placed) -> Measure:
-    rows = _with_users_targets(placed)
+def _users_own(function: Callable[..., Any], loss: Loss, labels: DeviceLabels) -> Measure:
+    rows = _with_users_targets(labels)
 
     def measure() -> float:
-        predictions = loss.link(placed.backend, rows.scores)
+        predictions = loss.link(labels.backend, rows.scores)
         if loss.link.scores is Scores.TWO_CLASSES:
             predictions = predictions[1:]
         arrays = rows.targets, predictions, rows.weights[None]
-        return float(function(*(placed.as_given(array).astype(np.float64) for array in arrays)))
+        return float(function(*(labels.as_given(array).astype(np.float64) for array in arrays)))
 
     return measure
 
@@ -92,7 +93,7 @@ def _users_own(function: Callable[..., Any], loss: Loss, placed: Placed) -> Meas
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("loss", lambda loss, placed: loss.measure(placed)),
+        Metric("loss", lambda loss, labels: loss.measure(labels)),
         Metric("rmse", functools.partial(_error, rules.squared_error, math.sqrt)),
         Metric("mae", functools.partial(_error, rules.absolute_error, float)),
         Metric("auc", _auc, greater_is_better=True),

@@ -4,7 +4,8 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
-from gbdt_gpu.losses.base import Labels, Loss, inverse_scale, squared_scale
+from gbdt_gpu.losses.base import Loss, squared_scale
+from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.model import links
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules

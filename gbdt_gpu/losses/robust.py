@@ -6,7 +6,8 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses import line_search
-from gbdt_gpu.losses.base import Labels, Leaves, Loss, Placed, inverse_scale, squared_scale
+from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
+from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
 from gbdt_gpu.losses.regression import POINT_METRICS
 from gbdt_gpu.model import links
 from gbdt_kernels.rules import leaf_reductions
@@ -40,10 +41,10 @@ class Quantiles(Loss):
         pairs = zip(residuals, self._levels, strict=True)
         return np.array([_quantile(values, level, labels) for values, level in pairs])
 
-    def line_search(self, placed: Placed, leaves: Leaves) -> np.ndarray:
+    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
         level = self._levels[leaves.now.output]
         return (
-            line_search.quantiles(placed, leaves, leaf_reductions.residual_digit, level)
+            line_search.quantiles(labels, leaves, leaf_reductions.residual_digit, level)
             / self._scale
         )
 
@@ -85,21 +86,21 @@ class Huber(Loss):
 
         return line_search.huber_minimum(pull, self._medians, thresholds) / self.g_scale
 
-    def emit_gradients(self, placed: Placed) -> None:
+    def emit_gradients(self, labels: DeviceLabels) -> None:
         for output in range(self.n_outputs):
-            everything = line_search.one_leaf(placed, output)
+            everything = line_search.one_leaf(labels, output)
             (size,) = line_search.quantiles(
-                placed, everything, leaf_reductions.size_digit, self._level
+                labels, everything, leaf_reductions.size_digit, self._level
             )
-            self._thresholds[output] = placed.rows.constants[1 + output] = max(
+            self._thresholds[output] = labels.rows.constants[1 + output] = max(
                 size, LEAST_THRESHOLD
             )
-        super().emit_gradients(placed)
+        super().emit_gradients(labels)
 
-    def line_search(self, placed: Placed, leaves: Leaves) -> np.ndarray:
-        medians = line_search.quantiles(placed, leaves, leaf_reductions.residual_digit, 0.5)
+    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
+        medians = line_search.quantiles(labels, leaves, leaf_reductions.residual_digit, 0.5)
         threshold = self._thresholds[leaves.now.output]
-        pull = line_search.huber_pull(placed, leaves)
+        pull = line_search.huber_pull(labels, leaves)
         return line_search.huber_minimum(pull, medians, threshold) / self.g_scale
 
 

@@ -27,9 +27,19 @@ class Progress:
     snapshot: Callable[[], Any]
 
 
-def any_stops(callbacks: Iterable[Callable[[Progress], Any]], progress: Progress) -> bool:
-    """Each is called, even after one has said stop."""
-    return any([callback(progress) for callback in callbacks])  # noqa: C419
+class CallbackRunner:
+    """Calls the user's callbacks once a round, even if the fit has to start again."""
+
+    def __init__(self, callbacks: Iterable[Callable[[Progress], Any]] | None) -> None:
+        self._callbacks = [] if callbacks is None else list(callbacks)
+        self._answers: dict[int, bool] = {}  # by round
+
+    def should_stop(self, progress: Progress) -> bool:
+        """Call each callback, even after one has said stop."""
+        if progress.iteration not in self._answers:
+            answers = [callback(progress) for callback in self._callbacks]
+            self._answers[progress.iteration] = any(answers)
+        return self._answers[progress.iteration]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.losses.base import Labels, Loss
-from gbdt_gpu.model.result import ResolvedParams
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import Labels
+from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.tables.limits import MAX_LEAVES
 from gbdt_gpu.training.defaults import DatasetStats, settle
 from gbdt_gpu.training.layout import Features
@@ -22,35 +23,32 @@ STEPS_PER_TABLE = 50  # on a small table, the step shrinks to leave this many
 
 
 def resolve(parameters: dict[str, Any], stats: DatasetStats = DatasetStats()) -> ResolvedParams:  # noqa: B008
+    """Replace each "auto" by its value for a table, and the random state by a seed."""
     settled = settle(parameters, stats) | {"random_state": drawn_seed(parameters["random_state"])}
     values = (settled[field.name] for field in fields(ResolvedParams))
     plain: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in values]
     return ResolvedParams(*plain)
 
 
-def most_leaves(params: ResolvedParams, rows: int) -> int:
+def _most_leaves(params: ResolvedParams, rows: int) -> int:
     reachable = min(max(rows // params.min_samples_leaf, 2), 1 << min(params.max_depth or 31, 31))
     return min(params.max_leaf_nodes or MAX_LEAVES, reachable)
 
 
-def tree_features(params: ResolvedParams, among: int) -> int:
-    return _count(params.max_features_per_tree, among)
-
-
 def tree_settings(
-    params: ResolvedParams, labels: Labels, weight_unit: float, loss: Loss, features: Features
+    params: ResolvedParams, labels: Labels, loss: Loss, features: Features
 ) -> np.ndarray:
-    """One SETTINGS, in the units of the loss's rule."""
+    """Translate the parameters into one SETTINGS record, in the units of the loss's rule."""
     settings = np.zeros(1, SETTINGS)
     record, rows = settings[0], len(labels)
     record.rows = record.all_rows = rows
     record.min_rows = params.min_samples_leaf
     record.max_depth = params.max_depth or MAX_LEAVES
-    record.max_leaves = most_leaves(params, rows)
+    record.max_leaves = _most_leaves(params, rows)
     record.sum_bits = sum_bits(rows)
 
-    typical = labels.typical_weight()
-    g_unit, h_unit = loss.g_scale / weight_unit, loss.h_scale / weight_unit
+    typical = labels.median_weight()
+    g_unit, h_unit = loss.g_scale / labels.weight_unit, loss.h_scale / labels.weight_unit
     least = params.min_child_weight
     record.min_hessian = MIN_HESSIAN * typical if isinstance(least, str) else least * h_unit
     record.min_gain = params.min_split_gain * g_unit * loss.g_scale / loss.h_scale
@@ -61,12 +59,13 @@ def tree_settings(
     record.category_step = min(CATEGORY_STEP, rows // STEPS_PER_TABLE + 1)
 
     record.sample_below = math.ceil(params.subsample * DRAWS)
-    record.tree_features = tree_features(params, len(features.usable))
+    record.tree_features = _count(params.max_features_per_tree, len(features.usable))
     record.split_features = _count(params.max_features, int(record.tree_features))
     return settings
 
 
 def _count(wanted: float | str | None, among: int) -> int:
+    """Turn a `max_features` value into a number of features."""
     if wanted is None:
         return among
     if isinstance(wanted, int):
@@ -76,7 +75,10 @@ def _count(wanted: float | str | None, among: int) -> int:
     return max(1, round(wanted * among))
 
 
-def drawn_seed(random_state: Any) -> int:
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int((random_state or np.random).randint(DRAWS, dtype=np.int64))
-    return int(random_state)
+def drawn_seed(random_state: Any, earlier: FitResult | None = None) -> int:
+    """Turn `random_state` into a seed. Where one would be drawn, a warm start keeps its own."""
+    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+        return int(random_state)
+    if earlier:
+        return earlier.params.random_state
+    return int((random_state or np.random).randint(DRAWS, dtype=np.int64))

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.tables.labels import renumbered
+from gbdt_gpu.tables.labels import renumbered, weighted_rows
 from gbdt_kernels.rules.draws import draw
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
-SPLIT_DRAWS = -4  # an item of the seed that is no tree
-ENOUGH_HELD = 8000  # rows: with fewer, the best round is partly luck, so more splits vote
+SPLIT_DRAWS = -4  # random stream id; negative, so never a tree's number
+ENOUGH_HELD = 8000  # rows: with fewer, the best round is partly luck, so more splits are used
 MOST_SPLITS = 5
 
 
@@ -22,51 +22,36 @@ def sampling_group_ids(data: Dataset) -> np.ndarray:
     return np.arange(len(data)) if groups is None else renumbered(groups)
 
 
-def for_counted_rows(cv: Any, counted: np.ndarray | None, total: int) -> Any:
-    """Splits that name rows name the user's, so renumber them when some are dropped."""
+def renumbered_cv(cv: Any, data: Dataset) -> Any:
+    """Renumber the splits that name the user's rows, for when those of zero weight are dropped."""
     names_rows = isinstance(cv, PredefinedSplit) or not hasattr(cv, "split")
-    if counted is None or cv is None or isinstance(cv, Integral) or not names_rows:
+    remaining = weighted_rows(data.sample_weight)
+    if remaining is None or cv is None or isinstance(cv, Integral) or not names_rows:
         return cv
-    numbers = np.full(total, -1)
-    numbers[counted] = np.arange(len(counted))
+    numbers = np.full(len(data), -1)
+    numbers[remaining] = np.arange(len(remaining))
     return [
         tuple(numbers[rows][numbers[rows] >= 0] for rows in two) for two in check_cv(cv).split()
     ]
 
 
-def hold_out(
-    data: Dataset, classes: np.ndarray | None, cv: Any, fraction: float, seed: int
-) -> Split:
-    """Of a splitter, the last split: in a time series, that one trains on the most."""
-    found = (
-        folds(data, classes, cv) if cv is not None else _random(data, classes, fraction, seed, 1)
-    )
-    if not found:
+def hold_out(splits: list[Split]) -> Split:
+    """Pick one split for early stopping: the last, which in a time series trains on the most."""
+    if not splits:
         raise ValueError(
             "Early stopping cannot hold out any rows and leave every class some to train on, or "
             "there is only one group. Pass an eval_set."
         )
-    return found[-1]
+    return splits[-1]
 
 
-def voting_splits(
-    data: Dataset, classes: np.ndarray | None, cv: Any, fraction: float, seed: int
-) -> list[Split]:
-    """All of a splitter's splits, or as many random ones as a table of this size needs."""
-    if cv is not None:
-        return folds(data, classes, cv)
-    return _random(data, classes, fraction, seed, most_splits(data, len(data), cv, fraction))
-
-
-def most_splits(data: Dataset, rows: int, cv: Any, fraction: float) -> int:
-    """How many `voting_splits` there can be when `rows` of the rows count, without making any."""
-    if cv is not None:
-        return check_cv(cv).get_n_splits(np.empty((len(data), 0)), data.y, _groups(data))
+def splits_needed(rows: int, fraction: float) -> int:
+    """How many random splits it takes to hold out enough rows of a table."""
     return max(min(round(ENOUGH_HELD / (fraction * rows)), MOST_SPLITS, int(1 / fraction)), 1)
 
 
 def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:
-    """A number of folds keeps each group whole; without groups it is shuffled and stratified."""
+    """Split by `cv`. A number of folds keeps groups whole, or else is shuffled and stratified."""
     groups = _groups(data)
     if isinstance(cv, Integral):
         if groups is not None:
@@ -74,17 +59,15 @@ def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:
         else:
             cv = (KFold if classes is None else StratifiedKFold)(cv, shuffle=True, random_state=0)
     splits = check_cv(cv).split(np.empty((len(data), 0)), classes, groups)
-    if (
-        data.store.partition
-    ):  # a splitter with no seed would divide the rows otherwise on each worker
-        splits = data.store.partition.communicator.broadcast(list(splits))
+    # A splitter with no seed would divide the rows differently on each worker.
+    splits = data.store.partition.communicator.broadcast(list(splits))
     return [_whole_queries(data, kept, held) for kept, held in splits]
 
 
-def _random(
+def random_splits(
     data: Dataset, classes: np.ndarray | None, fraction: float, seed: int, count: int
 ) -> list[Split]:
-    """Up to `count` splits that hold out different rows. Each class keeps some to train on."""
+    """Draw up to `count` splits that hold out different rows, but never a whole class."""
     group_ids = sampling_group_ids(data)
     n_groups = group_ids.max() + 1
     strata = (
@@ -110,7 +93,7 @@ def _groups(data: Dataset) -> np.ndarray | None:
 
 
 def _whole_queries(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Split:
-    """A query that a split would cut goes where its first row does."""
+    """Move a query that a split would cut to the side of its first row."""
     if data.qid is None:
         return kept, held
     _, first, query = np.unique(data.qid, return_index=True, return_inverse=True)

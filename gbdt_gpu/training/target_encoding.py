@@ -7,9 +7,7 @@ category that it is the first to have gets 0, as an unseen one will.
 """
 
 import itertools
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +18,7 @@ from gbdt_kernels.cpu.statistics import running_steps
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.records import BINS
 
-ORDER_DRAWS = -3  # an item of the seed that is no tree
+ORDER_DRAWS = -3  # random stream id; negative, so never a tree's number
 LEAST_CATEGORIES = 16  # fewer are split well as they are
 MOST_NATIVE = 64  # with more, splitting a column directly mostly fits noise
 SMOOTHING = 5.0  # rows at the starting score that join every category
@@ -29,21 +27,24 @@ MOST_PAIRED, MOST_PAIRS = 12, 40
 LEAST_EVIDENCE = 3.5  # standard errors by which an encoding must predict what it never saw
 
 
-@dataclass(frozen=True)
-class Encodings:
-    derived: tuple[Derived, ...]
-    values: list[np.ndarray]  # of each derived feature, for the training rows
-    replaced: list[int]  # the columns that trees must not split directly
+class LearnedFeatures(NamedTuple):
+    """Derived features, as they were learned from the training rows."""
+
+    derived: tuple[Derived, ...] = ()
+    values: tuple[np.ndarray, ...] = ()  # of each for those rows, with no row's own target in them
+    unusable: tuple[int, ...] = ()  # the features that trees must not split
 
 
 class _Encoded(NamedTuple):
+    """The features from one column or pair: a target statistic for each output, and a count."""
+
     derived: list[CategoryLookup]
     values: list[np.ndarray]
     steps: np.ndarray  # [output, row]: the target statistics among `values`
 
 
 class _Encoder:
-    """Works on the rows in their random order."""
+    """Computes ordered target statistics, on the rows in their random order."""
 
     def __init__(self, g: np.ndarray, h: np.ndarray, group_ids: np.ndarray, seed: int) -> None:
         self.order = np.argsort(draw(draw(seed, ORDER_DRAWS), group_ids), kind="stable")
@@ -54,6 +55,7 @@ class _Encoder:
         self._g, self._h = (np.ascontiguousarray(each[outputs][:, self.order]) for each in (g, h))
 
     def encode(self, columns: tuple[int, ...], row_keys: np.ndarray) -> _Encoded:
+        """Encode a column or a pair, from each row's `category_keys`."""
         keys, codes = _compact(row_keys)
         steps, tables = np.empty(self._g.shape), []
         for g, h, own_steps in zip(self._g, self._h, steps, strict=True):
@@ -61,7 +63,7 @@ class _Encoder:
             running_steps(codes, g, h, self._stops, smoothing, sums, own_steps)
             mean = g.sum() / (h.sum() or 1.0)
             tables.append((sums[:, 1] * mean - sums[:, 0]) / (sums[:, 1] + smoothing))
-        # A new row is not among those counted, so a training row does not count its own unit.
+        # A new row is not among those counted, so a training row does not count its own group.
         counts, own = np.bincount(codes).astype(np.float64), 1
         if len(self._stops) < len(codes):
             together = _compact(codes * len(self._stops) + self._group_ids)[1]
@@ -94,31 +96,25 @@ def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
 
 
-def most_derived(schema: Schema, outputs: int) -> int:
-    """The most features that `learn_encodings` can add to a table."""
-    sizes = [len(schema.columns[c].categories) for c in np.flatnonzero(schema.categorical)]
-    large, paired = sum(size >= LEAST_CATEGORIES for size in sizes), min(len(sizes), MOST_PAIRED)
-    pairs = math.comb(paired, 2) - math.comb(max(paired - large, 0), 2)
-    return (large + min(pairs, MOST_PAIRS)) * (min(outputs, MOST_OUTPUTS) + 1)
-
-
 def learn_encodings(
     schema: Schema,
-    codes: Mapping[int, np.ndarray],
+    codes_of: Callable[[int], np.ndarray],
     group_ids: np.ndarray,
     seed: int,
     derivatives: Callable[[], tuple[np.ndarray, np.ndarray]],
-) -> Encodings:
-    """`codes` are those of each categorical column. The rows of a unit do not see each other.
+) -> LearnedFeatures:
+    """Encode the large categorical columns, and the pairs of columns, that predict the target.
 
+    `codes_of` gives a column's category codes. The rows of a group do not see each other.
     `derivatives` gives the gradients and hessians [output, row] at the starting scores.
     """
-    sizes = {column: len(schema.columns[column].categories) for column in codes}
-    large = [column for column in codes if sizes[column] >= LEAST_CATEGORIES]
+    categorical = np.flatnonzero(schema.categorical).tolist()
+    sizes = {column: len(schema.columns[column].categories) for column in categorical}
+    large = [column for column in categorical if sizes[column] >= LEAST_CATEGORIES]
     if not large:
-        return Encodings((), [], [])
+        return LearnedFeatures()
     encoder = _Encoder(*derivatives(), group_ids, seed)
-    codes = {column: own[encoder.order] for column, own in codes.items()}
+    codes = {column: codes_of(column)[encoder.order] for column in categorical}
 
     def encode(*columns: int) -> _Encoded:
         return encoder.encode(columns, category_keys(schema, columns, [codes[c] for c in columns]))
@@ -141,5 +137,5 @@ def learn_encodings(
     chosen = [singles[column] for column in useful] + [pair for _, pair in pairs]
     derived = tuple(each for encoded in chosen for each in encoded.derived)
     places = np.argsort(encoder.order)
-    values = [each[places] for encoded in chosen for each in encoded.values]
-    return Encodings(derived, values, [c for c in large if sizes[c] > MOST_NATIVE])
+    values = tuple(each[places] for encoded in chosen for each in encoded.values)
+    return LearnedFeatures(derived, values, tuple(c for c in large if sizes[c] > MOST_NATIVE))

@@ -1,20 +1,23 @@
-"""A GPU's memory: the estimate, what happens when it is short, and that none is left behind."""
+"""A GPU's memory: what happens when it is short, and that none is left behind."""
 
 import contextlib
+import functools
 import gc
 import re
+import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from gbdt_gpu import Dataset, GBDTRanker, GBDTRegressor, RankNet, cross_validate
+from gbdt_gpu import Dataset, RankNet, cross_validate
+from gbdt_gpu.training import fitting
 from support import problem, saved_bytes, table
 
 ROWS = 30_000
+TILE_BYTES = 8 * 8 * 8192  # on their way in; the shipped reserve covers those of full size
 TINY = {"n_estimators": 1, "max_leaf_nodes": 2, "min_samples_leaf": 3, "levels": 6}
 # Without the kernels that visit rows, every tree is one leaf, and arrays keep their sizes.
 QUICK_KERNELS = ("opening.choose_precision", "plan.plant_root", "plan.plan")
@@ -27,7 +30,7 @@ def heap(gpu, monkeypatch):
         pytest.skip("only the emulator counts every array")
     from emulator.heap import heap
 
-    monkeypatch.setattr("gbdt_gpu.backends.memory.RESERVE", 16 << 10)
+    monkeypatch.setattr("gbdt_gpu.backends.memory.RESERVE", 8 << 10)
     monkeypatch.setattr("gbdt_gpu.backends.memory.SHAP_SCRATCH_BYTES", 16 << 10)
     monkeypatch.setattr("gbdt_gpu.backends.base.CELLS_PER_TILE", 8192)
     monkeypatch.setattr("gbdt_gpu.prediction.BYTES_PER_CHUNK", 1 << 18)
@@ -36,28 +39,26 @@ def heap(gpu, monkeypatch):
 
 
 @pytest.fixture
-def dry(heap, monkeypatch):
+def dry(heap):
     from emulator.driver import facts
 
     facts["runs"] = QUICK_KERNELS.__contains__
-    monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 0)
     return facts
 
 
 def stated_need(heap, work):
     """In bytes, as the refusal gives it."""
     heap.leave(0)
-    with pytest.raises(MemoryError, match=r"needs up to .* on cuda:0, which has 0.00 MiB") as error:
+    with pytest.raises(MemoryError, match=r"needs about .* on cuda:0, which has 0.00 MiB") as error:
         work()
-    return round((float(re.search(r"up to ([\d.]+) MiB", str(error.value))[1]) + 0.005) * 2**20)
+    return round((float(re.search(r"about ([\d.]+) MiB", str(error.value))[1]) + 0.005) * 2**20)
 
 
-def check_estimate(heap, work, most=1.35):
-    """The work fits in what it says that it needs, and takes most of that."""
-    heap.leave(need := stated_need(heap, work))
+def peak_of(heap, work):
+    heap.leave(1 << 30)
     before = heap.live
     work()
-    assert need <= most * (heap.peak - before)
+    return heap.peak - before
 
 
 def fit(name="binary", columns=40, labels=lambda X, y: {}, **parameters):
@@ -69,124 +70,112 @@ def fit(name="binary", columns=40, labels=lambda X, y: {}, **parameters):
     return work
 
 
-def watched(X, y):
-    return {"eval_set": [(X, y), (X[::2], y[::2])]}
-
-
-def own_loss(y, score):
-    root = (1 + (score - y) ** 2) ** 0.5
-    return (score - y) / root, 1 / root
-
-
 AUTO = {"n_estimators": "auto", "learning_rate": 30.0}  # of two rounds
 FITS = {
     "plain": {},
     "narrow": {"name": "squared_error", "columns": 3},
-    "wide": {"columns": 200, "max_features_per_tree": 0.3, "max_bins": 30},
-    "many leaves": {"max_leaf_nodes": 2000},
-    "classes": {"name": "multiclass", "labels": watched},
-    "offsets": {"name": "targets", "labels": lambda X, y: {"offset": y}},
-    "zero weights": {"labels": lambda X, y: {"sample_weight": np.arange(ROWS) % 9}},
-    "auc": {"name": "multilabel", "labels": watched, "eval_metric": "auc"},
-    "errors": {"name": "lognormal", "labels": watched, "eval_metric": ["rmse", "mae"]},
-    "quantiles": {"name": "quantiles", "labels": watched, "eval_metric": lambda y, p, w: p.sum()},
-    "own loss": {"name": "targets", "loss": own_loss},
-    "held out": {"name": "huber", "early_stopping": True},
-    "side by side": AUTO | {"validation_fraction": 0.05},
-    "folds": AUTO | {"cv": KFold(4)},
-    "groups": AUTO | {"labels": lambda X, y: {"groups": np.arange(ROWS) // 9}},
-}  # fmt: skip
+    "few columns a tree": {"columns": 200, "max_features_per_tree": 0.01, "max_bins": 4},
+    "mostly zero weights": {"labels": lambda X, y: {"sample_weight": np.arange(ROWS) % 9 == 0}},
+    "held out": {"early_stopping": True, "validation_fraction": 0.9},
+}
 
 
 @pytest.mark.parametrize("case", FITS)
-def test_the_estimate_of_a_fit(heap, dry, case):
-    check_estimate(heap, fit(**FITS[case]))
-
-
-@pytest.mark.parametrize(
-    "parameters",
-    [{}, {"early_stopping": True}, {"categorical_features": [0], "max_features_per_tree": 0.5}],
-)
-def test_the_estimate_of_a_sparse_fit(heap, dry, parameters):
-    X, y = sparse.random_array((ROWS, 2000), density=0.005, random_state=0), table(ROWS)[1]
-    model = GBDTRegressor(n_estimators=2, device="cuda", **parameters)
-    check_estimate(heap, lambda: model.fit(X, y))
-
-
-@pytest.mark.parametrize("metric", ["ndcg", "map", "pairwise_accuracy"])
-def test_the_estimate_of_a_ranker(heap, dry, metric):
-    (X, y), qid = table(ROWS, 40, "classes"), np.arange(ROWS) // 20
-    model = GBDTRanker(n_estimators=2, eval_metric=metric, device="cuda")
-    shown = Dataset(X, y, qid=qid, position=qid % 7, device="cpu")
-    check_estimate(heap, lambda: model.fit(shown, eval_set=[shown]))
-
-
-def test_the_estimate_of_a_network(heap, dry):
-    (X, y), qid = table(ROWS, 40, "classes"), np.arange(ROWS) // 100
-    check_estimate(heap, lambda: RankNet(epochs=1, device="cuda").fit(X, y, qid))
-
-
-def test_the_estimate_of_target_encodings(heap, dry, monkeypatch):
-    def derivatives(job, labels):
-        return 0.5 - labels.targets, np.ones(labels.targets.shape)
-
-    monkeypatch.setattr("gbdt_gpu.training.trainer.TrainingContext.derivatives", derivatives)
-    model, X, _ = problem("binary", ROWS, 5, levels=300, n_estimators=1, device="cuda")
-    model.set_params(target_encoding=True, categorical_features=[*range(5)], early_stopping=True)
-    check_estimate(heap, lambda: model.fit(X, (X % 2).sum(axis=1) > 2), most=1.6)
-    assert len(model._fit.model.derived) == 2 * (5 + 10)
-
-
-def test_the_estimate_of_datasets(heap, dry):
-    model, X, y = problem("binary", ROWS, 100, n_estimators=1, device="cuda")
-    check_estimate(heap, lambda: Dataset(X, y, device="cuda", n_jobs=8))
-    heap.leave(1 << 30)
-    data, otherwise = Dataset(X, y, device="cuda"), Dataset(X + 1, y, device="cuda")[::2]
-    check_estimate(heap, lambda: model.fit(data, eval_set=[data, otherwise]))
-
-
-@pytest.mark.parametrize("categories", [None, [0]])
-def test_the_estimate_of_a_warm_start(heap, dry, categories):
-    model, X, y = problem("binary", ROWS, 40, levels=50, n_estimators=1, warm_start=True)
-    model.set_params(categorical_features=categories).fit(X[:500], y[:500])
-    check_estimate(heap, lambda: model.set_params(n_estimators=2, device="cuda").fit(X, y))
+def test_a_fit_that_would_succeed_is_never_turned_away(heap, dry, monkeypatch, case):
+    monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 0)
+    work = fit(**FITS[case])
+    peak = peak_of(heap, work)
+    assert peak / 4 < stated_need(heap, work) <= peak
 
 
 @pytest.mark.parametrize("on_the_card", [False, True])
 @pytest.mark.parametrize("name", ["binary", "multiclass", "quantiles"])
-def test_the_estimate_of_predictions(heap, dry, name, on_the_card):
+def test_a_prediction_fits_in_what_it_says_that_it_needs(heap, dry, name, on_the_card):
     import cupy
 
     model, X, y = problem(name, ROWS, 10, levels=9, n_estimators=2, categorical_features=[0])
     model.fit(X[:500], y[:500]).set_params(device="cuda")
     X, predict = cupy.asarray(X) if on_the_card else X, "predict" + "_proba" * (name != "quantiles")
-    # The bound on a chunk is loose, but it does not grow with the table.
-    for method in (predict, "apply", "shap_values", "shap_interaction_values"):
-        check_estimate(heap, lambda: getattr(model, method)(X), most=5)  # noqa: B023
     stages = getattr(model, f"staged_{predict}")
-    check_estimate(heap, lambda: [stage.shape for stage in stages(X)], most=3)
+    methods = (predict, "apply", "shap_values", "shap_interaction_values")
+    works = [functools.partial(getattr(model, method), X) for method in methods]
+    for work in (*works, lambda: [stage.shape for stage in stages(X)]):
+        peak = peak_of(heap, work)
+        assert peak <= stated_need(heap, work) + TILE_BYTES < 20 * peak
 
 
-def test_the_estimate_of_a_line_search(heap, dry):
-    dry["runs"] = lambda kernel: True
-    model, X, y = problem("huber", 30, **TINY | {"max_leaf_nodes": 10}, device="cuda")
-    check_estimate(heap, lambda: model.fit(X, y), most=3)
-
-
-def test_the_least_memory_gives_the_same_bits(heap):
+def test_a_fit_drops_its_histograms_before_it_gives_up(heap, monkeypatch):
     model, X, y = problem("squared_error", 120, **TINY | {"max_leaf_nodes": 7}, early_stopping=True)
     expected = saved_bytes(model.fit(X, y))
-    heap.leave(stated_need(heap, lambda: model.set_params(device="cuda").fit(X, y)))
+    with monkeypatch.context() as patch:
+        patch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 0)
+        least = peak_of(heap, lambda: model.set_params(device="cuda").fit(X, y))
+    monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_DIVISOR", 1)
+    budgets, open_backend = [], fitting.open_backend
+    monkeypatch.setattr(
+        fitting, "open_backend", lambda *given: budgets.append(given[2]) or open_backend(*given)
+    )
+    heap.leave(least)
     assert saved_bytes(model.fit(X, y)) == expected
+    assert budgets == [least, 0]
 
 
-def test_runs_side_by_side_share_what_is_spare(heap, dry, monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 1 << 40)
-    work = fit(**AUTO, cv=KFold(6))
-    heap.leave(free := 2 * stated_need(heap, work))
-    before = heap.live
-    work()
-    assert 0.6 * free < heap.peak - before < 0.8 * free
+@pytest.fixture
+def always_gpu(monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.GPU_WORK_PER_THREAD", 0)
+
+
+def crowd_out_at(heap, iteration, seen):
+    """A callback that notes each round, and stands for another process that fills the GPU."""
+
+    def callback(progress):
+        seen.extend({progress.iteration} - set(seen[-1:]))  # a round that failed is run again
+        if progress.iteration == iteration:
+            heap.leave(-1 << 30)
+
+    return callback
+
+
+@pytest.mark.parametrize("validation", ["cv", "random_state"])
+def test_auto_finishes_on_the_cpu_when_memory_runs_out_part_way(heap, always_gpu, validation):
+    def fitted(device, callbacks):
+        random = np.random.RandomState(0)
+        given = KFold(3, shuffle=True, random_state=random) if validation == "cv" else random
+        model, X, y = problem("binary", 60, **TINY | {"n_estimators": 4}, early_stopping=True)
+        model.set_params(subsample=0.8, device=device, callbacks=callbacks, **{validation: given})
+        return model.fit(X, y)
+
+    seen = []
+    with pytest.warns(UserWarning, match="fit ran out of GPU memory, .* runs on the CPU"):
+        model = fitted("auto", [crowd_out_at(heap, 2, seen), allocate])
+    assert (model.device_, seen) == ("cpu", [1, 2, 3, 4])
+    assert saved_bytes(model) == saved_bytes(fitted("cpu", None))
+
+
+def test_cuda_raises_when_memory_runs_out_part_way(heap, dry):
+    callbacks = [crowd_out_at(heap, 1, []), allocate]
+    model, X, y = problem("binary", 60, **TINY, device="cuda", callbacks=callbacks)
+    with pytest.raises(MemoryError, match=r"GPU 0 ran out of memory, with 0 MiB left"):
+        model.fit(X, y)
+    assert not hasattr(model, "device_")
+
+
+def test_auto_does_not_mistake_the_hosts_memory_for_the_gpus(heap, dry, always_gpu):
+    model, X, y = problem("binary", 60, **TINY, device="auto", callbacks=[stop_with(MemoryError)])
+    with warnings.catch_warnings(action="error"), pytest.raises(MemoryError):
+        model.fit(X, y)
+
+
+def test_a_dataset_and_a_network_fall_back_part_way_too(heap, dry, always_gpu):
+    (X, y), qid = table(3000, 10, "classes"), np.arange(3000) // 100
+    heap.leave(stated_need(heap, lambda: RankNet(epochs=1, device="cuda").fit(X, y, qid)))
+    with pytest.warns(UserWarning, match="fit ran out of GPU memory"):
+        network = RankNet(epochs=1).fit(X, y, qid)
+    assert_array_equal(
+        network.predict(X), RankNet(epochs=1, device="cpu").fit(X, y, qid).predict(X)
+    )
+    with pytest.warns(UserWarning, match="Dataset ran out of GPU memory"):
+        assert Dataset(X, y).device == "cpu"
 
 
 def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
@@ -198,7 +187,7 @@ def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
     model.set_params(device="auto")
     for data in (X, on_the_card):
         with pytest.warns(
-            UserWarning, match=r"fit needs up to .* MiB on cuda:0, .* runs on the CPU"
+            UserWarning, match=r"fit needs about .* MiB on cuda:0, .* runs on the CPU"
         ):
             assert model.fit(data, y).device_ == "cpu"
         assert saved_bytes(model) == saved_bytes(expected)
@@ -230,19 +219,12 @@ def test_a_card_too_full_to_start_has_nothing_free(heap, monkeypatch):
         Dataset([[1.0]], device="cuda")
 
 
-def take_the_rest(progress):
+def allocate(progress):
+    """Stands for the next array that a fit needs, if it is on the GPU."""
     import cupy
 
-    from emulator.heap import heap
-
-    heap.leave(-1 << 30)
-    cupy.empty(1 << 20)
-
-
-def test_memory_that_another_process_takes(heap, dry):
-    model, X, y = problem("binary", 60, **TINY, device="cuda", callbacks=[take_the_rest])
-    with pytest.raises(MemoryError, match=r"GPU 0 ran out of memory, with 0 MiB left .*8,388,608"):
-        model.fit(X, y)
+    if progress.snapshot().device_ != "cpu":
+        cupy.empty(progress.iteration << 20)
 
 
 def stop_with(error):

@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from test_cli import QUICK, SETTINGS, predictions, run  # noqa: F401
 
 import gbdt_gpu
-from gbdt_gpu.training import splits
+from gbdt_gpu.training import search
 
 # ruff: noqa: F811
 
@@ -40,14 +40,14 @@ def frame(tmp_path, monkeypatch):
 @pytest.fixture
 def internal_splits(monkeypatch):
     """The groups on each side of every split that a fit makes for early stopping."""
-    sides, hold_out = [], splits.hold_out
+    sides, make_splits = [], search._splits
 
-    def recording(data, *settings):
-        split = hold_out(data, *settings)
-        sides.extend(set(data.y[rows].astype(int).tolist()) for rows in split)
-        return split
+    def recording(context, data, most):
+        found = make_splits(context, data, most)
+        sides.extend(set(data.y[rows, 0].astype(int).tolist()) for rows in found[-1])
+        return found
 
-    monkeypatch.setattr(splits, "hold_out", recording)
+    monkeypatch.setattr(search, "_splits", recording)
     return sides
 
 

@@ -68,7 +68,7 @@ def test_the_default_model_is_that_of_the_whole_table(wrap):
     data = Dataset.from_batches(wrap(pieces(X, y, **others)))
     model = assert_same_model(GBDTRegressor, data, X, y, **others)
     assert model._fit.model.derived
-    assert {codes.itemsize for codes in data.store.codes.values()} == {1}
+    assert {codes.itemsize for codes in data.bins.codes.values()} == {1}
     assert_array_equal(model.predict(data), model.predict(X, offset=y / 9))
 
 

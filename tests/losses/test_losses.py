@@ -61,7 +61,7 @@ def test_derivatives_match_finite_differences(name, monkeypatch):
 
     def watch(loss, placed):
         emit(loss, placed)
-        grad_hess = placed.rows.grad_hess[:, : len(placed.labels), None].view(np.float32)
+        grad_hess = placed.rows.grad_hess[:, : len(placed.host), None].view(np.float32)
         emitted.extend((g, h, loss.score_unit(k)) for k, (g, h) in enumerate(grad_hess.mT.copy()))
 
     monkeypatch.setattr(Loss, "emit_gradients", watch)

@@ -8,11 +8,12 @@ from emulator.compiling import ARCHITECTURES, check_compiles, kernels_in_source,
 from gbdt_gpu import Dataset, cross_validate, load, ranking_metrics
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.backends.base import padded
+from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.estimators import GBDTRanker, RankNet, ranknet
-from gbdt_gpu.losses.base import Labels, Placed
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import Grouping
-from gbdt_gpu.training.splits import hold_out
+from gbdt_gpu.training.splits import folds, random_splits
 from gbdt_kernels.rules.records import Rows
 
 METRICS = ["ndcg@3", "map", "mrr@4", "pairwise_accuracy"]
@@ -34,8 +35,8 @@ def derivatives(pairs, y, qid, scores):
     )  # fmt: skip
     with open_backend("cpu", 2) as backend:
         queries = pairs.place(backend, Grouping(labels))
-        pairs.emit(Placed(backend, labels, rows), queries, scores)
-    return rows.pairs.view(np.float32).reshape(-1, 2)[: len(y)].T
+        pairs.emit(DeviceLabels(backend, labels, rows, WholeTable(len(y))), queries, scores)
+    return rows.grad_hess.view(np.float32).reshape(-1, 2)[: len(y)].T
 
 
 def ranknet_cost(y, qid, scores, equal_pairs):
@@ -160,8 +161,14 @@ def test_sampling_and_splits_keep_queries_whole():
     model = GBDTRanker(n_estimators=4, subsample=0.5).fit(X, y, qid)
     sampled = [tree.counts.sum() for tree in model._fit.model.trees()]
     assert all(count % 7 == 0 and 200 < count < 500 for count in sampled)
-    for cv in (None, 3, KFold(3, shuffle=True, random_state=0)):
-        kept, held = hold_out(Dataset.unbinned(X, y, qid=qid), None, cv, 0.2, 0)
+    data, shuffled = Dataset.unbinned(X, y, qid=qid), KFold(3, shuffle=True, random_state=0)
+    splits = [
+        *random_splits(data, None, 0.2, 0, 2),
+        *folds(data, None, 3),
+        *folds(data, None, shuffled),
+    ]
+    assert len(splits) == 8
+    for kept, held in splits:
         assert len(kept) + len(held) == len(y)
         assert len(held)
         assert not set(qid[kept]) & set(qid[held])

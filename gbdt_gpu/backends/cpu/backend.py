@@ -106,10 +106,10 @@ class CpuBackend(Backend):
     def emit_pairs(self, queries: Queries, rows: Rows) -> None:
         ranking.emit(self.thread_pool, queries, rows)
 
-    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower:
+    def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
             return CpuSparseGrower(self.thread_pool, inputs)
-        if partition is None:
+        if not partition.is_distributed:
             return CpuGrower(self.thread_pool, inputs)
         return CpuClusterGrower(self.thread_pool, inputs, partition)
 

@@ -112,10 +112,10 @@ class CudaBackend(Backend):
     def emit_pairs(self, queries: Queries, rows: Rows) -> None:
         self._by_row("ranking.emit", None, queries, rows)
 
-    def grower(self, inputs: GrowerInputs, partition: RowPartition | None) -> Grower:
+    def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
             return CudaSparseGrower(self.device, inputs, self._pool_bytes)
-        if partition is None:
+        if not partition.is_distributed:
             return CudaGrower(self.device, inputs, self._pool_bytes)
         return CudaClusterGrower(self.device, inputs, self._pool_bytes, partition)
 

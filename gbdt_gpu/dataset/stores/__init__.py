@@ -1,16 +1,17 @@
-"""The features of a Dataset: where they come from, and their bins."""
+"""Where a Dataset's rows are read from: memory, a stream of batches, or a cluster."""
 
 from typing import Any
 
-from gbdt_gpu.dataset.stores.base import BinSettings, Store
+from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.dataset.stores.in_memory import SparseStore, TableStore
 from gbdt_gpu.tables import as_source
 from gbdt_gpu.tables.sparse_values import is_sparse
 
-__all__ = ["BinSettings", "Store", "store_of"]
+__all__ = ["Store", "store_of"]
 
 
 def store_of(X: Any) -> Store:
+    """Wrap anything that `fit` accepts as a table."""
     if isinstance(X, Store):
         return X
     source = as_source(X)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.dataset.dataset import CHECKS, check_label_name
+from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.tables import Source, as_source, labels
 from gbdt_gpu.tables.cells import Cells, Coded

@@ -1,4 +1,4 @@
-"""Building a Dataset from batches."""
+"""The first pass over a user's batches."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -7,23 +7,21 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
-from gbdt_gpu.dataset.dataset import SETTINGS, Dataset
 from gbdt_gpu.dataset.stores.stream import Stream
 from gbdt_gpu.dataset.streams.batches import Batches, Part, Roles, joined
 from gbdt_gpu.dataset.streams.parquet import names_in
-from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.tables import Summary, schema_of, summarize
 from gbdt_gpu.tables.sources import SparseMatrix
 
 
-def from_batches(
-    given: Any, target: str | None, drop: str | Iterable[str], others: dict[str, Any]
-) -> Dataset:
-    """One pass gives the labels and the schema, the next the bin edges, and the last the bins."""
-    settings = {name: others.pop(name) for name in SETTINGS if name in others}
-    listed = settings.pop("categorical_features", None)
-    check_parameters(settings)
-    batches = Batches(given, Roles.of(target, others, names_in(drop)))
+def read_batches(
+    given: Any, target: str | None, drop: str | Iterable[str], roles: dict[str, Any], listed: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Read the batches once, for their labels and schema. Return the table and the labels.
+
+    `roles` names the columns that hold labels, and `listed` is `categorical_features`.
+    """
+    batches = Batches(given, Roles.of(target, roles, names_in(drop)))
     own: dict[str, list[np.ndarray]] = {}
     sizes = []
 
@@ -47,5 +45,4 @@ def from_batches(
     else:
         schema = schema_of(map(summary, parts))
         X = Stream(batches, sum(sizes), len(schema.columns), schema)
-    per_row: Any = {label: joined(label, own.pop(label)) for label in list(own)}
-    return Dataset(X, **per_row, categorical_features=listed, **settings)
+    return X, {label: joined(label, own.pop(label)) for label in list(own)}

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.base import Labels, Loss, Metric, Placed
+from gbdt_gpu.losses.base import Loss, Metric
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.line_search import paired_totals
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.ranking.queries import Grouping, label_gains
+from gbdt_gpu.losses.regression import SquaredError
 from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
@@ -33,7 +35,9 @@ class Pairs:
     normalize: bool = False
     equal_pairs: bool = False
 
-    def place(self, backend: Backend, grouping: Grouping, part: Placed | None = None) -> Queries:
+    def place(
+        self, backend: Backend, grouping: Grouping, part: DeviceLabels | None = None
+    ) -> Queries:
         """For all of `grouping`, or for the `part` of it that is one worker's."""
         gains, depth, normalize = grouping.grades, None, False
         if self.loss == "lambdarank":
@@ -41,17 +45,17 @@ class Pairs:
             gains, _ = grouping.shares_of_ideal(
                 label_gains(grouping.labels, self.label_gain), depth
             )
-        if part and part.partition:
-            gains, grouping = gains[part.partition.rows], Grouping(part.labels, grouping.longest)
+        if part and part.partition.is_distributed:
+            gains, grouping = gains[part.partition.rows], Grouping(part.host, grouping.longest)
         return grouping.place(backend, gains, depth, normalize, self.equal_pairs)
 
-    def emit(self, placed: Placed, queries: Queries, scores: Array) -> None:
+    def emit(self, labels: DeviceLabels, queries: Queries, scores: Array) -> None:
         """Write the rows' gradients and hessians at these scores."""
         if not len(queries.rows):  # a worker may hold none
             return
-        placed.backend.rank(queries, scores)
-        placed.backend.sum_pairs(getattr(rules, self.loss), queries)
-        placed.backend.emit_pairs(queries, placed.rows)
+        labels.backend.rank(queries, scores)
+        labels.backend.sum_pairs(getattr(rules, self.loss), queries)
+        labels.backend.emit_pairs(queries, labels.rows)
 
 
 class RankingLoss(Loss):
@@ -69,33 +73,42 @@ class RankingLoss(Loss):
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         return np.zeros(1)  # only differences count
 
-    def _positions(self, placed: Placed) -> Array | None:
+    def starting_derivatives(
+        self, backend: Backend, labels: Labels, base_scores: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Treat the relevance as a number to predict."""
+        pointwise = SquaredError(labels)
+        return pointwise.starting_derivatives(
+            backend, labels, pointwise.best_constants(backend, labels)
+        )
+
+    def _positions(self, labels: DeviceLabels) -> Array | None:
         """By padded row. One that training never saw counts as its last."""
-        if placed.labels.positions is None or not self.state:
+        if labels.host.positions is None or not self.state:
             return None
-        positions = np.zeros(len(placed.rows.weights), np.int32)
-        positions[: len(placed.labels)] = placed.labels.positions
-        return placed.backend.upload(positions.clip(max=len(self.state["position_bias"]) - 1))
+        positions = np.zeros(len(labels.rows.weights), np.int32)
+        positions[: len(labels.host)] = labels.host.positions
+        return labels.backend.upload(positions.clip(max=len(self.state["position_bias"]) - 1))
 
-    def _biased(self, placed: Placed, positions: Array | None) -> Array:
+    def _biased(self, labels: DeviceLabels, positions: Array | None) -> Array:
         if positions is None:
-            return placed.rows.scores[0]
-        bias = placed.backend.upload(np.array(self.state["position_bias"]))
-        return placed.rows.scores[0] + bias[positions]
+            return labels.rows.scores[0]
+        bias = labels.backend.upload(np.array(self.state["position_bias"]))
+        return labels.rows.scores[0] + bias[positions]
 
-    def emit_gradients(self, placed: Placed) -> None:
+    def emit_gradients(self, labels: DeviceLabels) -> None:
         if self._queries is None:
-            self._queries = self._pairs.place(placed.backend, self._grouping, placed)
-            self._own_positions = self._positions(placed)
-        self._pairs.emit(placed, self._queries, self._biased(placed, self._own_positions))
+            self._queries = self._pairs.place(labels.backend, self._grouping, labels)
+            self._own_positions = self._positions(labels)
+        self._pairs.emit(labels, self._queries, self._biased(labels, self._own_positions))
         if self._own_positions is not None:
-            self._update_bias(placed)
+            self._update_bias(labels)
 
-    def _update_bias(self, placed: Placed) -> None:
-        backend, bias = placed.backend, np.array(self.state["position_bias"])
-        now = placed.every_row(0, POSITION_BITS)
+    def _update_bias(self, labels: DeviceLabels) -> None:
+        backend, bias = labels.backend, np.array(self.state["position_bias"])
+        now = labels.every_row(0, POSITION_BITS)
         unused = backend.xp.zeros(len(bias), np.int64)
-        counters = placed.reduce_by_leaf(
+        counters = labels.reduce_by_leaf(
             leaf_reductions.grad_hess_sums, now, self._own_positions, unused
         )
         g, h = paired_totals(backend, counters)
@@ -111,7 +124,9 @@ class RankingLoss(Loss):
             prepare = functools.partial(prepare, label_gain=self._pairs.label_gain)
         return Metric(name, functools.partial(self._prepare, prepare), greater_is_better=True)
 
-    def _prepare(self, prepare: Callable[..., Any], _: Loss, placed: Placed) -> Callable[[], float]:
-        measure = prepare(placed.backend, Grouping(placed.labels))
-        positions = self._positions(placed)
-        return lambda: measure(self._biased(placed, positions))
+    def _prepare(
+        self, prepare: Callable[..., Any], _: Loss, labels: DeviceLabels
+    ) -> Callable[[], float]:
+        measure = prepare(labels.backend, Grouping(labels.host))
+        positions = self._positions(labels)
+        return lambda: measure(self._biased(labels, positions))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
-from gbdt_gpu.losses.base import Labels
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules.ranking import PLACE_PADDING, WEIGHT_BITS, Queries
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gbdt_kernels.cuda import cubins
 from gbdt_kernels.cuda.allocator import Allocator
+from gbdt_kernels.cuda.discovery import OutOfDeviceMemory
 from gbdt_kernels.cuda.signatures import Kernel, View, kind_of, words_of
 
 Launch = Callable[[], None]
@@ -81,7 +82,7 @@ class Device:
                     raise
                 free = free_bytes(self.ordinal)
                 traceback.clear_frames(error.__traceback__)
-                raise MemoryError(
+                raise OutOfDeviceMemory(
                     f"GPU {self.ordinal} ran out of memory, with {free >> 20:,} MiB left "
                     f"({error}). Another process may have taken some; `nvidia-smi` lists them. "
                     "Free it, or pass device='cpu', which gives the same result."

@@ -1,0 +1,93 @@
+"""A table's bins on one device, with the schema and edges that made them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from gbdt_gpu.backends import Backend, open_backend
+from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables import Schema, Table
+from gbdt_gpu.tables.derived import host_column, table_of
+from gbdt_kernels.rules.primitives import Array
+
+
+class BinSettings(NamedTuple):
+    """The parameters that decide how a table is binned."""
+
+    categorical_features: Any
+    max_bins: int
+    n_jobs: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """The binned rows that this process holds. A sparse table's stay on the host."""
+
+    settings: BinSettings
+    own_schema: Schema  # that the table gives by itself; a warm start bins under its model's
+    schema: Schema
+    bin_mapper: BinMapper
+    codes: Mapping[int, np.ndarray]  # see `category_codes`
+    X_binned: Array
+    device: str
+
+    def to_device(self, backend: Backend) -> "Bins":
+        """Copy the bins to the backend's device, unless they are there."""
+        X_binned = self.X_binned
+        if backend.name != self.device and not isinstance(X_binned, SparseBins):
+            with open_backend(self.device, self.settings.n_jobs) as home:
+                X_binned = home.download(X_binned)
+            X_binned = backend.upload(X_binned)
+        return replace(self, X_binned=X_binned, device=backend.name)
+
+    def take(self, backend: Backend, rows: np.ndarray) -> "Bins":
+        """Copy some rows. `backend` is of the device that holds them."""
+        codes = {column: own[rows] for column, own in self.codes.items()}
+        return replace(self, codes=codes, X_binned=backend.take_rows(self.X_binned, rows))
+
+    def serve(self, model: Model) -> bool:
+        """Whether a model's features can be had without reading the table again."""
+        own_edges = model.bin_mapper[: len(self.bin_mapper)]
+        return all(derived.reads_only_codes for derived in model.derived) and (
+            (model.schema, own_edges) == (self.schema, self.bin_mapper)
+        )
+
+    def for_model(self, backend: Backend, model: Model, derived: Sequence[np.ndarray]) -> Array:
+        """Return the bins of the columns, followed by those of the model's derived features.
+
+        `derived` holds those features' values, or is empty to have the model compute them.
+        """
+        X_binned = self.to_device(backend).X_binned
+        if not model.derived:
+            return X_binned
+        values = derived or [
+            d.compute(self.schema, [self.codes[c] for c in d.columns]) for d in model.derived
+        ]
+        bin_mapper = model.bin_mapper[len(self.bin_mapper) :]
+        if isinstance(X_binned, SparseBins):
+            matrix = csc_array(np.array(values, np.float64).T)
+            return X_binned.beside(SparseBins.of(matrix, bin_mapper, backend.threads))
+        if count := len(values[0]):
+            more = backend.bin(table_of(values), slice(0, count), bin_mapper)
+        else:  # a worker may hold none of a subset's rows
+            more = backend.xp.zeros((len(values), X_binned.shape[1]), np.uint8)
+        return backend.xp.concatenate([X_binned, more])
+
+
+def code_type(schema: Schema, column: int) -> np.dtype:
+    """The narrowest integer type for a column's category codes and -1."""
+    return np.min_scalar_type(-1 - len(schema.columns[column].categories))
+
+
+def category_codes(table: Table) -> dict[int, np.ndarray]:
+    """Read each row's code in each categorical column, with -1 for missing or unseen."""
+    codes = {}
+    for index in np.flatnonzero(table.schema.categorical).tolist():
+        floats = host_column(table, slice(0, table.n_rows), index)
+        codes[index] = np.fmax(floats, -1).astype(code_type(table.schema, index))
+    return codes

@@ -1,0 +1,21 @@
+"""The labels that a Dataset takes beside its table, and the function that checks each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gbdt_gpu.tables import labels
+
+CHECKS: dict[str, Callable[..., Any]] = {
+    "y": partial(labels.per_row, name="y"),
+    "sample_weight": labels.check_weights,
+    "offset": labels.check_offset,
+    "groups": partial(labels.check_ids, name="groups"),
+    "qid": partial(labels.check_ids, name="qid"),
+    "position": labels.check_positions,
+}
+
+
+def check_label_name(name: str) -> None:
+    if name not in CHECKS:
+        raise TypeError(f"A Dataset has no {name!r}. It takes {', '.join(CHECKS)}.")

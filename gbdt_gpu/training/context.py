@@ -1,0 +1,28 @@
+"""What all the models that one fit trains have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.labels import Labels
+from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.training.splits import Split
+
+
+@dataclass(frozen=True)
+class TrainingContext:
+    """A call of `fit`, apart from its rows and its device."""
+
+    task: Task
+    make_loss: Callable[[Labels], Loss]
+    parameters: dict[str, Any]  # the estimator's, with an integer for `random_state`
+    earlier: FitResult | None  # the fit that a warm start continues
+    # Those of `cv`, once they are drawn. A fit that starts again must not draw others.
+    folds: list[Split] = field(default_factory=list)
+
+    def labels_of(self, data: Dataset) -> Labels:
+        """Take the labels of a Dataset whose `y` the task has encoded."""
+        return Labels.of(data, 0 if self.task.classes is None else len(self.task.classes))

@@ -1,0 +1,54 @@
+"""Running a fit: choose a device, bin the table there, and start again if memory runs out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbdt_gpu.backends import memory, open_backend
+from gbdt_gpu.dataset.bins import BinSettings
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.defaults import DatasetStats, settle
+from gbdt_gpu.training.search import Observer, train
+
+ROW_BYTES = 40  # the least that a training row takes on a GPU, beside its bins
+
+
+def fit_model(
+    context: TrainingContext, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
+) -> tuple[FitResult, str]:
+    """Fit a model to `data`, and return it with the device that trained it."""
+    parameters, start = context.parameters, context.earlier.model if context.earlier else None
+    settings = BinSettings(*(parameters[name] for name in BinSettings._fields))
+
+    def attempt(device: str, pool_bytes: int) -> tuple[FitResult, str]:
+        with open_backend(device, settings.n_jobs, pool_bytes) as backend:
+            binned = data._binned(backend, settings, start)
+            return train(context, backend, binned, eval_sets, observe), device
+
+    def run(device: str) -> tuple[FitResult, str]:
+        """Keeping no histograms is slower, but gives the same model."""
+        budget = memory.histogram_budget(device)
+        return memory.if_out_of_memory(lambda: attempt(device, budget), lambda: attempt(device, 0))
+
+    device = _choose_device(context, data)
+    if data.store.partition.is_distributed:  # only the client can start all the workers again
+        return attempt(device, memory.histogram_budget(device))
+    return memory.with_cpu_fallback("The fit", run, device, parameters["device"])
+
+
+def _choose_device(context: TrainingContext, data: Dataset) -> str:
+    """Resolve the `device` parameter, and turn away from a GPU that clearly lacks the memory."""
+    wanted, n_jobs = context.parameters["device"], context.parameters["n_jobs"]
+    communicator = data.store.partition.communicator
+    rounds = settle(context.parameters, DatasetStats())["n_estimators"]
+    device = data._choose_device(wanted, rounds, n_jobs)
+
+    def least_bytes() -> int:
+        rows = len(data) if data.sample_weight is None else np.count_nonzero(data.sample_weight)
+        return data._bytes_to_place(device) + ROW_BYTES * int(rows) // communicator.size
+
+    device = memory.find_room("The fit", least_bytes, device, wanted)
+    # The two kinds of device lay out their histograms differently, so workers cannot mix them.
+    return "cpu" if "cpu" in communicator.allgather(device) else device
