@@ -14,7 +14,7 @@ import numpy as np
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.ranking.measures import MEASURES
-from gbdt_gpu.losses.ranking.queries import Grouping
+from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model.parameters import ALLOWED, NONE, check, integer
 from gbdt_gpu.tables import labels
 
@@ -29,7 +29,7 @@ def ndcg(
 ) -> float:
     """Normalised discounted cumulative gain. A label gains 2 ** label - 1, or its `label_gain`."""
     check("label_gain", label_gain, ALLOWED["label_gain"])
-    return _evaluate("ndcg", y, scores, qid, k, sample_weight, label_gain=label_gain)
+    return _evaluate("ndcg", y, scores, qid, k, sample_weight, label_gain)
 
 
 def mean_average_precision(
@@ -54,7 +54,7 @@ def pairwise_accuracy(
 
 
 def _evaluate(
-    name: str, y: Any, scores: Any, qid: Any, k: Any, weights: Any, **options: Any
+    name: str, y: Any, scores: Any, qid: Any, k: Any, weights: Any, label_gain: Any = None
 ) -> float:
     check("k", k, [NONE, integer(1)])
     count = len(scores)
@@ -64,6 +64,6 @@ def _evaluate(
     if (rows := labels.weighted_rows(weights)) is not None:
         assert weights is not None
         y, scores, qid, weights = y[rows], scores[rows], qid[rows], weights[rows]
-    grouping = Grouping(Labels(y[None], weights, None, labels.renumbered(qid)))
+    grouping = QueryGroups(Labels(y[None], weights, None, labels.renumbered(qid)))
     with open_backend("cpu", 1) as backend:
-        return MEASURES[name](backend, grouping, k and int(k), **options)(np.array(scores))
+        return MEASURES[name](backend, grouping, k and int(k), label_gain)(np.array(scores))

@@ -66,8 +66,8 @@ def _predictions(model: Any, X: Any, offset: np.ndarray | None, coverage: float 
         predicted = model.predict(X, offset)
     if predicted.ndim == 1:
         columns = [("prediction", predicted)]
-    elif model.loss == "quantile" and np.size(model.quantile) > 1:
-        columns = _several("quantile", model.quantile, predicted)
+    elif len(levels := model._loss_traits.quantiles) > 1:
+        columns = _several("quantile", levels, predicted)
     else:
         columns = _several("prediction", range(predicted.shape[1]), predicted)
     if hasattr(model, "classes_"):

@@ -12,7 +12,7 @@ COVERAGE = 0.9
 
 
 def has_distribution(model: Any) -> bool:
-    return model.loss in ("normal", "lognormal")
+    return model._fit.model.link.is_distribution
 
 
 def scores(

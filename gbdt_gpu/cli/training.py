@@ -19,7 +19,7 @@ from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.readers.sheet import Sheet, listing
 from gbdt_gpu.cli.readers.stored import Stored
 from gbdt_gpu.cli.readers.svmlight import SvmlightSheet
-from gbdt_gpu.estimators.regressor import LOSSES
+from gbdt_gpu.losses.registry import LOSSES, Family
 from gbdt_gpu.tables.values import KIND_WORDS
 
 _MOST_INFERRED_CLASSES = 20
@@ -145,7 +145,7 @@ def _stated_task(
     """The task that the options settle, and why. It is "auto" if only the target can tell."""
     if "query" in roles:
         return "ranking", "since the rows have query ids"
-    if task == "auto" and loss in LOSSES:
+    if task == "auto" and loss in LOSSES[Family.REGRESSION]:
         return "regression", f"since the loss is {loss}"
     return "classification" if task == "auto" and categorical_target else task, "as asked"
 

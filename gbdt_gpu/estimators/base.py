@@ -15,8 +15,7 @@ from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
-from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.labels import Labels
+from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.result import FitResult, History
@@ -32,6 +31,8 @@ from gbdt_gpu.training.resolving import drawn_seed
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
+    """The parameters, fitting and fitted attributes of all the tree estimators."""
+
     n_estimators: int | str = "auto"
     learning_rate: float | str = "auto"
     max_leaf_nodes: int | str | None = "auto"
@@ -62,16 +63,18 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     verbose: bool | int | str = "auto"
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    _loss_family: ClassVar[registry.Family]
 
     @abstractmethod
-    def _learn_task(self, y: np.ndarray, counted: np.ndarray | None) -> Task:
-        """`counted` are the rows of positive weight, or None for all."""
+    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
+        """Check `y`, and work out what it means from these rows, or from all if that is None."""
 
-    @abstractmethod
-    def _make_loss(self, task: Task, labels: Labels) -> Loss: ...
+    @property
+    def _loss_traits(self) -> registry.LossTraits:
+        return registry.traits_of(self._loss_family, self.get_params(deep=False))
 
     def _weigh(self, task: Task, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        """The training weights."""
+        """Combine the sample weights with any that the parameters imply."""
         return weights
 
     def fit(
@@ -105,6 +108,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         )
 
     def _labelled(self, X: Any, y: Any, **others: Any) -> Dataset:
+        """Check a table and its labels. Those that are given replace a Dataset's own."""
         data = (
             X.with_labels(y, **others)
             if isinstance(X, Dataset)
@@ -127,6 +131,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         """Do the work of `fit`. `others` are the labels beside `y`, by name."""
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
+        registry.check_loss(self._loss_family, parameters, type(self))
         earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
         # These are fixed now, so that every worker, and a fit that starts again, has the same.
         parameters["random_state"] = drawn_seed(self.random_state, earlier)
@@ -160,7 +165,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
             return callbacks.should_stop(Progress(iteration, history, snapshot))
 
-        make_loss = functools.partial(self._make_loss, task)
+        make_loss = functools.partial(registry.make_loss, self._loss_family, parameters)
         context = TrainingContext(task, make_loss, parameters, earlier)
         return self._adopt(*fit_model(context, data, eval_sets, observe), *about)
 
@@ -244,7 +249,7 @@ def _name_of(y: Any) -> str | None:
 
 
 def _entries(eval_set: Any) -> list[Any]:
-    """A single pair or Dataset may come without its list."""
+    """List the entries of `eval_set`. A single pair or Dataset may come without its list."""
     if eval_set is None or isinstance(eval_set, list):
         return eval_set or []
     several = isinstance(eval_set, tuple) and all(isinstance(e, tuple | Dataset) for e in eval_set)

@@ -12,11 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.classification import BinaryLogLoss, Exponential, MulticlassLogLoss
-from gbdt_gpu.losses.custom import Custom
-from gbdt_gpu.losses.labels import Labels
-from gbdt_gpu.model.parameters import FUNCTION, check, exactly
+from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
 from gbdt_gpu.tables.labels import check_present, to_host, weighted_rows
 from gbdt_kernels.rules.primitives import Array
@@ -40,6 +36,8 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
     loss: Any = "log_loss"
     class_weight: Any = None
 
+    _loss_family = Family.CLASSIFICATION
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -51,36 +49,27 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         assert classes is not None
         return classes
 
-    def _learn_task(self, y: np.ndarray, counted: np.ndarray | None) -> Task:
-        check("loss", self.loss, [exactly("log_loss"), exactly("exponential"), FUNCTION])
+    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
         check_present(y)
         if y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected; it was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         elif y.ndim == 2:
             return Multilabel(y.shape[1])
-        return Classification.of((y if counted is None else y[counted]).ravel())
+        return Classification.of(
+            (y if nonzero_weight_rows is None else y[nonzero_weight_rows]).ravel()
+        )
 
     def _weigh(self, task: Task, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
         if self.class_weight is None:
             return weights
         if not isinstance(task, Classification):
             raise ValueError("class_weight cannot apply to several labels. Use sample_weight.")
-        counted = weighted_rows(weights)
+        nonzero_weight_rows = weighted_rows(weights)
         product = np.ones(len(y)) if weights is None else weights.copy()
-        rows = slice(None) if counted is None else counted
+        rows = slice(None) if nonzero_weight_rows is None else nonzero_weight_rows
         product[rows] *= task.class_weights(self.class_weight, y[rows], product[rows])
         return product
-
-    def _make_loss(self, task: Task, labels: Labels) -> Loss:
-        many = isinstance(task, Classification) and len(task.classes) > 2
-        if self.loss == "exponential":
-            if many:
-                raise ValueError("loss='exponential' needs two classes. Use loss='log_loss'.")
-            return Exponential(labels)
-        assert task.classes is not None
-        log_loss = MulticlassLogLoss(len(task.classes)) if many else BinaryLogLoss(labels)
-        return Custom(self.loss, like=log_loss) if callable(self.loss) else log_loss
 
     def _probabilities(self, backend: Backend, scores: Array) -> Array:
         return self._fitted.model.link(backend, scores)

@@ -11,10 +11,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.labels import Labels
-from gbdt_gpu.losses.ranking.loss import Pairs, RankingLoss
-from gbdt_gpu.model.parameters import check, exactly
+from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_kernels.rules.primitives import Array
 
@@ -70,6 +67,8 @@ class GBDTRanker(RankerMixin, BaseGBDT):
     normalize: bool = True
     equal_pairs: bool = False
 
+    _loss_family = Family.RANKING
+
     def fit(  # type: ignore[override]
         self,
         X: Any,
@@ -109,19 +108,9 @@ class GBDTRanker(RankerMixin, BaseGBDT):
             return self._labelled(entry[0], entry[1], qid=entry[2])
         return super()._validation_set(entry)
 
-    def _learn_task(self, y: np.ndarray, counted: np.ndarray | None) -> Task:
-        check("loss", self.loss, [exactly("lambdarank"), exactly("ranknet")])
-        others = ("truncation", "normalize") if self.loss == "ranknet" else ("equal_pairs",)
-        for name in others:
-            if getattr(self, name) != getattr(GBDTRanker, name):
-                raise ValueError(f"{name} does not apply to loss={self.loss!r}.")
+    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
         Ranking().encode(y)  # refuses bad labels before any binning
         return Ranking()
-
-    def _make_loss(self, task: Task, labels: Labels) -> Loss:
-        truncation = self.truncation and int(self.truncation)
-        pairs = Pairs(self.loss, truncation, self.label_gain, self.normalize, self.equal_pairs)
-        return RankingLoss(labels, pairs)
 
     @property
     def position_bias_(self) -> np.ndarray:

@@ -16,11 +16,12 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
-from gbdt_gpu.losses.ranking.queries import Grouping
+from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model import parameters
 from gbdt_gpu.tables import Table, as_source, labels, learn_table, read_table
 from gbdt_gpu.tables.derived import host_column
 from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.ranking import ranknet
 from gbdt_kernels.rules.records import Rows
 
 ONE_HOT = 64  # the most frequent categories of a column get an input each
@@ -57,7 +58,7 @@ class _Batch:
             backend.upload(inputs),
             DeviceLabels(backend, own, rows, WholeTable(len(own))),
         )
-        self._pairs, self._queries = pairs, pairs.place(backend, Grouping(own))
+        self._pairs, self._queries = pairs, pairs.place(backend, QueryGroups(own))
 
     def gradients(self, scores: Array) -> Array:
         rows = self._labels.rows
@@ -105,9 +106,12 @@ class RankNet(RankerMixin, BaseEstimator):
             raise ValueError(NO_QID)
         y = labels.finite_floats(labels.one_per_row(y, "y", len(data)), "y")
         weights = data.sample_weight
-        counted = labels.weighted_rows(weights)
-        table = learn_table(as_source(X), self.categorical_features, counted)
-        rows, inputs = np.arange(len(y)) if counted is None else counted, _encode(table)
+        nonzero_weight_rows = labels.weighted_rows(weights)
+        table = learn_table(as_source(X), self.categorical_features, nonzero_weight_rows)
+        rows, inputs = (
+            np.arange(len(y)) if nonzero_weight_rows is None else nonzero_weight_rows,
+            _encode(table),
+        )
         finite = np.ma.masked_invalid(inputs[rows])
         scaling = finite.mean(axis=0).filled(0), finite.std(axis=0).filled(0)
 
@@ -117,7 +121,7 @@ class RankNet(RankerMixin, BaseEstimator):
         order, inputs = np.argsort(batch_of, kind="stable"), _standardised(inputs, *scaling)
         device = choose_device(self.device, inputs.size * self.epochs, self.n_jobs, table.device)
         batch_rows = np.split(rows[order], np.cumsum(np.bincount(batch_of))[:-1])
-        pairs, qid = Pairs("ranknet", equal_pairs=self.equal_pairs), data.qid
+        pairs, qid = Pairs(ranknet, equal_pairs=self.equal_pairs), data.qid
 
         def batch_on(backend: Backend, own: np.ndarray) -> _Batch:
             own_weights = None if weights is None else weights[own] / weights.max()

@@ -1,6 +1,6 @@
 """Regression."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,31 +13,13 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.custom import Custom
-from gbdt_gpu.losses.distributions import LogNormal, Normal
-from gbdt_gpu.losses.labels import Labels, inverse_scale
-from gbdt_gpu.losses.regression import SquaredError, Tweedie
-from gbdt_gpu.losses.robust import AbsoluteError, Huber, Quantiles
+from gbdt_gpu.losses.labels import inverse_scale
+from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.links import Scores, identity, normal_mean
-from gbdt_gpu.model.parameters import FRACTION, FUNCTION, NONE, RISING_FRACTIONS, check, exactly
+from gbdt_gpu.model.parameters import FRACTION, check
 from gbdt_gpu.model.tasks import Regression, Task
 from gbdt_gpu.tables.labels import finite_floats, to_host
 from gbdt_kernels.rules.primitives import Array
-
-LOSSES: dict[str, Callable[[Labels, "GBDTRegressor"], Loss]] = {
-    "squared_error": lambda labels, _: SquaredError(labels),
-    "absolute_error": lambda labels, _: AbsoluteError(labels),
-    "huber": lambda labels, own: Huber(labels, own.quantile or 0.9),
-    "quantile": lambda labels, own: Quantiles(
-        labels, [0.5] if own.quantile is None else np.atleast_1d(own.quantile).tolist()
-    ),
-    "poisson": lambda labels, _: Tweedie(labels, "poisson", 1.0),
-    "gamma": lambda labels, _: Tweedie(labels, "gamma", 2.0),
-    "tweedie": lambda labels, own: Tweedie(labels, "tweedie", float(own.power or 1.5)),
-    "normal": lambda labels, _: Normal(labels),
-    "lognormal": lambda labels, _: LogNormal(labels),
-}
 
 
 @documented
@@ -65,30 +47,16 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     power: float | None = None
     spread_factor: float | str = "auto"
 
+    _loss_family = Family.REGRESSION
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _learn_task(self, y: np.ndarray, counted: np.ndarray | None) -> Task:
-        self._check_loss()
+    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
         finite_floats(y, "y")
         return Regression(y.size // len(y))
-
-    def _check_loss(self) -> None:
-        check("loss", self.loss, [*map(exactly, LOSSES), FUNCTION])
-        for name, users in (("quantile", ("quantile", "huber")), ("power", ("tweedie",))):
-            if getattr(self, name) is not None and self.loss not in users:
-                raise ValueError(f"{name} applies to a loss in {users}, not to {self.loss!r}.")
-        if self.spread_factor != "auto" and self.loss not in ("normal", "lognormal"):
-            raise ValueError(f"spread_factor applies to a distribution, not to {self.loss!r}.")
-        several = [RISING_FRACTIONS] if self.loss == "quantile" else []
-        check("quantile", self.quantile, [NONE, FRACTION, *several])
-
-    def _make_loss(self, task: Task, labels: Labels) -> Loss:
-        if callable(self.loss):
-            return Custom(self.loss, like=SquaredError(labels))
-        return LOSSES[self.loss](labels, self)
 
     @property
     def chosen_params_(self) -> dict[str, Any]:
@@ -136,7 +104,7 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         y, predictions = y * scale, predictions * scale
         if self._fitted.model.link.scores is not Scores.QUANTILES:
             return float(r2_score(y, predictions, sample_weight=weights))
-        each = zip(predictions.T, self.quantile, strict=True)
+        each = zip(predictions.T, self._loss_traits.quantiles, strict=True)
         return float(
             np.mean([d2_pinball_score(y, p, sample_weight=weights, alpha=q) for p, q in each])
         )

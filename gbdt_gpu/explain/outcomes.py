@@ -1,17 +1,16 @@
 """What happened beside what a model expected, and the metrics that compare them."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
 
-from gbdt_gpu.model import links
 from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking
 from gbdt_gpu.tables import labels
 
 GROUPS = 10
-POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": 1.5}
 
 
 class Series(NamedTuple):
@@ -42,12 +41,12 @@ def _quantile(values: np.ndarray, levels: Any, weights: np.ndarray) -> Any:
 
 
 class Outcomes(NamedTuple):
-    """Of the rows of positive weight, which are `counted`, or all if that is None."""
+    """Of the rows of positive weight, which are `nonzero_weight_rows`, or all if that is None."""
 
     kind: str  # "classes", "amounts" or "ranks"
     series: list[Series]
     weights: np.ndarray
-    counted: np.ndarray | None
+    nonzero_weight_rows: np.ndarray | None
     metrics: dict[str, float]
 
 
@@ -57,8 +56,8 @@ def output_names(estimator: Any, fit: FitResult) -> list[str]:
         return [f"class {label}" for label in fit.task.classes[-len(outputs) :].tolist()]
     if fit.model.link.is_distribution:
         return ["location", "log spread"]
-    if estimator.loss == "quantile" and np.size(estimator.quantile) > 1:
-        return [f"quantile {level:g}" for level in estimator.quantile]
+    if len(levels := estimator._loss_traits.quantiles) > 1:
+        return [f"quantile {level:g}" for level in levels]
     return [f"{'label' if isinstance(fit.task, Multilabel) else 'target'} {n}" for n in outputs]
 
 
@@ -72,8 +71,8 @@ def outcomes_of(
     expected = labels.to_host(predict(X, offset=offset))
     count = len(expected)
     given, weights = labels.per_row(y, "y", count), labels.check_weights(sample_weight, count)
-    counted = labels.weighted_rows(weights)
-    rows = slice(None) if counted is None else counted
+    nonzero_weight_rows = labels.weighted_rows(weights)
+    rows = slice(None) if nonzero_weight_rows is None else nonzero_weight_rows
     weights = np.ones(count) if weights is None else weights[rows]
     labels.check_present(given[rows])
     actual, expected = fit.task.encode(given[rows]), expected.reshape(count, -1)[rows].T
@@ -82,26 +81,22 @@ def outcomes_of(
     if ranks:
         score = estimator.score(X, y, qid=qid, sample_weight=sample_weight, offset=offset)
         series = [Series("relevance", actual[0], expected[0])]
-        return Outcomes("ranks", series, weights, counted, {"NDCG@10": score})
+        return Outcomes("ranks", series, weights, nonzero_weight_rows, {"NDCG@10": score})
     if fit.task.classes is not None:
         series, found = _of_classes(
             isinstance(fit.task, Multilabel), names, actual, expected, weights
         )
-        return Outcomes("classes", series, weights, counted, found)
+        return Outcomes("classes", series, weights, nonzero_weight_rows, found)
 
-    levels: list[Any] = [None] * len(expected)
-    if estimator.loss in ("quantile", "absolute_error"):
-        levels = np.resize(
-            0.5 if estimator.quantile is None else estimator.quantile, len(levels)
-        ).tolist()
+    traits = estimator._loss_traits
+    levels = itertools.cycle(traits.quantiles or [None])
     series = list(map(Series, names, np.broadcast_to(actual, expected.shape), expected, levels))
-    power = POWERS.get(estimator.loss) if fit.model.link == links.exp else None
     found = {
         name if len(series) == 1 else f"{name}, {one.name}": value
         for one in series
-        for name, value in _of_amounts(one, weights, estimator.power or power).items()
+        for name, value in _of_amounts(one, weights, traits.tweedie_power).items()
     }
-    return Outcomes("amounts", series, weights, counted, found)
+    return Outcomes("amounts", series, weights, nonzero_weight_rows, found)
 
 
 def _of_classes(

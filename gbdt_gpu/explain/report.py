@@ -78,7 +78,7 @@ def make_report(
 ) -> Report:
     style = matplotlib_module("style")
     outcomes = outcomes_of(estimator, fit, X, y, sample_weight, offset, qid)
-    sample, model = Sample(fit.model, X, estimator.n_jobs, outcomes.counted), fit.model
+    sample, model = Sample(fit.model, X, estimator.n_jobs, outcomes.nonzero_weight_rows), fit.model
     target = f" of {estimator.target_name_}" if estimator.target_name_ else ""
     weighted = "" if sample_weight is None else ", by weight"
     facts = (

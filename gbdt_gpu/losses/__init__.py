@@ -1,1 +1,6 @@
-"""Each loss's link, starting score and rule."""
+"""The losses and metrics. Each module registers its own losses as it is imported."""
+
+from gbdt_gpu.losses import classification, distributions, regression, robust
+from gbdt_gpu.losses.ranking import loss as ranking_losses
+
+__all__ = ["classification", "distributions", "ranking_losses", "regression", "robust"]

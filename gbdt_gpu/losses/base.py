@@ -26,9 +26,14 @@ class Leaves(NamedTuple):
     now: Pass
 
 
+Measure = Callable[[], float]  # computes a metric at the scores of the moment
+
+
 class Metric(NamedTuple):
+    """A metric, which `prepare` sets up once for each validation set."""
+
     name: str
-    prepare: Callable[["Loss", DeviceLabels], Callable[[], float]]
+    prepare: Callable[["Loss", DeviceLabels], Measure]
     greater_is_better: bool = False
 
 
@@ -42,7 +47,9 @@ class Loss(ABC):
     link = links.identity
     rule: Callable[..., None]  # emits gradients
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
-    metrics: tuple[str, ...] = ("loss",)  # that suit it; the first is the default
+    is_pointwise = True  # a row's score predicts that row's own target
+    default_metric = "loss"
+    own_metrics: tuple[str, ...] = ()  # the names that `own_metric` knows
     g_scale = h_scale = value_scale = 1.0
     state: Mapping[str, Any] = MappingProxyType({})  # plain data that it learns beside the trees
 
@@ -54,7 +61,7 @@ class Loss(ABC):
         """The starting score of each output, given the offset."""
 
     def device_targets(self, targets: np.ndarray) -> np.ndarray:
-        """The targets as its rules read them. Refuses those outside the loss's range."""
+        """Convert targets to what its rules read, and refuse any outside the loss's range."""
         return targets
 
     def constants(self) -> list[float]:
@@ -97,26 +104,27 @@ class Loss(ABC):
         return g, h
 
     def emit_gradients(self, labels: DeviceLabels) -> None:
+        """Write each row's gradients and hessians at its present scores."""
         labels.backend.apply_loss(type(self).rule, labels.rows)
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray | None:
         """The best value of each leaf, or None if Newton's step is to stand."""
         return None
 
-    def calibration(self, labels: DeviceLabels) -> Callable[[], float] | None:
-        """For a distribution: by what factor its variance is too small on these held-out rows."""
+    def calibration(self, labels: DeviceLabels) -> Measure | None:
+        """For a distribution, measure the factor by which its variance is too small on these."""
         return None
 
-    def metric(self, name: str) -> Metric | None:
-        """A metric of its own, if it has one of that name."""
+    def own_metric(self, name: str) -> Metric | None:
+        """Look up a metric that only this loss offers."""
         return None
 
-    def measure(self, labels: DeviceLabels) -> Callable[[], float]:
-        """A function that gives the mean loss at the scores of the moment."""
+    def measure(self, labels: DeviceLabels) -> Measure:
+        """Prepare the metric "loss": the weighted mean of `value_rule`."""
         weight, rule = labels.total_weight(), type(self).value_rule
         return lambda: labels.backend.sum_rows(rule, labels.rows) / weight / self.value_scale
 
 
 def squared_scale(scale: float) -> float:
-    """Held within float64, where the square of a very large or small target is not."""
+    """Square a scale, but keep the result within float64 for very large or small targets."""
     return min(max(scale * scale, 2.0**-1000), 2.0**1000)

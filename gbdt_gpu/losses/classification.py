@@ -8,6 +8,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend, exp, log
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
+from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.model import links
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
@@ -24,10 +25,9 @@ class _LogLoss(Loss):
 
 
 class BinaryLogLoss(_LogLoss):
-    """For two classes, or for each of several labels."""
+    """The logistic loss, for two classes or for each of several labels."""
 
     rule, value_rule = rules.binary_log_loss, values.binary_log_loss
-    metrics = ("loss", "auc", "accuracy")
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
@@ -51,7 +51,6 @@ class Exponential(Loss):
     """AdaBoost's loss. A score is half the log-odds."""
 
     rule, value_rule = rules.exponential, values.exponential
-    metrics = BinaryLogLoss.metrics
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
@@ -67,9 +66,10 @@ class Exponential(Loss):
 
 
 class MulticlassLogLoss(_LogLoss):
+    """The cross entropy of a softmax, with a score for each class."""
+
     rule, value_rule = rules.multiclass_log_loss, values.multiclass_log_loss
     link = links.softmax
-    metrics = ("loss", "accuracy")
 
     def __init__(self, classes: int) -> None:
         self.n_outputs = classes
@@ -103,3 +103,15 @@ def _match_shares(
         if np.abs(step).max() < 1e-12:
             break
     return logs
+
+
+@register(Family.CLASSIFICATION, "log_loss")
+def _log_loss(labels: Labels, parameters: Parameters) -> Loss:
+    return MulticlassLogLoss(labels.n_classes) if labels.n_classes > 2 else BinaryLogLoss(labels)
+
+
+@register(Family.CLASSIFICATION, "exponential")
+def _exponential(labels: Labels, parameters: Parameters) -> Loss:
+    if labels.n_classes > 2:
+        raise ValueError("loss='exponential' needs two classes. Use loss='log_loss'.")
+    return Exponential(labels)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.base import Loss, Measure
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_kernels.rules.primitives import Array
 
@@ -15,12 +15,15 @@ MAX_HALVINGS = 60
 
 
 class Custom(Loss):
-    """`function(y, score)` gives a gradient and a hessian. `like` lends its link and metrics."""
+    """Wraps `function(y, score)`, which gives a gradient and a hessian.
+
+    The built-in loss `like` lends it a link and metrics.
+    """
 
     def __init__(self, function: Callable[..., Any], like: Loss) -> None:
         self._function, self._like = function, like
         self.n_outputs, self.link = like.n_outputs, like.link
-        self.metrics, self.g_scale = like.metrics, like.g_scale
+        self.default_metric, self.g_scale = like.default_metric, like.g_scale
 
     def check_monotone(self) -> None:
         self._like.check_monotone()
@@ -28,11 +31,11 @@ class Custom(Loss):
     def constants(self) -> list[float]:
         return self._like.constants()
 
-    def measure(self, labels: DeviceLabels) -> Callable[[], float]:
+    def measure(self, labels: DeviceLabels) -> Measure:
         return self._like.measure(labels)
 
     def _derivatives(self, xp: Any, y: Array, scores: Array) -> list[Array]:
-        """Each as [output, row]."""
+        """Call the function and check its result. Return each array as [output, row]."""
         result = self._function(y, scores)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ValueError(

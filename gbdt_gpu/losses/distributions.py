@@ -1,15 +1,14 @@
 """Predictive distributions: one score for the location, and one for the log of the spread."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
-from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.base import Loss, Measure
 from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
-from gbdt_gpu.losses.regression import POINT_METRICS
+from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.model import links
+from gbdt_gpu.model.parameters import ALLOWED
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
@@ -18,9 +17,10 @@ LEAST_SPREAD = 1e-12  # of the largest target, for a target that does not vary
 
 
 class Normal(Loss):
+    """The negative log-likelihood of a normal distribution."""
+
     rule, value_rule = rules.normal, values.normal
     link = links.normal_mean
-    metrics = POINT_METRICS
 
     def __init__(self, labels: Labels) -> None:
         if len(labels.targets) > 1:
@@ -48,7 +48,7 @@ class Normal(Loss):
     def step_limit(self, output: int, learning_rate: float) -> float:
         return 2.0 if output else np.inf  # one wild residual must not blow up a leaf's spread
 
-    def calibration(self, labels: DeviceLabels) -> Callable[[], float]:
+    def calibration(self, labels: DeviceLabels) -> Measure:
         weight = labels.total_weight()
         return lambda: labels.backend.sum_rows(values.squared_z, labels.rows) / weight
 
@@ -57,13 +57,25 @@ class Normal(Loss):
 
 
 class LogNormal(Normal):
+    """A normal distribution of the target's logarithm."""
+
     link = links.lognormal_mean
 
     def device_targets(self, targets: np.ndarray) -> np.ndarray:
         require(targets.T > 0, targets.T, "y", "above 0 for loss='lognormal'")
         return log(targets)
 
-    def measure(self, labels: DeviceLabels) -> Callable[[], float]:
+    def measure(self, labels: DeviceLabels) -> Measure:
         of_logs = super().measure(labels)
         stretch = labels.host.mean(log(labels.host.targets[0]))
         return lambda: of_logs() + float(stretch)
+
+
+@register(Family.REGRESSION, "normal", spread_factor=ALLOWED["spread_factor"])
+def _normal(labels: Labels, parameters: Parameters) -> Loss:
+    return Normal(labels)
+
+
+@register(Family.REGRESSION, "lognormal", spread_factor=ALLOWED["spread_factor"])
+def _lognormal(labels: Labels, parameters: Parameters) -> Loss:
+    return LogNormal(labels)

@@ -6,17 +6,19 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Loss, squared_scale
 from gbdt_gpu.losses.labels import Labels, inverse_scale
+from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
+from gbdt_gpu.model.parameters import ALLOWED
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
-POINT_METRICS = ("loss", "rmse", "mae")
-
 
 class SquaredError(Loss):
+    """Least squares, for one target or several."""
+
     rule, value_rule = rules.squared_error, values.squared_error
-    metrics = ("rmse", "mae", "loss")
+    default_metric = "rmse"
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
@@ -28,11 +30,10 @@ class SquaredError(Loss):
 
 
 class Tweedie(Loss):
-    """On a log link. A power of 1 is Poisson's loss, and 2 is the gamma's."""
+    """Tweedie's deviance on a log link. A power of 1 is Poisson's, and 2 is the gamma's."""
 
     rule, value_rule = rules.tweedie, values.tweedie
     link = links.exp
-    metrics = POINT_METRICS
 
     def __init__(self, labels: Labels, name: str, power: float) -> None:
         super().__init__(labels)
@@ -66,3 +67,32 @@ class Tweedie(Loss):
         return (
             log(observed / labels.mean(exp((2 - self._power) * offset))) - self._log_scale - middle
         )
+
+
+@register(Family.REGRESSION, "squared_error")
+def _squared_error(labels: Labels, parameters: Parameters) -> Loss:
+    return SquaredError(labels)
+
+
+@register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0))
+def _poisson(labels: Labels, parameters: Parameters) -> Loss:
+    return Tweedie(labels, "poisson", 1.0)
+
+
+@register(Family.REGRESSION, "gamma", lambda _: LossTraits(tweedie_power=2.0))
+def _gamma(labels: Labels, parameters: Parameters) -> Loss:
+    return Tweedie(labels, "gamma", 2.0)
+
+
+def _power(parameters: Parameters) -> float:
+    return float(parameters["power"] or 1.5)
+
+
+@register(
+    Family.REGRESSION,
+    "tweedie",
+    lambda parameters: LossTraits(tweedie_power=_power(parameters)),
+    power=ALLOWED["power"],
+)
+def _tweedie(labels: Labels, parameters: Parameters) -> Loss:
+    return Tweedie(labels, "tweedie", _power(parameters))

@@ -8,17 +8,18 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
 from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
-from gbdt_gpu.losses.regression import POINT_METRICS
+from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
-from gbdt_kernels.rules import leaf_reductions
+from gbdt_gpu.model.parameters import FRACTION, NONE, RISING_FRACTIONS
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
+from gbdt_kernels.rules.leaf_reductions import residual_digit, size_digit
 
 LEAST_THRESHOLD = 2.0**-70  # of the largest target; at zero, no row would have a gradient
 
 
 class Quantiles(Loss):
-    """One quantile of each target, or several of one."""
+    """The pinball loss, for one quantile of each target or several quantiles of one."""
 
     rule, value_rule = rules.pinball, values.pinball
 
@@ -29,27 +30,24 @@ class Quantiles(Loss):
         self.n_outputs = len(self._levels)
         self._scale = self.value_scale = inverse_scale(labels.targets)
         self.g_scale = 2.0
-        self.link, self.metrics = (
-            (links.ordered, ("loss",)) if len(levels) > 1 else (links.identity, POINT_METRICS)
-        )
+        self.link = links.ordered if len(levels) > 1 else links.identity
 
     def constants(self) -> list[float]:
         return [self._scale, *self._levels]
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         residuals = np.broadcast_to(labels.residuals(), (self.n_outputs, len(labels)))
-        pairs = zip(residuals, self._levels, strict=True)
-        return np.array([_quantile(values, level, labels) for values, level in pairs])
+        each = zip(residuals, self._levels, strict=True)
+        return np.array([_quantile(values, level, labels) for values, level in each])
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
         level = self._levels[leaves.now.output]
-        return (
-            line_search.quantiles(labels, leaves, leaf_reductions.residual_digit, level)
-            / self._scale
-        )
+        return line_search.quantiles(labels, leaves, residual_digit, level) / self._scale
 
 
 class AbsoluteError(Quantiles):
+    """The median's loss, which is twice the pinball loss at one half."""
+
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels, [0.5])
         self.g_scale, self.value_scale = 1.0, self.value_scale / 2
@@ -62,7 +60,6 @@ class Huber(Loss):
     """
 
     rule, value_rule = rules.huber, values.huber
-    metrics = POINT_METRICS
 
     def __init__(self, labels: Labels, level: float) -> None:
         super().__init__(labels)
@@ -89,16 +86,13 @@ class Huber(Loss):
     def emit_gradients(self, labels: DeviceLabels) -> None:
         for output in range(self.n_outputs):
             everything = line_search.one_leaf(labels, output)
-            (size,) = line_search.quantiles(
-                labels, everything, leaf_reductions.size_digit, self._level
-            )
-            self._thresholds[output] = labels.rows.constants[1 + output] = max(
-                size, LEAST_THRESHOLD
-            )
+            (size,) = line_search.quantiles(labels, everything, size_digit, self._level)
+            threshold = max(size, LEAST_THRESHOLD)
+            self._thresholds[output] = labels.rows.constants[1 + output] = threshold
         super().emit_gradients(labels)
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
-        medians = line_search.quantiles(labels, leaves, leaf_reductions.residual_digit, 0.5)
+        medians = line_search.quantiles(labels, leaves, residual_digit, 0.5)
         threshold = self._thresholds[leaves.now.output]
         pull = line_search.huber_pull(labels, leaves)
         return line_search.huber_minimum(pull, medians, threshold) / self.g_scale
@@ -106,3 +100,28 @@ class Huber(Loss):
 
 def _quantile(values: np.ndarray, level: float, labels: Labels) -> float:
     return float(np.quantile(values, level, weights=labels.weights, method="inverted_cdf"))
+
+
+@register(Family.REGRESSION, "absolute_error", lambda _: LossTraits(quantiles=(0.5,)))
+def _absolute_error(labels: Labels, parameters: Parameters) -> Loss:
+    return AbsoluteError(labels)
+
+
+def _levels(parameters: Parameters) -> tuple[float, ...]:
+    given = parameters["quantile"]
+    return (0.5,) if given is None else tuple(np.atleast_1d(given).tolist())
+
+
+@register(
+    Family.REGRESSION,
+    "quantile",
+    lambda parameters: LossTraits(quantiles=_levels(parameters)),
+    quantile=[NONE, FRACTION, RISING_FRACTIONS],
+)
+def _pinball(labels: Labels, parameters: Parameters) -> Loss:
+    return Quantiles(labels, _levels(parameters))
+
+
+@register(Family.REGRESSION, "huber", quantile=[NONE, FRACTION])
+def _huber(labels: Labels, parameters: Parameters) -> Loss:
+    return Huber(labels, parameters["quantile"] or 0.9)

@@ -8,7 +8,7 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult
-from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.training.splits import Split
 
 
@@ -25,4 +25,5 @@ class TrainingContext:
 
     def labels_of(self, data: Dataset) -> Labels:
         """Take the labels of a Dataset whose `y` the task has encoded."""
-        return Labels.of(data, 0 if self.task.classes is None else len(self.task.classes))
+        task = self.task
+        return Labels.of(data, len(task.classes) if isinstance(task, Classification) else 0)

@@ -12,8 +12,9 @@ from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.estimators import GBDTRanker, RankNet, ranknet
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
-from gbdt_gpu.losses.ranking.queries import Grouping
+from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.training.splits import folds, random_splits
+from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.records import Rows
 
 METRICS = ["ndcg@3", "map", "mrr@4", "pairwise_accuracy"]
@@ -34,7 +35,7 @@ def derivatives(pairs, y, qid, scores):
         np.zeros((1, width), np.int64), np.zeros(1),
     )  # fmt: skip
     with open_backend("cpu", 2) as backend:
-        queries = pairs.place(backend, Grouping(labels))
+        queries = pairs.place(backend, QueryGroups(labels))
         pairs.emit(DeviceLabels(backend, labels, rows, WholeTable(len(y))), queries, scores)
     return rows.grad_hess.view(np.float32).reshape(-1, 2)[: len(y)].T
 
@@ -49,7 +50,7 @@ def ranknet_cost(y, qid, scores, equal_pairs):
 def test_ranknet_derivatives_match_finite_differences(equal_pairs):
     _, y, qid = documents([1, 5, 17, 40])
     scores, step = np.random.default_rng(1).normal(size=len(y)), 1e-3
-    g, h = derivatives(Pairs("ranknet", equal_pairs=equal_pairs), y, qid, scores)
+    g, h = derivatives(Pairs(rules.ranknet, equal_pairs=equal_pairs), y, qid, scores)
     up, down = (
         np.array([ranknet_cost(y, qid, scores + move, equal_pairs) for move in moves])
         for moves in (step * np.eye(len(y)), -step * np.eye(len(y)))
@@ -72,7 +73,7 @@ def test_lambdarank_follows_its_definition(count):
     wrong = 1 / (1 + np.exp(gap))
     pull, curve = weight * wrong, weight * wrong * (1 - wrong)
     factor = np.log2(1 + 2 * pull.sum()) / (2 * pull.sum())
-    g, h = derivatives(Pairs("lambdarank", 30, normalize=True), y, qid, scores)
+    g, h = derivatives(Pairs(rules.lambdarank, True, 30, normalize=True), y, qid, scores)
     np.testing.assert_allclose(g, factor * (pull.sum(0) - pull.sum(1)), rtol=1e-4, atol=1e-6)
     np.testing.assert_allclose(h, factor * (curve.sum(0) + curve.sum(1)), rtol=1e-4, atol=1e-7)
 
@@ -82,7 +83,7 @@ def test_the_networks_gradient_matches_finite_differences():
     rng = np.random.default_rng(2)
     layers = [rng.normal(size=shape) for shape in [(4, 5), (6, 3), (4, 1)]]
     signals = ranknet.forward(np, layers, X)
-    by_score, _ = derivatives(Pairs("ranknet", equal_pairs=True), y, qid, signals[-1].copy())
+    by_score, _ = derivatives(Pairs(rules.ranknet, equal_pairs=True), y, qid, signals[-1].copy())
     for layer, gradient in zip(
         layers, ranknet.backward(np, layers, signals, by_score), strict=True
     ):

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.base import Loss, Metric
+from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.line_search import paired_totals
 from gbdt_gpu.losses.ranking.measures import MEASURES
-from gbdt_gpu.losses.ranking.queries import Grouping, label_gains
+from gbdt_gpu.losses.ranking.queries import QueryGroups, label_gains
+from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.losses.regression import SquaredError
+from gbdt_gpu.model.parameters import ALLOWED
 from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
@@ -29,24 +31,25 @@ POSITION_RATE = 0.5
 class Pairs:
     """Which pairs count, and by how much."""
 
-    loss: str
+    rule: Callable[..., Any]  # a pair rule of `gbdt_kernels.rules.ranking`
+    by_ndcg: bool = False  # the rule reads each row's share of its query's best DCG
     truncation: int | None = None
     label_gain: Sequence[float] | None = None
     normalize: bool = False
     equal_pairs: bool = False
 
     def place(
-        self, backend: Backend, grouping: Grouping, part: DeviceLabels | None = None
+        self, backend: Backend, grouping: QueryGroups, part: DeviceLabels | None = None
     ) -> Queries:
-        """For all of `grouping`, or for the `part` of it that is one worker's."""
+        """Upload the queries: all of `grouping`, or the `part` that is this process's."""
         gains, depth, normalize = grouping.grades, None, False
-        if self.loss == "lambdarank":
+        if self.by_ndcg:
             depth, normalize = self.truncation, self.normalize
             gains, _ = grouping.shares_of_ideal(
                 label_gains(grouping.labels, self.label_gain), depth
             )
         if part and part.partition.is_distributed:
-            gains, grouping = gains[part.partition.rows], Grouping(part.host, grouping.longest)
+            gains, grouping = gains[part.partition.rows], QueryGroups(part.host, grouping.longest)
         return grouping.place(backend, gains, depth, normalize, self.equal_pairs)
 
     def emit(self, labels: DeviceLabels, queries: Queries, scores: Array) -> None:
@@ -54,18 +57,20 @@ class Pairs:
         if not len(queries.rows):  # a worker may hold none
             return
         labels.backend.rank(queries, scores)
-        labels.backend.sum_pairs(getattr(rules, self.loss), queries)
+        labels.backend.sum_pairs(self.rule, queries)
         labels.backend.emit_pairs(queries, labels.rows)
 
 
 class RankingLoss(Loss):
-    """With positions, a row's score in training also has its position's effect, learned here."""
+    """A pairwise loss. Given positions, it also learns each one's effect on a row's score."""
 
-    metrics = ("ndcg@10", *MEASURES)
+    is_pointwise = False
+    default_metric = "ndcg@10"
+    own_metrics = (default_metric, *MEASURES)
 
     def __init__(self, labels: Labels, pairs: Pairs) -> None:
         super().__init__(labels)
-        self._pairs, self._grouping = pairs, Grouping(labels)
+        self._pairs, self._grouping = pairs, QueryGroups(labels)
         self._queries: Queries | None = None
         if labels.positions is not None:
             self.state = {"position_bias": [0.0] * (labels.positions.max() + 1)}
@@ -83,7 +88,7 @@ class RankingLoss(Loss):
         )
 
     def _positions(self, labels: DeviceLabels) -> Array | None:
-        """By padded row. One that training never saw counts as its last."""
+        """Upload each padded row's position. One that training never saw counts as its last."""
         if labels.host.positions is None or not self.state:
             return None
         positions = np.zeros(len(labels.rows.weights), np.int32)
@@ -91,6 +96,7 @@ class RankingLoss(Loss):
         return labels.backend.upload(positions.clip(max=len(self.state["position_bias"]) - 1))
 
     def _biased(self, labels: DeviceLabels, positions: Array | None) -> Array:
+        """The scores with their positions' effects."""
         if positions is None:
             return labels.rows.scores[0]
         bias = labels.backend.upload(np.array(self.state["position_bias"]))
@@ -105,6 +111,7 @@ class RankingLoss(Loss):
             self._update_bias(labels)
 
     def _update_bias(self, labels: DeviceLabels) -> None:
+        """Move each position's effect by a damped Newton step."""
         backend, bias = labels.backend, np.array(self.state["position_bias"])
         now = labels.every_row(0, POSITION_BITS)
         unused = backend.xp.zeros(len(bias), np.int64)
@@ -115,18 +122,34 @@ class RankingLoss(Loss):
         bias -= POSITION_RATE * (g / (h + 2.0**POSITION_BITS)).clip(-1, 1)
         self.state = {"position_bias": bias.tolist()}
 
-    def metric(self, name: str) -> Metric | None:
+    def own_metric(self, name: str) -> Metric | None:
         parts = re.fullmatch(r"(\w+)(?:@([1-9][0-9]*))?", name)
         if not parts or parts[1] not in MEASURES:
             return None
-        prepare = functools.partial(MEASURES[parts[1]], k=int(parts[2]) if parts[2] else None)
-        if parts[1] == "ndcg":
-            prepare = functools.partial(prepare, label_gain=self._pairs.label_gain)
+        k = int(parts[2]) if parts[2] else None
+        prepare = functools.partial(MEASURES[parts[1]], k=k, label_gain=self._pairs.label_gain)
         return Metric(name, functools.partial(self._prepare, prepare), greater_is_better=True)
 
-    def _prepare(
-        self, prepare: Callable[..., Any], _: Loss, labels: DeviceLabels
-    ) -> Callable[[], float]:
-        measure = prepare(labels.backend, Grouping(labels.host))
+    def _prepare(self, prepare: Callable[..., Any], _: Loss, labels: DeviceLabels) -> Measure:
+        measure = prepare(labels.backend, QueryGroups(labels.host))
         positions = self._positions(labels)
         return lambda: measure(self._biased(labels, positions))
+
+
+@register(
+    Family.RANKING, "lambdarank", truncation=ALLOWED["truncation"], normalize=ALLOWED["normalize"]
+)
+def _lambdarank(labels: Labels, parameters: Parameters) -> Loss:
+    truncation = parameters["truncation"] and int(parameters["truncation"])
+    pairs = Pairs(
+        rules.lambdarank, True, truncation, parameters["label_gain"], parameters["normalize"]
+    )
+    return RankingLoss(labels, pairs)
+
+
+@register(Family.RANKING, "ranknet", equal_pairs=ALLOWED["equal_pairs"])
+def _ranknet(labels: Labels, parameters: Parameters) -> Loss:
+    pairs = Pairs(
+        rules.ranknet, label_gain=parameters["label_gain"], equal_pairs=parameters["equal_pairs"]
+    )
+    return RankingLoss(labels, pairs)

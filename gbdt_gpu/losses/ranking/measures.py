@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.losses.ranking.queries import Grouping, label_gains
+from gbdt_gpu.losses.ranking.queries import QueryGroups, label_gains
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import H
 
-Measure = Callable[[Array], float]
+RankingMeasure = Callable[[Array], float]
+Gains = Sequence[float] | None  # the worth of each label, for the metrics that use one
 UNIT = 2.0**60  # terms are added as integers, so that their order does not matter
 
 
@@ -22,18 +23,19 @@ def _total(terms: Array) -> float:
     return int(terms.astype(np.int64).sum()) / UNIT
 
 
-def _shares(grouping: Grouping) -> np.ndarray:
+def _shares(grouping: QueryGroups) -> np.ndarray:
     return grouping.weights / grouping.weights.sum()
 
 
 def ndcg(
-    backend: Backend, grouping: Grouping, k: int | None, label_gain: Sequence[float] | None = None
-) -> Measure:
+    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+) -> RankingMeasure:
+    """Normalised distop cumulative gain. A query with nothing to gain counts as 1."""
     gains, hopeless = grouping.shares_of_ideal(label_gains(grouping.labels, label_gain), k)
     queries, shares = grouping.place(backend, gains), _shares(grouping)
-    counted = np.flatnonzero(discounts := grouping.cut_discounts(k))
-    worth = backend.upload(discounts[counted] * shares[grouping.query_of[counted]] * UNIT)
-    places, by_row, given = backend.upload(counted), backend.upload(gains), shares[hopeless].sum()
+    top = np.flatnonzero(discounts := grouping.cut_discounts(k))
+    worth = backend.upload(discounts[top] * shares[grouping.query_of[top]] * UNIT)
+    places, by_row, given = backend.upload(top), backend.upload(gains), shares[hopeless].sum()
 
     def measure(scores: Array) -> float:
         backend.rank(queries, scores)
@@ -43,8 +45,12 @@ def ndcg(
 
 
 def _of_relevant(
-    backend: Backend, grouping: Grouping, k: int | None, term: Callable[[Array], Array], among: Any
-) -> Measure:
+    backend: Backend,
+    grouping: QueryGroups,
+    k: int | None,
+    term: Callable[[Array], Array],
+    among: Any,
+) -> RankingMeasure:
     """Total, over the relevant rows, term(how many so far) / rank, divided by `among(how many)`."""
     relevant = (grouping.labels > 0).astype(np.int64)
     counts = np.bincount(grouping.query_of_row, relevant).astype(np.int64)
@@ -62,17 +68,23 @@ def _of_relevant(
     return measure
 
 
-def mean_average_precision(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
+def mean_average_precision(
+    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+) -> RankingMeasure:
     most = k or len(grouping.rows)
     return _of_relevant(backend, grouping, k, lambda found: found, lambda n: np.minimum(n, most))
 
 
-def mean_reciprocal_rank(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
+def mean_reciprocal_rank(
+    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+) -> RankingMeasure:
     return _of_relevant(backend, grouping, k, lambda found: found == 1, lambda n: 1)
 
 
-def pairwise_accuracy(backend: Backend, grouping: Grouping, k: int | None) -> Measure:
-    """Over all the pairs with different labels, each weighted as its query is."""
+def pairwise_accuracy(
+    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+) -> RankingMeasure:
+    """The share of pairs with different labels that are in order, weighted by their queries."""
     queries = grouping.place(backend, grouping.grades, k)
 
     def measure(scores: Array) -> float:
@@ -86,7 +98,7 @@ def pairwise_accuracy(backend: Backend, grouping: Grouping, k: int | None) -> Me
     return measure
 
 
-MEASURES: dict[str, Callable[..., Measure]] = {
+MEASURES: dict[str, Callable[..., RankingMeasure]] = {
     "ndcg": ndcg,
     "map": mean_average_precision,
     "mrr": mean_reciprocal_rank,

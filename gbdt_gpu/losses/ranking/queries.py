@@ -26,7 +26,7 @@ def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray
     return np.ldexp(exp((labels - whole) * log(2.0)), whole.astype(np.int32)) - 1
 
 
-class Grouping:
+class QueryGroups:
     """The places of the rows: query by query, and in the order given within each."""
 
     def __init__(self, labels: Labels, longest: int | None = None) -> None:
