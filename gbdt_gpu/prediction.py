@@ -1,26 +1,32 @@
 """Running a model over a table, a chunk of rows at a time."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.model.ensemble import Model, forest_of
-from gbdt_gpu.tables import Table, as_source, labels, read_table
+from gbdt_gpu.model.ensemble import FittedTree, Model, forest_of
+from gbdt_gpu.model.links import two_classes
+from gbdt_gpu.model.result import Finish
+from gbdt_gpu.tables import Column, Schema, Table, as_source, read_table
 from gbdt_gpu.tables.cells import as_floats
-from gbdt_gpu.tables.sparse_values import compressed, is_sparse, sparse_values
+from gbdt_gpu.tables.sources import SparseMatrix, is_sparse
+from gbdt_gpu.tables.sparse_values import compressed, sparse_values
 from gbdt_gpu.threads import spans
-from gbdt_kernels.cpu.predict import SCRATCH, predict_few, predict_some
+from gbdt_kernels.cpu.binning import bin_values
+from gbdt_kernels.cpu.predict import SCRATCH, predict_by_replaying, predict_by_walking
 from gbdt_kernels.cpu.routing import NARROW
 from gbdt_kernels.cpu.sparse_binning import bin_rows
 from gbdt_kernels.cuda import discovery
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import BINS, Forest
+from gbdt_kernels.rules.records import SPLIT, Forest
 
 BYTES_PER_CHUNK = 1 << 25
 FEW_ROWS = 16  # that stay on the CPU whatever the device, and are made dense if they are sparse
@@ -30,33 +36,54 @@ SPLITS_PER_WALK = 20  # that are replayed in the time that one row walks down a 
 SPLITS_PER_CELL = 50  # that a row passes in the time that one of its values is binned
 CELLS_FOR_THREADS = 400_000  # or as much work; less is done before a thread has started
 
-# From scores [output, row] to results [column, row], or [row].
-Finish = Callable[[Backend, Array], Array]
 _HOST = CpuBackend(1)  # for links alone, which keep no state in it
 
 
 def predict(
     model: Model, X: Any, offset: Any, finish: Finish, device: str, n_jobs: int | None
 ) -> Any:
-    """A few rows on the host take a short path, since a server pays for every microsecond."""
+    """Score the rows of `X`, and give what `finish` makes of the scores, row by row."""
     data = _read(model, X)
+    _compile_together(isinstance(getattr(data, "source", None), SparseMatrix))
+    return _predict(model, data, offset, finish, device, n_jobs)
+
+
+@functools.cache
+def _compile_together(sparse: bool) -> None:
+    """Compile or load the kernels for every size of batch, so that a service pauses only once."""
+    leaf = FittedTree(0, np.zeros(0, SPLIT), np.zeros(1), np.ones(1, np.int64), np.ones(1))
+    bin_mapper, schema = BinMapper.of([np.zeros(1)]), Schema((Column(None),))
+    model = Model(schema, bin_mapper, two_classes, np.zeros(1), False).with_trees([leaf])
+    for dtype in (np.float32, np.float64):
+        for rows in (1, SOME_ROWS, SOME_ROWS + 1):
+            X = np.zeros((rows, 1), dtype)
+            for table in (X, csr_array(X)) if sparse else (X,):
+                _predict(model, _read(model, table), None, model.link, "cpu", 1)
+
+
+def _predict(
+    model: Model, data: Any, offset: Any, finish: Finish, device: str, n_jobs: int | None
+) -> Any:
+    """A few rows on the host take a short path, since a server pays for every microsecond."""
     plain = (
         offset is None and not model.uses_offset and isinstance(data, Table) and data.device is None
     )
     if not plain or data.n_rows > (FEW_ROWS if "cuda" in device else SOME_ROWS):
         return Prediction(model, data, device, n_jobs).scores(offset, finish)
-    count, forest, kernel = data.n_rows, model.forest, predict_few
-    if not is_sparse(data.source):
-        kernel, width = (kernel, count) if _walks(forest, count) else (predict_some, NARROW)
-        values, edges, X_binned = _few_dense(model, data, width)
-    elif count > FEW_ROWS or model.derived or model.schema.recoded:
-        return Prediction(model, data, device, n_jobs).scores(offset, finish)
+    count, forest, kernel = data.n_rows, model.forest, predict_by_walking
+    if is_sparse(data.source):
+        if count > FEW_ROWS or model.derived or model.schema.recoded:
+            return Prediction(model, data, device, n_jobs).scores(offset, finish)
+        X_binned = _bin_few_sparse(model, data.source)
+    elif _walks(forest, count):
+        X_binned = _bin_few_dense(model, data, count)
     else:
-        values, edges, X_binned = _few_sparse(model, data.source)
+        kernel = predict_by_replaying
+        X_binned = _bin_few_dense(model, data, count + -count % NARROW)
     scores = np.empty((len(model.base_scores), count))
     kernel(
-        values, edges, forest.splits, forest.values, forest.first_split, model.base_scores,
-        X_binned, np.empty(SCRATCH, np.int32), scores,
+        forest.splits, forest.values, forest.first_split, model.base_scores, X_binned,
+        np.empty(SCRATCH, np.int32), scores,
     )  # fmt: skip
     return finish(_HOST, scores).T
 
@@ -67,18 +94,20 @@ def _walks(forest: Forest, rows: int) -> bool:
     return rows <= min(2 + splits // SPLITS_PER_WALK, FEW_ROWS)
 
 
-def _few_dense(model: Model, table: Table, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Values [row, feature], their edges, and room for the bins of `width` rows."""
+def _bin_few_dense(model: Model, table: Table, width: int) -> np.ndarray:
+    """The bins [feature, row] of a few rows, with room for `width`."""
     count, features = table.n_rows, len(model.bin_mapper)
     blocks = [
         block for _, block in model.features_of(table).blocks(slice(0, count), slice(0, features))
     ]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
-    return values, model.bin_mapper.edges_for(values.dtype), np.empty((features, width), np.uint8)
+    X_binned = np.empty((features, width), np.uint8)
+    bin_values(values, model.bin_mapper.edges_for(values.dtype), X_binned, 0)
+    return X_binned
 
 
-def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `_few_dense`, but the bins are made here, which leaves no values."""
+def _bin_few_sparse(model: Model, source: Any) -> np.ndarray:
+    """The bins [feature, row] of a few sparse rows."""
     matrix, bin_mapper = source.array, model.bin_mapper
     if not matrix.has_canonical_format:
         matrix = matrix.tocsc()  # which keeps duplicates in their order, as a batch does
@@ -86,12 +115,14 @@ def _few_sparse(model: Model, source: Any) -> tuple[np.ndarray, np.ndarray, np.n
         matrix = matrix.tocsr()
     X_binned = np.empty((source.n_rows, len(bin_mapper)), np.uint8)
     X_binned[:] = bin_mapper.zero_bins
-    entries = matrix.indptr, matrix.indices, as_floats(matrix.data)
-    bin_rows(*entries, bin_mapper.edges, bin_mapper.starts, X_binned.T)
-    return np.empty((source.n_rows, 0)), np.empty((0, BINS)), X_binned.T
+    starts, features = (each.astype(np.intp) for each in (matrix.indptr, matrix.indices))
+    values = as_floats(matrix.data)
+    bin_rows(starts, features, values, bin_mapper.edges, bin_mapper.starts, X_binned)
+    return X_binned.T
 
 
 def _read(model: Model, X: Any) -> Any:
+    """`X` as a `Table` under the model's schema, unless it is a `Dataset`."""
     if isinstance(X, Dataset | Table):
         return X
     source = as_source(X)
@@ -239,10 +270,4 @@ class Prediction:
     def _check_offset(self, offset: Any) -> np.ndarray | None:
         if offset is None and isinstance(self._data, Dataset):
             offset = self._data.offset
-        if offset is None and self._model.uses_offset:
-            raise ValueError(
-                "This model was fitted with an offset, so it needs one to predict. "
-                "Pass offset=..., with zeros for none."
-            )
-        offset = labels.check_offset(offset, self._n_rows)
-        return self._model.link.offset_by_output(offset, self._model.n_outputs)
+        return self._model.checked_offset(offset, self._n_rows)

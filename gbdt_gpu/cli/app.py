@@ -1,40 +1,59 @@
-"""The commands, and how they fail."""
+"""The commands, and how they fail. Only the command that is run is imported."""
 
 import gc
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
 
 import typer
 
-from gbdt_gpu.cli.about import demo, info
-from gbdt_gpu.cli.options import say
-from gbdt_gpu.cli.predicting import predict
-from gbdt_gpu.cli.scoring import evaluate, report
-from gbdt_gpu.cli.training import train
+# Each command's module, and its line in the list of commands.
+COMMANDS = {
+    "demo": ("about", "Train on handwritten digits, and print the time and score."),
+    "train": ("training", "Train a model on a file, and save it."),
+    "predict": ("predicting", "Write a prediction for each row of a file."),
+    "evaluate": ("scoring", "Score a model on a file that has the true values."),
+    "report": ("scoring", "Write one web page of metrics and charts."),
+    "info": ("about", "Show versions and devices, and why a GPU is not usable."),
+    "warmup": ("about", "Compile every kernel now, so that no later run waits."),
+}
 
-app = typer.Typer(
-    help="Train gradient-boosted trees on CSV, TSV and Parquet files, on a GPU or a CPU.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (demo, train, predict, evaluate, report, info):
-    app.command()(command)
+
+def _app(chosen: Sequence[str]) -> typer.Typer:
+    """The whole program, in which each command but those `chosen` is only a line of help."""
+    app = typer.Typer(
+        help="Train gradient-boosted trees on CSV, TSV and Parquet files, on a GPU or a CPU.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, (module, summary) in COMMANDS.items():
+        command = lambda: None  # noqa: E731
+        if name in chosen:
+            command = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        app.command(name, short_help=summary)(command)
+    return app
+
+
+def _say(message: str) -> None:
+    typer.echo(message, err=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A failure is one message and a non-zero status."""
-    if arguments is None:  # the process is ours, and need not search its modules for garbage
-        gc.freeze()
+    words = sys.argv[1:] if arguments is None else arguments
     try:
+        app = _app([word for word in words if word in COMMANDS][:1])
+        if arguments is None:  # the process is ours, and need not search its modules for garbage
+            gc.freeze()
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
             app(arguments, prog_name="gbdt-gpu")
     except (ValueError, TypeError, RuntimeError, OSError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.filename:
-            say(f"Error: {error.strerror}: {error.filename}")
+            _say(f"Error: {error.strerror}: {error.filename}")
         else:
-            say(f"Error: {str(error) or type(error).__name__}")
+            _say(f"Error: {str(error) or type(error).__name__}")
         sys.exit(1)

@@ -61,7 +61,10 @@ def predict(
 def _predictions(model: Any, X: Any, offset: np.ndarray | None, coverage: float | None) -> Columns:
     if hasattr(model, "classes_"):  # one run of the trees serves both results
         scores, host = np.atleast_2d(model.decision_function(X, offset).T), CpuBackend(1)
-        predicted, chances = model._classes(host, scores).T, model._probabilities(host, scores).T
+        predicted, chances = (
+            model._fit.predictions(host, scores).T,
+            model._fit.probabilities(host, scores).T,
+        )
     else:
         predicted = model.predict(X, offset)
     if predicted.ndim == 1:

@@ -1,8 +1,6 @@
 """Predicting each partition where it is."""
 
-import copy
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +9,14 @@ import numpy as np
 
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cluster.partitions import by_rows, is_array, persisted
-from gbdt_gpu.prediction import Finish, predict
+from gbdt_gpu.model.result import Finish
+from gbdt_gpu.prediction import predict
 from gbdt_gpu.tables.labels import check_offset, to_host
 
 
 def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:
     """A Dask array with a chunk for each partition. Later changes to `estimator` are not seen."""
-    own, model, X = copy.copy(estimator), estimator._fitted.model, by_rows(X)
-    own.callbacks = own.cv = None  # which need not pickle
-    if inspect.ismethod(finish):
-        finish = getattr(own, finish.__name__)
+    model, X = estimator._fitted.model, by_rows(X)
     no_rows = finish(CpuBackend(1), np.zeros((model.n_outputs, 1))).T[:0]
     offsets = None
     if offset is not None:
@@ -32,7 +28,7 @@ def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:
         offsets = np.split(offset, np.cumsum(sizes)[:-1])
     # Dask keeps the other cores busy with other partitions.
     each = functools.partial(
-        predict, model, finish=finish, device=own.device, n_jobs=own.n_jobs or 1
+        predict, model, finish=finish, device=estimator.device, n_jobs=estimator.n_jobs or 1
     )
     shared = dask.delayed((each, offsets, no_rows), traverse=False)  # it goes to a worker once
     if not is_array(X):

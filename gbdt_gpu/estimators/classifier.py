@@ -9,13 +9,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from gbdt_gpu.backends import Backend
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
 from gbdt_gpu.tables.labels import check_present, to_host, weighted_rows
-from gbdt_kernels.rules.primitives import Array
 
 
 @documented
@@ -32,6 +30,8 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         A factor on the weight of each class's training rows. "balanced" gives every class the same
         total weight.
     """
+
+    __module__ = "gbdt_gpu"  # as pickles name it
 
     loss: Any = "log_loss"
     class_weight: Any = None
@@ -71,43 +71,29 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         product[rows] *= task.class_weights(self.class_weight, y[rows], product[rows])
         return product
 
-    def _probabilities(self, backend: Backend, scores: Array) -> Array:
-        return self._fitted.model.link(backend, scores)
-
-    def _decisions(self, backend: Backend, scores: Array) -> Array:
-        return scores[0] if len(scores) == 1 else scores
-
-    def _classes(self, backend: Backend, scores: Array) -> Array:
-        if isinstance(self._fitted.task, Multilabel):
-            return (scores > 0).astype(np.int64)
-        codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
-        if self.classes_.dtype.kind in "biuf":
-            return backend.upload(self.classes_)[codes]
-        return self.classes_[backend.download(codes)]  # a GPU holds only numbers
-
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest class of each row, or [row, label] of 0 and 1 for several labels."""
-        return self._predict(X, offset, self._classes)
+        return self._predict(X, offset, self._fitted.predictions)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """Probabilities, as [row, class] in the order of `classes_`."""
-        return self._predict(X, offset, self._probabilities)
+        return self._predict(X, offset, self._fitted.probabilities)
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The raw scores: [row] for two classes, or else [row, class]."""
-        return self._predict(X, offset, self._decisions)
+        return self._predict(X, offset, self._fitted.decisions)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The predicted classes after each round."""
-        return self._staged(X, offset, self._classes)
+        return self._staged(X, offset, self._fitted.predictions)
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The probabilities after each round."""
-        return self._staged(X, offset, self._probabilities)
+        return self._staged(X, offset, self._fitted.probabilities)
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The raw scores after each round."""
-        return self._staged(X, offset, self._decisions)
+        return self._staged(X, offset, self._fitted.decisions)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows that are predicted exactly."""

@@ -5,12 +5,13 @@ from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
-from gbdt_gpu.model.result import FitResult
-from gbdt_gpu.prediction import Finish, Prediction, predict
+from gbdt_gpu.estimators.pickling import Pickling
+from gbdt_gpu.model.result import Finish, FitResult
+from gbdt_gpu.prediction import Prediction, predict
 from gbdt_gpu.tables.containers import is_dask
 
 
-class Fitted:
+class Fitted(Pickling):
     """Holds an estimator's fitted state, and predicts from it."""
 
     device: str

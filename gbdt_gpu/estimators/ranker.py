@@ -7,13 +7,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gbdt_gpu import ranking_metrics
-from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Ranking, Task
-from gbdt_kernels.rules.primitives import Array
 
 NO_QID = (
     "Ranking needs qid, each row's query id. Give a validation set as (X, y, qid). Under "
@@ -60,6 +58,8 @@ class GBDTRanker(RankerMixin, BaseGBDT):
     equal_pairs : bool, default=False
         For "ranknet", also count the pairs with equal labels, whose target is one half.
     """
+
+    __module__ = "gbdt_gpu"  # as pickles name it
 
     loss: str = "lambdarank"
     truncation: int | None = 30
@@ -119,12 +119,8 @@ class GBDTRanker(RankerMixin, BaseGBDT):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """A score for each row. Within a query, rank the rows by falling score."""
-        return self._predict(X, offset, _only_score)
+        return self._predict(X, offset, self._fitted.predictions)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The scores after each round."""
-        return self._staged(X, offset, _only_score)
-
-
-def _only_score(backend: Backend, scores: Array) -> Array:
-    return scores[0]
+        return self._staged(X, offset, self._fitted.predictions)

@@ -13,6 +13,7 @@ from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.estimators.pickling import Pickling
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
@@ -68,7 +69,7 @@ class _Batch:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RankNet(RankerMixin, BaseEstimator):
+class RankNet(RankerMixin, Pickling, BaseEstimator):
     """A multilayer perceptron that ranks. Unlike the trees, it differs slightly between devices.
 
     Numbers are standardised, with the mean for a missing one, and categories are one-hot.
@@ -86,6 +87,8 @@ class RankNet(RankerMixin, BaseEstimator):
     equal_pairs, categorical_features, device, n_jobs, random_state
         As for `GBDTRanker`.
     """
+
+    __module__ = "gbdt_gpu"  # as pickles name it
 
     hidden_layer_sizes: tuple[int, ...] = (64, 32)
     epochs: int = 20

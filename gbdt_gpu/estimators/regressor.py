@@ -9,7 +9,6 @@ import scipy.stats
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
-from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
@@ -19,7 +18,6 @@ from gbdt_gpu.model.links import Scores, identity, normal_mean
 from gbdt_gpu.model.parameters import FRACTION, check
 from gbdt_gpu.model.tasks import Regression, Task
 from gbdt_gpu.tables.labels import finite_floats, to_host
-from gbdt_kernels.rules.primitives import Array
 
 
 @documented
@@ -41,6 +39,8 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         For a distribution, a factor on the spread in `predict_distribution`. "auto" is the best on
         early stopping's held-out rows, or 1 without early stopping.
     """
+
+    __module__ = "gbdt_gpu"  # as pickles name it
 
     loss: Any = "squared_error"
     quantile: Any = None
@@ -67,17 +67,13 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         factor = learned if self.spread_factor == "auto" else self.spread_factor
         return super().chosen_params_ | {"spread_factor": factor}
 
-    def _finish(self, backend: Backend, scores: Array) -> Array:
-        predictions = self._fitted.model.link(backend, scores)
-        return predictions[0] if len(predictions) == 1 else predictions
-
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The predicted target: [row], or [row, column] for several targets or quantiles."""
-        return self._predict(X, offset, self._finish)
+        return self._predict(X, offset, self._fitted.predictions)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The predictions after each round."""
-        return self._staged(X, offset, self._finish)
+        return self._staged(X, offset, self._fitted.predictions)
 
     def predict_distribution(self, X: Any, offset: Any = None) -> Any:
         """For the losses "normal" and "lognormal": a frozen SciPy distribution with each row's."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.links import Link
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.tables.derived import Blocks, Derived, WithDerived
+from gbdt_gpu.tables.labels import check_offset
 from gbdt_kernels.rules.records import SPLIT, Forest
 
 
@@ -75,6 +76,15 @@ class Model:
             by_leaf = forest.values[leaves], self.leaf_counts[leaves], self.leaf_hessians[leaves]
             trees.append(FittedTree(int(forest.outputs[t]), forest.splits[first:last], *by_leaf))
         return trees
+
+    def checked_offset(self, offset: Any, n_rows: int) -> np.ndarray | None:
+        """The offset that was passed to predict, as [row, output]."""
+        if offset is None and self.uses_offset:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs one to predict. "
+                "Pass offset=..., with zeros for none."
+            )
+        return self.link.offset_by_output(check_offset(offset, n_rows), self.n_outputs)
 
     def features_of(self, table: Table) -> Blocks:
         return WithDerived(table, self.derived) if self.derived else table

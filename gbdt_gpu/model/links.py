@@ -16,13 +16,17 @@ from gbdt_kernels.rules.primitives import Array
 
 
 class Arithmetic(Protocol):
-    """What a link needs of a device. Every `Backend` is one."""
+    """What turning scores into results needs of a device. Every `Backend` is one."""
 
     @property
     def xp(self) -> Any:
         """NumPy or CuPy."""
 
     def exp(self, values: Array) -> Array: ...
+
+    def upload(self, array: np.ndarray) -> Array: ...
+
+    def download(self, array: Array) -> np.ndarray: ...
 
 
 class Scores(enum.Enum):

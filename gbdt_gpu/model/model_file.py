@@ -40,6 +40,13 @@ class Saved(NamedTuple):
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
+    """Write a model file, whole or not at all."""
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(to_bytes(saved))
+
+
+def to_bytes(saved: Saved) -> bytes:
+    """The content of a model file, which is the same whatever device fitted the model."""
     model, forest = saved.fit.model, saved.fit.model.forest
     header = {
         "format": FORMAT,
@@ -75,16 +82,21 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
     floats = {f"{name}.npy" for name, array in arrays.items() if array.dtype.kind == "f"}
-    with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name, content in members.items():
             # Floats barely shrink, and trying took most of the time.
             kind = zipfile.ZIP_STORED if name in floats else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), content, kind, compresslevel=1)
+    return file.getvalue()
 
 
-def read(path: str | os.PathLike[str]) -> Saved:
-    with open(path, "rb") as file:
+def read(source: str | os.PathLike[str] | bytes) -> Saved:
+    """Read and check a model file, given its path or its content."""
+    path = "The model's content" if isinstance(source, bytes) else source
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
         with damage_reported(path):
+            # `ZipFile` would find the archive inside a pickle, whose parameters are outside it.
+            _expect(file.read(2) == b"PK", "it is no ZIP archive. If it is a pickle, unpickle it")
             archive = zipfile.ZipFile(file)
             header = json.loads(archive.read(HEADER))
             is_newer, writer = header["format"] > FORMAT, header["library_version"]

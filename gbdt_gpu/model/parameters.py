@@ -54,6 +54,8 @@ GAINS = Allowed(
     lambda v: list_of("", NOT_NEGATIVE).test(v) and len(v) and (np.diff(v) >= 0).all(),
 )
 SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
+# NumPy imports `random` on its first use, and serving has none for it.
+RANDOM_STATE = Allowed("a RandomState", lambda v: isinstance(v, np.random.RandomState))
 FUNCTION = Allowed("a function", callable)
 FEATURE_COUNT = [NONE, SHARE, integer(1), exactly("sqrt"), exactly("log2")]
 DEVICE = Allowed(
@@ -99,7 +101,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "n_iter_no_change": [AUTO, integer(1)],
     "device": [DEVICE],
     "n_jobs": [NONE, _number("a non-zero integer up to 1,024", Integral, lambda v: 0 != v <= 1024)],
-    "random_state": [NONE, integer(0, 2**32 - 1), instance("a RandomState", np.random.RandomState)],
+    "random_state": [NONE, integer(0, 2**32 - 1), RANDOM_STATE],
     "verbose": [AUTO, BOOLEAN, integer(0)],
 }
 

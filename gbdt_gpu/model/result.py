@@ -1,12 +1,17 @@
 """What a fit leaves behind: the model, and how it came about."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.links import Arithmetic
 from gbdt_gpu.model.tasks import Task
+from gbdt_kernels.rules.primitives import Array
 
 History = dict[str, dict[str, list[float]]]  # by validation set, then metric, then round
+# From scores [output, row] to results [column, row], or [row].
+Finish = Callable[[Arithmetic, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -41,3 +46,15 @@ class FitResult:
     params: ResolvedParams
     history: History
     loss_state: dict[str, Any] = field(default_factory=dict)
+
+    def predictions(self, arithmetic: Arithmetic, scores: Array) -> Array:
+        """The `Finish` of `predict`."""
+        return self.task.predictions(arithmetic, self.model.link, scores)
+
+    def probabilities(self, arithmetic: Arithmetic, scores: Array) -> Array:
+        """The `Finish` of `predict_proba`."""
+        return self.model.link.function(arithmetic, scores)
+
+    def decisions(self, arithmetic: Arithmetic, scores: Array) -> Array:
+        """The `Finish` of `decision_function`."""
+        return scores[0] if len(scores) == 1 else scores

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.model.links import Link, Scores, identity
+from gbdt_gpu.model.links import Arithmetic, Link, Scores, identity
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
 from gbdt_gpu.tables.labels import finite_floats, require
 from gbdt_gpu.tables.limits import check_limit
+from gbdt_kernels.rules.primitives import Array
 
 
 class Task(ABC):
@@ -23,6 +24,11 @@ class Task(ABC):
     @abstractmethod
     def fits(self, link: Link, outputs: int) -> bool:
         """Whether a model with this link and this many scores can serve it."""
+
+    def predictions(self, arithmetic: Arithmetic, link: Link, scores: Array) -> Array:
+        """What `predict` gives for `scores` [output, row], as [row] or [column, row]."""
+        predictions = link.function(arithmetic, scores)
+        return predictions[0] if len(predictions) == 1 else predictions
 
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
         """What a split should keep in proportion."""
@@ -73,6 +79,9 @@ class Multilabel(Task):
     def fits(self, link: Link, outputs: int) -> bool:
         return link.scores is Scores.LABELS and outputs == self.count
 
+    def predictions(self, arithmetic: Arithmetic, link: Link, scores: Array) -> Array:
+        return (scores > 0).astype(np.int64)
+
 
 @dataclass(frozen=True, eq=False)
 class Classification(Task):
@@ -108,6 +117,12 @@ class Classification(Task):
         if link.scores is Scores.TWO_CLASSES:
             return (len(self.classes), outputs) == (2, 1)
         return len(self.classes) == outputs
+
+    def predictions(self, arithmetic: Arithmetic, link: Link, scores: Array) -> Array:
+        codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+        if self.classes.dtype.kind in "biuf":
+            return arithmetic.upload(self.classes)[codes]
+        return self.classes[arithmetic.download(codes)]  # a GPU holds only numbers
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets[0].astype(np.intp)

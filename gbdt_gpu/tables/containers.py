@@ -9,6 +9,7 @@ import numpy as np
 
 from gbdt_gpu.tables.device import DeviceMatrix
 from gbdt_gpu.tables.frames import ArrowFrame, PandasFrame, PolarsFrame
+from gbdt_gpu.tables.records import Records
 from gbdt_gpu.tables.sources import Columns, Matrix, Source, SparseMatrix
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 
@@ -31,6 +32,8 @@ def as_source(X: Any) -> Source:
 def _from_other(X: Any) -> Source:
     if isinstance(X, Source):
         return X
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return Records(X)
     if _is(X, "pandas", "DataFrame"):
         return PandasFrame(X)
     if _is(X, "polars", "DataFrame"):
@@ -81,6 +84,11 @@ def _from_array(array: np.ndarray) -> Source:
 def _from_mapping(columns: Mapping[Any, Any]) -> Source:
     arrays = [c if isinstance(c, np.ndarray) else _to_array(c) for c in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
+        if array.ndim == 0:
+            raise ValueError(
+                f"X is a dict of columns, but {name!r} is a single value. "
+                "If the dict is one row, put it in a list."
+            )
         if array.ndim != 1 or array.shape != arrays[0].shape:
             raise ValueError(
                 f"Column {name!r} has shape {array.shape}, "

@@ -41,7 +41,10 @@ def encode_value(value: Value | None, column: Column) -> float:
         )
     if column.categories:
         return column.codes.get(value, math.nan)
-    return to_float(value, column.origin)
+    try:
+        return to_float(value, column.origin)
+    except OverflowError:
+        raise KindError("holds an integer that is too large for float64") from None
 
 
 def encode(cells: Cells, column: Column) -> np.ndarray:

@@ -1,29 +1,18 @@
-"""pandas, Polars and Arrow tables.
+"""pandas, Polars and Arrow tables, with each library's quickest way to a few rows."""
 
-Narwhals does what they share. Each library's own calls do what it lacks: hash factorisation,
-exact times of day, and a few rows in microseconds.
-"""
-
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_polars, get_pyarrow
 
 from gbdt_gpu.tables.cells import (
-    Cells,
-    Coded,
     Reader,
-    Rows,
-    Typed,
     as_floats,
     from_array,
-    from_objects,
 )
 from gbdt_gpu.tables.sources import Source
-from gbdt_gpu.tables.values import CellError
 
 _POLARS_FEW_ROWS = 8  # that Python converts before `to_numpy` has woken its threads
 _POLARS_NUMBERS = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt32"}
@@ -49,7 +38,7 @@ class PandasFrame(Frame):
             array = series.to_numpy()
             return lambda rows: from_array(array[rows])
         if hasattr(series.dtype, "pyarrow_dtype"):
-            return _reader(get_pyarrow().chunked_array(series.array.__arrow_array__()))
+            return _reader(sys.modules["pyarrow"].chunked_array(series.array.__arrow_array__()))
         return _reader(series.rename(None))
 
     def cell_rows(self) -> Sequence[Sequence[Any]]:
@@ -86,15 +75,15 @@ class ArrowFrame(Frame):
         super().__init__(native, native.column_names)
 
     def reader(self, index: int) -> Reader:
-        return _reader(get_pyarrow().chunked_array(self.native.column(index)))
+        return _reader(sys.modules["pyarrow"].chunked_array(self.native.column(index)))
 
     def cell_rows(self) -> Sequence[Sequence[Any]] | None:
-        if any(map(get_pyarrow().types.is_temporal, self.native.schema.types)):
+        if any(map(sys.modules["pyarrow"].types.is_temporal, self.native.schema.types)):
             return None
         return list(zip(*(column.to_pylist() for column in self.native.columns), strict=True))
 
     def floats(self) -> np.ndarray | None:
-        types, kinds = get_pyarrow().types, set(self.native.schema.types)
+        types, kinds = sys.modules["pyarrow"].types, set(self.native.schema.types)
         if not all(types.is_floating(kind) or types.is_integer(kind) for kind in kinds):
             return None
         columns = [column.to_numpy(zero_copy_only=False) for column in self.native.columns]
@@ -102,93 +91,6 @@ class ArrowFrame(Frame):
 
 
 def _reader(native: Any) -> Reader:
-    series = nw.from_native(native, series_only=True)
-    dtype = series.dtype
-    read = _read_typed if _is_typed(dtype) else _read_coded
+    from gbdt_gpu.tables.series import series_reader  # Narwhals takes a while to import
 
-    def reader(rows: Rows) -> Cells:
-        if dtype.is_nested():
-            raise CellError(f"has the nested type {dtype}. Give each part its own column")
-        if isinstance(rows, slice) and rows.indices(len(native)) == (0, len(native), 1):
-            return read(series, dtype)
-        return read(_take(series, rows), dtype)
-
-    return reader
-
-
-def _is_typed(dtype: Any) -> bool:
-    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
-        return False
-    return dtype.is_integer() or dtype.is_float() or dtype.is_temporal() or dtype == nw.Boolean
-
-
-def _take(series: Any, rows: Rows) -> Any:
-    native = series.to_native()
-    if series.implementation.is_pyarrow() and not isinstance(rows, slice):
-        native = _without_views(native).take(rows)
-    else:
-        native = getattr(native, "iloc", native)[rows]
-    return nw.from_native(native, series_only=True)
-
-
-def _read_typed(series: Any, dtype: Any) -> Cells:
-    if dtype == nw.Time:
-        native = series.to_native()
-        if series.implementation.is_pyarrow():
-            native = native.cast(get_pyarrow().time64("ns"))
-        counts: Any = _read_typed(
-            nw.from_native(native, series_only=True).cast(nw.Int64), nw.Int64()
-        )
-        return Typed(counts.values.view("m8[ns]"), counts.null, time_of_day=True)
-    if dtype.is_temporal() or not series.null_count():
-        return from_array(series.to_numpy())
-    if dtype.is_float() and not series.implementation.is_pandas():
-        return Typed(series.to_numpy())
-    # Filling keeps the type: integers with nulls would otherwise be rounded to floats.
-    filled = series.fill_null(False if dtype == nw.Boolean else 0)
-    return Typed(filled.to_numpy(), series.is_null().to_numpy())
-
-
-def _read_coded(series: Any, dtype: Any) -> Cells:
-    native = series.to_native()
-    categorical = dtype in (nw.Categorical, nw.Enum)
-    if series.implementation.is_pandas():
-        try:
-            codes, levels = native.factorize()
-        except TypeError:  # an unhashable cell, which gets our own message
-            return from_objects(native.tolist())
-        return Coded.of(codes, levels.tolist(), categorical)
-    if series.implementation.is_pyarrow():
-        return _factorize_arrow(native, categorical)
-    if dtype == nw.String:
-        # A private mapping numbers the strings from zero and leaves the user's categoricals alone.
-        polars = get_polars()
-        mapping = polars.Categories.random()
-        encoded = native.cast(polars.Categorical(mapping))
-        return Coded(_polars_codes(encoded), mapping.to_series().to_list())
-    if categorical:
-        levels = native.unique().drop_nulls()
-        ids = _polars_codes(levels)
-        positions = np.full(ids.max(initial=0) + 2, -1, np.int32)
-        positions[ids] = np.arange(len(ids))
-        return Coded(positions.take(_polars_codes(native)), levels.to_list(), categorical)
-    return from_objects(native.to_list())
-
-
-def _polars_codes(native: Any) -> np.ndarray:
-    codes = native.to_physical().cast(get_polars().Int32)
-    return (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy()
-
-
-def _factorize_arrow(native: Any, categorical: bool) -> Cells:
-    types = get_pyarrow().types
-    if types.is_null(native.type) or isinstance(native.type, get_pyarrow().BaseExtensionType):
-        return from_objects(native.to_pylist())
-    encoded = _without_views(native).dictionary_encode().combine_chunks()
-    codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
-    return Coded.of(codes, encoded.dictionary.to_pylist(), categorical)
-
-
-def _without_views(native: Any) -> Any:
-    """Arrow has few kernels for its string views."""
-    return native.cast("large_string") if native.type == "string_view" else native
+    return series_reader(native)

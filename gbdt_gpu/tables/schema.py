@@ -66,6 +66,12 @@ class Schema:
             if column.origin or column.kind not in ("number", "empty")
         )
 
+    @cached_property
+    def timed(self) -> tuple[int, ...]:
+        """The columns that held dates or times of day, and no text."""
+        accepts = enumerate(column.accepts for column in self.columns)
+        return tuple(i for i, own in accepts if own & {"datetime", "time"} and "text" not in own)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.columns,)
 

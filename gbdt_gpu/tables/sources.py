@@ -11,6 +11,8 @@ from gbdt_gpu.tables.encoding import encode
 from gbdt_gpu.tables.schema import Column
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 
+MOST_DENSITY = 0.05  # of a sparse table; past this, a byte for every cell is the quicker form
+
 
 class Source(ABC):
     """A user's table, checked and not copied."""
@@ -73,6 +75,9 @@ class Matrix(Source):
     def reader(self, index: int) -> Reader:
         return lambda rows: from_array(self.on_host(rows, slice(index, index + 1))[:, 0])
 
+    def cell_rows(self) -> Sequence[Sequence[Any]] | None:
+        return self.array.tolist() if type(self.array) is np.ndarray else None
+
     def block(self, rows: Rows, columns: slice) -> Any:
         part = self.on_host(rows, columns)
         if type(part) is np.ndarray:
@@ -105,6 +110,14 @@ class SparseMatrix(Matrix):
         if not _has_long_integers(self.array):
             return ()
         return np.unique(self.array.indices[_inexact(self.array.data)]).tolist()
+
+
+def is_sparse(source: Source) -> bool:
+    """Whether a table is better binned by its entries than by its cells."""
+    cells = source.n_rows * source.n_columns
+    return (
+        isinstance(source, SparseMatrix) and cells > 0 and source.array.nnz <= MOST_DENSITY * cells
+    )
 
 
 def _has_long_integers(array: Any) -> bool:

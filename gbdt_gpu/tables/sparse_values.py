@@ -9,18 +9,8 @@ from scipy.sparse import csc_array, csr_array, hstack
 from gbdt_gpu.tables import Source, Table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.tables.derived import Derived, WithDerived, host_blocks
-from gbdt_gpu.tables.sources import SparseMatrix
+from gbdt_gpu.tables.sources import MOST_DENSITY, SparseMatrix
 from gbdt_kernels.rules.records import BINS
-
-MOST_DENSITY = 0.05  # past this, a byte for every cell is the quicker form
-
-
-def is_sparse(source: Source) -> bool:
-    """Whether a table is better binned by its entries than by its cells."""
-    cells = source.n_rows * source.n_columns
-    return (
-        isinstance(source, SparseMatrix) and cells > 0 and source.array.nnz <= MOST_DENSITY * cells
-    )
 
 
 def compressed(source: Source) -> Source:

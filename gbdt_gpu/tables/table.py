@@ -7,12 +7,14 @@ import numpy as np
 
 from gbdt_gpu.tables.cells import Reader, Rows
 from gbdt_gpu.tables.encoding import KindError, Naming, encode, encode_value
+from gbdt_gpu.tables.records import Records
 from gbdt_gpu.tables.schema import Column, Schema
 from gbdt_gpu.tables.sources import Matrix, Source
 from gbdt_gpu.tables.values import CellError, canonical
 
 FEW_ROWS = 100  # up to here, Python on each cell beats a frame library's cost for each column
 FEW_CELLS = 1 << 20  # up to here, so does copying a frame of numbers whole
+CELLS_PER_RECODING = 40  # that Python reads in the time that NumPy recodes a matrix's column
 
 Encoder = Callable[[Rows], np.ndarray]
 
@@ -72,10 +74,13 @@ class EncodedTable(Table):
 
 def read_table(source: Source, schema: Schema) -> Table:
     """Read a table for prediction or validation, with each column as it was in training."""
+    if isinstance(source, Records):
+        source = source.under(schema)
     positions = _positions(source, schema)
-    if isinstance(source, Matrix):
+    cells_in_all = source.n_rows * source.n_columns
+    if isinstance(source, Matrix) and cells_in_all > CELLS_PER_RECODING * len(schema.recoded):
         return Table(source, schema, {})
-    small = source.n_rows * source.n_columns <= FEW_CELLS
+    small = cells_in_all <= FEW_CELLS
     all_plain = source.n_columns == len(schema.columns) and all(schema.plain)
     if small and all_plain and (floats := source.floats()) is not None:
         in_order = floats if isinstance(positions, range) else floats[:, positions]
@@ -95,6 +100,8 @@ def read_table(source: Source, schema: Schema) -> Table:
             return EncodedTable(schema, np.array(rows, np.float64), source)
         except (CellError, KindError):
             pass  # reading by column raises it again, with the column's name
+    if isinstance(source, Matrix):
+        return Table(source, schema, {})
     encoders = {j: encoder(source.reader(p), schema.columns[j]) for j, p in enumerate(positions)}
     return Table(source, schema, encoders)
 

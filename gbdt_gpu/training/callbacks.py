@@ -56,6 +56,8 @@ class Checkpoint:
         The rounds between saves.
     """
 
+    __module__ = "gbdt_gpu"  # as pickles name it
+
     path: str | os.PathLike[str]
     every: int = 50
 

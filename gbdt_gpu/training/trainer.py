@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning.mapper import fit_bin_mapper
+from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.dataset.bins import Bins
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss

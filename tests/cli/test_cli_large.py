@@ -23,7 +23,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(stored, "LEAST_ROWS", 37)
     monkeypatch.setattr(sheet, "CELLS_IN_HAND", 450)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
-    monkeypatch.setattr("gbdt_gpu.binning.mapper.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 100)
 
 
 def test_batches_give_the_model_of_the_rows_in_time_order(frame, run):

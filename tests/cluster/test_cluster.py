@@ -99,7 +99,7 @@ def test_any_workers_and_any_chunking(client, seed):
 
 
 def test_threads_within_each_worker_and_a_sample_for_the_bins(client, monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.binning.mapper.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 1000)
     model, X, y = problem("binary", 40_000, 3, n_jobs=2, n_estimators=2)
     assert_same_fit(client, model, X.astype(np.float32), y, sample_weight=np.arange(len(y)) % 5)
 

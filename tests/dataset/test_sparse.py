@@ -33,7 +33,7 @@ def table(rows=1500, columns=240, seed=0):
 
 @pytest.fixture
 def any_density(monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.tables.sparse_values.MOST_DENSITY", 1)
+    monkeypatch.setattr("gbdt_gpu.tables.sources.MOST_DENSITY", 1)
 
 
 def csr(X):
@@ -105,7 +105,7 @@ def test_the_missing_go_alone_on_the_side_that_a_constraint_allows(direction, si
 
 
 def test_the_defaults_with_classes_weights_and_a_sample_for_the_edges(monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.binning.mapper.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 500)
     X, y = table(800)
     model = GBDTClassifier(learning_rate=0.5, categorical_features=CATEGORICAL, device="cpu")
     assert_same_model(model, X, np.digitize(y, [-1, 1]), sample_weight=np.arange(len(y)) % 4)

@@ -55,7 +55,7 @@ def assert_same_model(make, streamed, X, y, **others):
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     """So that small tables are sampled, spooled to disk and read in several batches."""
-    monkeypatch.setattr("gbdt_gpu.binning.mapper.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 500)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr(parquet, "CELLS_PER_BATCH", 1000)
 
@@ -271,7 +271,7 @@ def test_without_pyarrow_the_error_names_the_extra(tmp_path, monkeypatch):
 @pytest.mark.parametrize("once", [False, True])
 def test_only_the_bins_are_held(once, monkeypatch):
     monkeypatch.setattr(
-        "gbdt_gpu.binning.mapper.SAMPLE_ROWS", 200_000
+        "gbdt_gpu.binning.fitting.SAMPLE_ROWS", 200_000
     )  # every row is in the sample
     rows, columns, count = 1000, 200, 40
 

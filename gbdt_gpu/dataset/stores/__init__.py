@@ -5,7 +5,7 @@ from typing import Any
 from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.dataset.stores.in_memory import SparseStore, TableStore
 from gbdt_gpu.tables import as_source
-from gbdt_gpu.tables.sparse_values import is_sparse
+from gbdt_gpu.tables.sources import is_sparse
 
 __all__ = ["Store", "store_of"]
 

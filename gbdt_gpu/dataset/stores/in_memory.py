@@ -6,7 +6,8 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import WholeTable
-from gbdt_gpu.binning.mapper import BinMapper, fit_bin_mapper
+from gbdt_gpu.binning.fitting import fit_bin_mapper
+from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes
 from gbdt_gpu.dataset.stores.base import Store

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning.mapper import BinMapper, cut_sample
+from gbdt_gpu.binning.fitting import cut_sample
+from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.tables import Schema, Source, Table
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.tables.table import EncodedTable

@@ -10,7 +10,8 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.binning.mapper import BinMapper, padded, sample_rows
+from gbdt_gpu.binning.fitting import sample_rows
+from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of

@@ -1,6 +1,6 @@
 """Values to bins."""
 
-from gbdt_kernels.cpu.compiler import kernel
+from gbdt_kernels.cpu.compiler import kernel_with_strided
 from gbdt_kernels.cpu.simd import CACHE_LINE, count_true, every_nth, lanes, prefetch
 from gbdt_kernels.rules.primitives import Array, select
 from gbdt_kernels.rules.records import MISSING
@@ -9,7 +9,7 @@ FAN = 16  # edges that one vector compare passes; two levels cover all 256
 TILE = 128  # rows whose cache lines stay at hand while their features take turns
 
 
-@kernel
+@kernel_with_strided("values")
 def bin_values(values: Array, edges: Array, X_binned: Array, start: int) -> None:
     """Write the bins of `values` [row, feature] to `X_binned` [feature, start + row]."""
     along = CACHE_LINE // values.itemsize  # features that share a line, and so share its fetching

@@ -2,7 +2,7 @@
 
 from numpy import float64
 
-from gbdt_kernels.cpu.compiler import kernel
+from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.primitives import Array, rule
 
@@ -16,7 +16,7 @@ def draw_below(seed: int, limit: int, chosen: Array) -> None:
         chosen[row] = draw(seed, row) < limit
 
 
-@kernel
+@kernel_with_strided("values")
 def transpose(values: Array, columns: Array) -> None:
     for start in range(0, len(values), TILE):
         tile = values[start : start + TILE]

@@ -4,7 +4,7 @@ Numba optimises each function together with its callees and makes machine code o
 five calls deep is compiled five times. Here a callee stops at unoptimised LLVM IR. The kernel links
 each one in once, and only then runs the optimiser.
 
-This module and `cache` rely on Numba's internals, which is why Numba's version has an upper bound.
+This module, `cache` and `compiler` rely on Numba's internals, so Numba's version is bounded.
 """
 
 import contextlib

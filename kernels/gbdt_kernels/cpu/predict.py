@@ -2,8 +2,7 @@
 
 from numpy import uint32
 
-from gbdt_kernels.cpu.binning import bin_values
-from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided, routine
 from gbdt_kernels.cpu.leaves import add_leaves
 from gbdt_kernels.cpu.routing import NARROW, WALKERS, find_few_leaves, find_leaves
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
@@ -49,37 +48,38 @@ def apply(forest: Forest, X_binned: Array, leaves: Array, scratch: Array) -> Non
 
 
 @kernel
-def predict_some(
-    values: Array, edges: Array, splits: Array, leaf_values: Array, first_split: Array,
-    base_scores: Array, X_binned: Array, scratch: Array, scores: Array,
+def predict_by_replaying(
+    splits: Array, leaf_values: Array, first_split: Array, base_scores: Array, X_binned: Array,
+    scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """As `predict_few`, NARROW rows at a time, which is the width of `X_binned`."""
-    outputs, leaves, walkers = len(base_scores), scratch, scratch[ROW_PADDING:]
+    """Score some rows on one thread, NARROW at a time. `X_binned` is padded to a multiple of that.
+
+    Flat arguments make the call itself cheaper than that of `predict`.
+    """
+    (outputs, n_rows), leaves, walkers = scores.shape, scratch, scratch[ROW_PADDING:]
     for output in range(outputs):
-        for row in range(len(values)):
+        for row in range(n_rows):
             scores[output, row] = base_scores[output]
-    for first in range(0, len(values), NARROW):
-        count = min(NARROW, len(values) - first)
-        bin_values(values[first : first + count], edges, X_binned, 0)
+    for first in range(0, n_rows, NARROW):
+        count = min(NARROW, n_rows - first)
         for t in range(len(first_split) - 1):
             begin, end = first_split[t], first_split[t + 1]
-            find_few_leaves(splits[begin:end], X_binned, 0, count, leaves, walkers)
+            find_few_leaves(splits[begin:end], X_binned, first, count, leaves, walkers)
             own = scores[uint32(t) % uint32(outputs), first:]
             add_leaves(leaf_values[begin + t :], leaves[:count], own)
 
 
-@kernel
-def predict_few(
-    values: Array, edges: Array, splits: Array, leaf_values: Array, first_split: Array,
-    base_scores: Array, X_binned: Array, scratch: Array, scores: Array,
+@kernel_with_strided("X_binned")
+def predict_by_walking(
+    splits: Array, leaf_values: Array, first_split: Array, base_scores: Array, X_binned: Array,
+    scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """Bin a few rows into `X_binned`, and walk them. Flat arguments make the call itself cheap.
+    """Score a few rows on one thread, by walking each down the trees.
 
     A step waits on the one before, so several trees step in turn, each with one of the `cursors`.
     """
-    bin_values(values, edges, X_binned, 0)
     trees, outputs, cursors = len(first_split) - 1, len(base_scores), scratch
-    for row in range(len(values)):
+    for row in range(scores.shape[1]):
         for output in range(outputs):
             scores[output, row] = base_scores[output]
         for start in range(0, trees, TREES_AT_ONCE):

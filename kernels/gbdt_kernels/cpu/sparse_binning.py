@@ -7,7 +7,7 @@ These run on the host for both devices. A table is compressed by column, as `sta
 from numpy import float64, inf, uint64
 
 from gbdt_kernels.cpu.binning import FAN
-from gbdt_kernels.cpu.compiler import kernel
+from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
 from gbdt_kernels.cpu.edges import cut_runs, find_runs
 from gbdt_kernels.cpu.simd import count_true, lanes
 from gbdt_kernels.rules.primitives import Array, Number, rule, select
@@ -84,16 +84,16 @@ def bin_columns(
             codes[at] = _bin_of(value, below) ^ zero_bins[feature]
 
 
-@kernel
+@kernel_with_strided("starts", "features", "values")
 def bin_rows(
     starts: Array, features: Array, values: Array, edges: Array, first_edge: Array, X_binned: Array
 ) -> None:
-    """Write the bins of a few compressed rows' entries to `X_binned` [feature, row]."""
+    """Write the bins of a few compressed rows' entries to `X_binned` [row, feature]."""
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
             feature, value = features[at], values[at]
             below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
-            X_binned[feature, row] = _bin_of(value, below)
+            X_binned[row, feature] = _bin_of(value, below)
 
 
 @kernel

@@ -1,0 +1,157 @@
+"""Finding each row's leaf in each tree, with a few large NumPy calls.
+
+Nothing is binned. Every split is rewritten as one *test*, `inputs[source] >= threshold`, which NaN
+fails. The inputs are the features, then their negations, and then the outcome of each categorical
+split. A split that sends missing values right tests the negation, and rows that pass go left.
+"""
+
+import numpy as np
+
+from gbdt_gpu.model.ensemble import Model
+from gbdt_kernels.rules.records import MISSING
+
+CELLS_PER_STEP = 1 << 16  # (tree, row) pairs in one NumPy call, whose arrays then stay in cache
+INPUTS_PER_CHUNK = 1 << 20
+ROWS_PER_CHUNK = 2048
+FEW_TESTS = 30_000  # (split, row) pairs that are all tested sooner than the trees are walked
+MOST_REPLAYED = 80  # splits in a tree; a deeper tree is walked sooner
+LEAST_ROWS_REPLAYED = 48
+
+
+class Walker:
+    """A model's trees as tests. `features` are those that they use, in rising order.
+
+    Nodes are numbered through the forest: all the splits, and then all the leaves. A leaf is a
+    test that leads back to itself, so that trees of every depth can take their steps together.
+    """
+
+    def __init__(self, model: Model) -> None:
+        forest, splits = model.forest, model.forest.splits
+        self.features, places = np.unique(np.append(splits["feature"], 0), return_inverse=True)
+        self._outputs, self._n_splits = model.n_outputs, len(splits)
+        self._values = np.concatenate([np.zeros(len(splits)), forest.values])  # by node
+        source, threshold, passing_go_left = self._tests(model, places[:-1])
+        self._source = np.append(source, np.zeros(len(forest.values), np.intp))
+        self._threshold = np.append(threshold, np.full(len(forest.values), np.nan))
+
+        sizes, first_split = np.diff(forest.first_split), forest.first_split[:-1]
+        self._first_leaf = len(splits) + first_split + np.arange(len(sizes))
+        self._roots = np.where(sizes > 0, first_split, self._first_leaf)
+        tree = np.repeat(np.arange(len(sizes)), sizes)
+        left, right = (
+            np.where(child >= 0, first_split[tree] + child, self._first_leaf[tree] + ~child)
+            for child in (splits["left"], splits["right"])
+        )
+        leaves = np.arange(len(splits), len(self._values))
+        self._on_failure = np.append(np.where(passing_go_left, right, left), leaves)
+        self._jump = np.append(np.where(passing_go_left, left, right), leaves) - self._on_failure
+
+        # For replaying: the k-th split of every tree, with a leaf's test where a tree has none.
+        self._replays = sizes.max() <= MOST_REPLAYED
+        if self._replays:
+            k = np.arange(sizes.max())[:, None]
+            nodes = np.where(k < sizes, first_split + k, len(splits))[..., None]
+            self._kth_source, self._kth_threshold = (
+                self._source[nodes[..., 0]],
+                self._threshold[nodes],
+            )
+            self._kth_left = np.append(passing_go_left, False)[nodes]
+            self._kth_leaf = np.append(splits["leaf"], 0).astype(np.uint8)[nodes]
+
+    def _tests(self, model: Model, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each split's source and threshold, and whether the rows that pass go left."""
+        splits, count = model.forest.splits, len(self.features)
+        categorical = splits["categorical"] > 0
+        negated = (splits["missing_right"] > 0) & ~categorical
+        top = model.bin_mapper.tops(splits["feature"].astype(np.intp), splits["bin"])
+        with np.errstate(over="ignore"):
+            above = np.where(top < np.inf, np.nextafter(top, np.inf), np.nan)
+        above[splits["bin"] == MISSING] = -np.inf
+        source, threshold = places + count * negated, np.where(negated, -top, above)
+
+        # For each feature with categorical splits: its place, its edges, its rows of the inputs,
+        # and whether each of its splits sends each bin right. The missing bin comes last.
+        self._category_tables, self._n_inputs = [], 2 * count
+        for place in np.unique(places[categorical]).tolist():
+            own = np.flatnonzero(categorical & (places == place))
+            edges = np.append(model.bin_mapper.edges_of(self.features[place]), np.inf)
+            goes_left = np.unpackbits(splits["categories"][own], axis=1, bitorder="little")
+            table = 1 - np.roll(goes_left[:, : len(edges) + 1], -1, axis=1)
+            rows = slice(self._n_inputs, self._n_inputs + len(own))
+            source[own], threshold[own], self._n_inputs = range(rows.start, rows.stop), 1, rows.stop
+            self._category_tables.append((place, edges, rows, table))
+        return source, threshold, negated
+
+    def add_trees(self, values: np.ndarray, scores: np.ndarray) -> None:
+        """Add the trees in order to `scores` [output, row], given `values` [used feature, row]."""
+        step = max(1, min(ROWS_PER_CHUNK, INPUTS_PER_CHUNK // self._n_inputs))
+        for start in range(0, values.shape[1], step):
+            inputs, own = self._inputs(values[:, start : start + step]), scores[:, start:][:, :step]
+            n_rows = inputs.shape[1]
+            if n_rows * self._n_splits <= FEW_TESTS:
+                self._add(self._test_all(inputs), own)
+                continue
+            find = self._replay if self._replays and n_rows >= LEAST_ROWS_REPLAYED else self._walk
+            trees = max(1, CELLS_PER_STEP // (n_rows * self._outputs)) * self._outputs
+            for first in range(0, len(self._roots), trees):
+                self._add(find(inputs, slice(first, first + trees)), own)
+
+    def _inputs(self, values: np.ndarray) -> np.ndarray:
+        count, inputs = len(values), np.empty((self._n_inputs, values.shape[1]))
+        inputs[:count] = values
+        np.negative(inputs[:count], inputs[count : 2 * count])
+        for place, edges, rows, table in self._category_tables:
+            inputs[rows] = table.take(edges.searchsorted(inputs[place]), axis=1)  # NaN sorts last
+        return inputs
+
+    def _add(self, leaves: np.ndarray, scores: np.ndarray) -> None:
+        """Add the values of `leaves` [tree, row] round by round, as `sum` would not promise to."""
+        rounds = self._values.take(leaves).reshape(-1, *scores.shape)
+        if len(rounds) < scores.size:
+            for values in rounds:
+                scores += values
+        else:
+            rounds[0] += scores
+            scores[...] = np.add.accumulate(rounds)[-1]
+
+    def _test_all(self, inputs: np.ndarray) -> np.ndarray:
+        """For a few rows: test every split at once, so that a step down is a single lookup."""
+        splits, leaves = slice(self._n_splits), []
+        following = self._on_failure.copy()
+        for row in inputs.T:
+            passes = row.take(self._source[splits]) >= self._threshold[splits]
+            np.add(self._on_failure[splits], self._jump[splits] * passes, following[splits])
+            step, at = following.take, self._roots
+            while at.min() < self._n_splits:
+                at = step(step(step(step(step(step(at))))))  # the check costs as much as these
+            leaves.append(at)
+        return np.array(leaves).T
+
+    def _walk(self, inputs: np.ndarray, trees: slice) -> np.ndarray:
+        """For large trees: every (tree, row) steps down together, and drops out at its leaf."""
+        n_rows, roots = inputs.shape[1], self._roots[trees]
+        leaves = at = np.repeat(roots, n_rows)
+        pairs, rows = np.arange(len(at)), np.tile(np.arange(n_rows), len(roots))
+        while len(at):
+            for _ in range(3):  # dropping out costs as much as a step
+                values = inputs.take(self._source.take(at) * n_rows + rows)
+                passes = values >= self._threshold.take(at)
+                at = self._on_failure.take(at) + self._jump.take(at) * passes
+            leaves[pairs] = at
+            going = np.flatnonzero(at < self._n_splits)
+            at, pairs, rows = at.take(going), pairs.take(going), rows.take(going)
+        return leaves.reshape(-1, n_rows)
+
+    def _replay(self, inputs: np.ndarray, trees: slice) -> np.ndarray:
+        """For small trees and many rows: make each split again, in order, on whole rows of bytes.
+
+        Split k moves some of a leaf's rows to leaf k + 1, the greatest number so far.
+        """
+        first_leaf = self._first_leaf[trees, None]
+        numbers = np.zeros((len(first_leaf), inputs.shape[1]), np.uint8)
+        for k, source in enumerate(self._kth_source[:, trees]):
+            moves = inputs.take(source, axis=0) >= self._kth_threshold[k, trees]
+            moves ^= self._kth_left[k, trees]
+            moves &= numbers == self._kth_leaf[k, trees]
+            np.maximum(numbers, moves.view(np.uint8) * np.uint8(k + 1), out=numbers)
+        return first_leaf + numbers
