@@ -34,26 +34,24 @@ def launch_seconds(work: Callable[[], object]) -> dict[str, list[float]]:
     """Of each launch that `work` makes, by kernel. Graphs are taken apart for it."""
     import cupy
 
-    from gbdt_kernels.cuda.device import Device
+    from gbdt_kernels.cuda.device import Device, Launch
 
-    prepare, events = Device.prepare, defaultdict(list)
+    call, events = Launch.__call__, defaultdict(list)
 
-    def prepare_timed(card: Device, kernel: Any, *arguments: Any, **geometry: int) -> Any:
-        launch = prepare(card, kernel, *arguments, **geometry)
+    def timed(launch: Launch, *last: int) -> None:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        call(launch, *last)
+        end.record()
+        events[launch.build.kernel.name].append((start, end))
 
-        def timed() -> None:
-            start, end = cupy.cuda.Event(), cupy.cuda.Event()
-            start.record()
-            launch()
-            end.record()
-            events[kernel.name].append((start, end))
-
-        return timed
-
-    def one_by_one(card: Device, launches: Any) -> Any:
+    def one_by_one(device: Device, launches: Any) -> Any:
         return lambda: [launch() for launch in launches]
 
-    with mock.patch.multiple(Device, prepare=prepare_timed, graph=one_by_one):
+    with (
+        mock.patch.object(Launch, "__call__", timed),
+        mock.patch.object(Device, "graph", one_by_one),
+    ):
         work()  # which ends by waiting for the card
     elapsed = cupy.cuda.get_elapsed_time
     return {name: [elapsed(*pair) / 1e3 for pair in pairs] for name, pairs in events.items()}

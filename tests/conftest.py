@@ -14,11 +14,29 @@ os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
 
 
 class Gpu(NamedTuple):
-    real: bool
+    machine: object  # the emulated one, or None on a real card
+
+    @property
+    def real(self):
+        return self.machine is None
 
     def size(self, emulated, real):
-        """Emulated threads are slow; on a card, a test should fill many blocks."""
+        """The emulator is slow; on a card, a test should fill every multiprocessor."""
         return real if self.real else emulated
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cards", default="h100,turing", help="to emulate: h100, ada or turing")
+
+
+def pytest_generate_tests(metafunc):
+    """Run each GPU test on the real card, or else on each emulated one."""
+    cards = ["real"] if has_gpu() else metafunc.config.option.cards.split(",")
+    if "device" in metafunc.fixturenames:
+        on_gpus = [pytest.param(card, marks=pytest.mark.gpu) for card in cards]
+        metafunc.parametrize("device", ["cpu", *on_gpus], indirect=True)
+    elif "gpu" in metafunc.fixturenames:
+        metafunc.parametrize("gpu", cards, indirect=True)
 
 
 def pytest_configure(config):
@@ -43,23 +61,33 @@ def has_gpu():
     return discovery.obstacle(0) is None
 
 
+def opened(card):
+    if card in ("cpu", "real"):
+        return contextlib.nullcontext()
+    pytest.importorskip("numba_cuda")
+    from emulator.driver import emulated_gpu
+
+    return emulated_gpu(card)
+
+
 @pytest.fixture
-def gpu():
-    """Makes `device="cuda"` and `import cupy` work: on a card if there is one, else emulated."""
+def gpu(request):
+    """Makes `device="cuda"` and `import cupy` work."""
+    with opened(request.param) as machine:
+        yield Gpu(machine)
+
+
+@pytest.fixture
+def machine():
+    """An emulated H100, for tests that change it or watch it."""
     if has_gpu():
-        context = contextlib.nullcontext()
-    else:
-        pytest.importorskip("numba_cuda")
-        from emulator.driver import emulated_gpu
-
-        context = emulated_gpu()
-    with context:
-        yield Gpu(has_gpu())
+        pytest.skip("this process has loaded the real CuPy")
+    with opened("h100") as machine:
+        yield machine
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture
 def device(request):
-    """Runs a test once on each backend."""
-    if request.param == "cuda":
-        request.getfixturevalue("gpu")
-    return request.param
+    """Runs a test on each backend."""
+    with opened(request.param):
+        yield "cpu" if request.param == "cpu" else "cuda"

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from gbdt_kernels.cuda.discovery import OutOfDeviceMemory
+from gbdt_kernels.cuda.errors import OutOfDeviceMemory
 from gbdt_kernels.rules.records import BINS, ROW_PADDING, Forest
 
 Result = TypeVar("Result")

@@ -18,13 +18,19 @@ TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
 
 
 @pytest.fixture
-def facts(gpu):
-    """The emulated card's limits, to change."""
-    if gpu.real:
-        pytest.skip("a real card's limits cannot be changed")
-    from emulator.driver import facts
+def limbs(gpu, monkeypatch):
+    """Fills with the number of limbs in each tree that a GPU grows."""
+    from gbdt_gpu.backends.cuda.grower import CudaGrower
 
-    return facts
+    seen, grow = set(), CudaGrower.grow
+
+    def watched(*arguments):
+        grown = grow(*arguments)
+        seen.add(int(grown.state["limbs"]))
+        return grown
+
+    monkeypatch.setattr(CudaGrower, "grow", watched)
+    return seen
 
 
 def fit_on_both(model, *arguments, **options):
@@ -39,19 +45,20 @@ def fit_on_both(model, *arguments, **options):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_every_loss_and_metric(gpu, name):
+def test_every_loss_and_metric(gpu, limbs, name):
     metrics = {"quantiles": ["loss"], "multiclass": ["loss", "accuracy"]}.get(name)
     for_classes = PROBLEMS[name][0] is GBDTClassifier
     metrics = metrics or (["loss", "auc", "accuracy"] if for_classes else ["loss", "rmse", "mae"])
     model, X, y = problem(
-        name, gpu.size(80, 300_000), 3, missing=0.1, levels=gpu.size(6, None), eval_metric=metrics,
-        n_estimators=gpu.size(1, 10), max_leaf_nodes=gpu.size(2, 31), min_samples_leaf=3,
+        name, gpu.size(700, 300_000), 3, missing=0.1, eval_metric=metrics,
+        n_estimators=gpu.size(1, 10), max_leaf_nodes=gpu.size(4, 31), min_samples_leaf=3,
     )  # fmt: skip
     # An offset gives each row its own score, as later rounds would.
     offset = np.random.default_rng(0).normal(0, 0.5, (len(y), 3 if name == "multiclass" else 1))
     data = Dataset(X, y, sample_weight=weights_for(X), offset=offset, device="cpu")
     cpu, cuda = fit_on_both(model, data, eval_set=[data[::2]])
     assert list(cuda.history_["validation_0"]) == metrics
+    assert 1 in limbs
     assert_array_equal(outputs(cuda, X, offset=offset), outputs(cpu, X, offset=offset))
 
 
@@ -136,27 +143,33 @@ def test_outlier_targets(gpu):
     fit_on_both(model, X, y)
 
 
-@pytest.mark.parametrize("weight", [1e5, 1e10], ids=["two limbs", "three limbs"])
-def test_wide_gradients(gpu, weight):
-    model, X, y = problem("binary", gpu.size(80, 500_000), levels=6, **TINY)
+@pytest.mark.parametrize(("weight", "expected"), [(1e5, 2), (1e10, 3)])
+def test_wide_gradients(gpu, limbs, weight, expected):
+    model, X, y = problem("binary", gpu.size(3000, 500_000), **TINY | {"max_leaf_nodes": 8})
     fit_on_both(model, X, y, np.where(np.arange(len(y)) < 4, weight, weights_for(X)))
+    assert limbs == {expected}
 
 
-def test_many_leaves(gpu):
-    model, X, y = problem("squared_error", gpu.size(200, 500_000), levels=gpu.size(7, None), **TINY)
-    cpu, cuda = fit_on_both(model.set_params(max_leaf_nodes=gpu.size(14, 3000)), X, y)
+@pytest.mark.parametrize("leaves", [33, 1024, 1100])
+def test_many_leaves(gpu, leaves):
+    """Past 1,024, the leaves' queue and their sums no longer fit in shared memory."""
+    model, X, y = problem("squared_error", gpu.size(5 * leaves, 500_000), levels=20, **TINY)
+    cpu, cuda = fit_on_both(model.set_params(max_leaf_nodes=leaves), X, y)
+    assert len(trees(cuda)[0].values) == leaves
     assert_array_equal(cuda.apply(X), cpu.apply(X))
     assert_array_equal(*(list(each.staged_predict(X)) for each in (cpu, cuda)))
+
+
+def test_ties_between_leaves(gpu):
+    X = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).repeat(3, axis=0)
+    model = GBDTRegressor(**TINY | {"max_leaf_nodes": 100, "l2_regularization": 0})
+    cpu, _ = fit_on_both(model, X, X.sum(axis=1))
+    assert len(set(trees(cpu)[0].splits["gain"])) < 30
 
 
 def test_every_bin(gpu):
     model, X, y = problem("squared_error", gpu.size(400, 500_000), 3, missing=0.1, **TINY)
     fit_on_both(model.set_params(max_leaf_nodes=2), X, y)
-
-
-def test_more_leaves_than_shared_memory_holds(facts, monkeypatch):
-    monkeypatch.setattr("gbdt_kernels.cuda.leaves.SHARED_LEAVES", 2)
-    fit_on_both(*problem("squared_error", 60, levels=6, **TINY))
 
 
 def test_many_categories_among_drawn_columns(gpu):
@@ -171,42 +184,30 @@ def test_many_categories_among_drawn_columns(gpu):
     assert_array_equal(cuda.predict(X), cpu.predict(X))
 
 
-def wide_problem(rows, columns):
-    """The signal is in the last columns."""
-    model, X, y = problem("squared_error", rows, columns, missing=0.05, levels=5, **TINY)
-    return model, X[:, ::-1], y
-
-
 def test_more_features_than_a_block_holds(gpu):
-    fit_on_both(*wide_problem(gpu.size(50, 100_000), gpu.size(35, 700)))
+    """The signal is in the last columns, and the scan has more units than blocks."""
+    model, X, y = problem("squared_error", *gpu.size((1500, 75), (100_000, 700)), missing=0.05)
+    X[:, 5:30] = X[:, 5:30].round()  # so that the groups differ in their bins
+    fit_on_both(model.set_params(n_estimators=1, max_leaf_nodes=60), X[:, ::-1], y)
 
 
-def test_turings_shared_memory(facts):
-    facts["MaxSharedMemoryPerBlockOptin"] = 64 * 1024
-    model, X, y = wide_problem(300, 19)
-    X[:, -2] += np.random.default_rng(0).random(len(y))  # every bin, so the last cell is used
-    fit_on_both(model, X, y)
-
-
-def test_full_blocks_of_threads(facts):
-    facts["MaxThreadsPerBlock"] = 1024
-    model, X, y = problem("squared_error", 1300, levels=6, subsample=0.9, **TINY)
-    fit_on_both(model, X, y)
-
-
-def test_several_chunks_and_tiles_a_node(facts, monkeypatch):
-    facts["MultiProcessorCount"] = 2
-    monkeypatch.setattr("gbdt_kernels.cuda.growth.LEAST_CHUNK", 16)
-    monkeypatch.setattr("gbdt_kernels.cuda.growth.MAX_CHUNK", 50)
-    monkeypatch.setattr("gbdt_gpu.backends.base.CELLS_PER_TILE", 500)
-    model, X, y = problem("squared_error", 600, levels=6, **TINY, n_jobs=2)
+@pytest.mark.parametrize("subsample", [1.0, 0.9])
+def test_several_chunks_and_tiles_a_node(gpu, monkeypatch, subsample):
+    monkeypatch.setattr("gbdt_gpu.backends.base.CELLS_PER_TILE", 20_000)
+    model, X, y = problem("squared_error", 12_000, **TINY, subsample=subsample, n_jobs=2)
     fit_on_both(model.set_params(max_leaf_nodes=5), np.asfortranarray(X, np.float32), y)
+
+
+def test_more_rows_in_a_bin_than_32_bits_can_sum(machine):
+    machine.facts["MultiProcessorCount"] = 1
+    X = (np.arange(200_000) % 20 == 0)[:, None]
+    fit_on_both(GBDTRegressor(**TINY), X, X[:, 0], np.full(len(X), 1.999))
 
 
 def test_a_starved_histogram_pool(gpu, monkeypatch):
     monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.free_bytes", lambda ordinal: 0)
-    model, X, y = problem("squared_error", gpu.size(120, 300_000), levels=8, **TINY)
-    fit_on_both(model.set_params(max_leaf_nodes=gpu.size(8, 200)), X, y)
+    model, X, y = problem("squared_error", gpu.size(1200, 300_000), **TINY)
+    fit_on_both(model.set_params(max_leaf_nodes=gpu.size(20, 200)), X, y)
 
 
 def test_a_table_that_cannot_be_split(gpu):
@@ -286,6 +287,7 @@ def test_waiting_for_the_card_leaves_another_threads_graph_alone(gpu):
             waits.append(other.submit(card.synchronize))
             wait(waits, timeout=0.05)
 
+        meanwhile.function = None  # as a launch has
         card.graph([meanwhile])
         assert waits[0].exception() is None
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
+from emulator.machine import CudaError
 from gbdt_gpu import Dataset, RankNet, cross_validate
 from gbdt_gpu.training import fitting
 from support import problem, saved_bytes, table
@@ -20,7 +21,7 @@ ROWS = 30_000
 TILE_BYTES = 8 * 8 * 8192  # on their way in; the shipped reserve covers those of full size
 TINY = {"n_estimators": 1, "max_leaf_nodes": 2, "min_samples_leaf": 3, "levels": 6}
 # Without the kernels that visit rows, every tree is one leaf, and arrays keep their sizes.
-QUICK_KERNELS = ("opening.choose_precision", "plan.plant_root", "plan.plan")
+QUICK_KERNELS = ("opening.choose_precision", "plan.plan_waves")
 
 
 @pytest.fixture
@@ -39,11 +40,9 @@ def heap(gpu, monkeypatch):
 
 
 @pytest.fixture
-def dry(heap):
-    from emulator.driver import facts
-
-    facts["runs"] = QUICK_KERNELS.__contains__
-    return facts
+def dry(gpu, heap):
+    gpu.machine.runs = QUICK_KERNELS.__contains__
+    return gpu.machine
 
 
 def stated_need(heap, work):
@@ -55,6 +54,7 @@ def stated_need(heap, work):
 
 
 def peak_of(heap, work):
+    gc.collect()  # or an earlier test's arrays might go meanwhile
     heap.leave(1 << 30)
     before = heap.live
     work()
@@ -208,13 +208,8 @@ def test_cross_validation_falls_back_from_a_card_that_holds_the_bins(
         assert {each.device_ for each in cross_validate(model, X, y).models} == {"cpu"}
 
 
-def test_a_card_too_full_to_start_has_nothing_free(heap, monkeypatch):
-    from emulator.driver import CudaError, Device
-
-    def refuse(_):
-        raise CudaError(2, "cudaErrorMemoryAllocation")
-
-    monkeypatch.setattr(Device, "mem_info", property(refuse))
+def test_a_card_too_full_to_start_has_nothing_free(machine):
+    machine.refusals[0] = CudaError(2, "cudaErrorMemoryAllocation")
     with pytest.raises(MemoryError, match=r"has 0.00 MiB free"):
         Dataset([[1.0]], device="cuda")
 
@@ -237,7 +232,7 @@ def stop_with(error):
 def test_an_interrupt_that_is_kept_holds_only_the_bins(heap, dry):
     """A notebook keeps the last error, and with it the frames of the fit."""
     before = heap.taken
-    dry["runs"] = lambda kernel: kernel == "leaves.sum_leaves" and stop_with(KeyboardInterrupt)(0)
+    dry.runs = lambda kernel: kernel == "leaves.sum_leaves" and stop_with(KeyboardInterrupt)(0)
     with pytest.raises(KeyboardInterrupt) as kept:
         fit()()
     assert kept.traceback
@@ -254,9 +249,7 @@ def test_a_hundred_fits_leave_memory_flat(gpu):
     model.set_params(early_stopping=True, eval_metric="auc")
     on_the_card, kept = cupy.asarray(X), []
     if not gpu.real:
-        from emulator.driver import facts
-
-        facts["runs"] = QUICK_KERNELS.__contains__
+        gpu.machine.runs = QUICK_KERNELS.__contains__
     clone(model).fit(X, y).predict_proba(on_the_card)  # loading the kernels takes memory, once
     gc.collect()
     gc.disable()  # memory must come back at once, not at some later collection

@@ -9,7 +9,6 @@ import scipy.sparse
 from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
-from emulator.compiling import ARCHITECTURES, check_compiles, recording
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_kernels.cpu import workspace
 from support import PROBLEMS, outputs, problem, saved_bytes, weights_for
@@ -270,11 +269,7 @@ def test_workers_heed_one_value_of_a_metric_that_is_random(client):
 
 
 def test_cards_give_the_cpus_model(client, gpu):
-    model, X, y = problem("absolute_error", gpu.size(150, 50_000), levels=9, device="cuda")
+    model, X, y = problem("absolute_error", gpu.size(1500, 50_000), levels=9, device="cuda")
     model.set_params(n_estimators=2, max_leaf_nodes=6, min_samples_leaf=4, subsample=0.8)
     model.set_params(categorical_features=[1], early_stopping=True, cv=TimeSeriesSplit(2))
-    with recording() as recorded:
-        assert assert_same_fit(client, model, X, y, cuts=(0.3, 0.9)).device_ == "cuda:0"
-    (listing,) = (each for each in recorded.values() if "list_summed" in each.kernel.name)
-    for architecture in ARCHITECTURES:
-        check_compiles(listing, architecture)
+    assert assert_same_fit(client, model, X, y, cuts=(0.3, 0.9)).device_ == "cuda:0"

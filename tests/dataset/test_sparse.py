@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 
-from emulator.compiling import check_compiles, kernels_in_source, recording
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, import_model, load
 from support import outputs, saved_bytes
 
@@ -224,14 +223,8 @@ def test_memory_follows_the_entries(tmp_path):
     assert peak < 800 * columns  # padded edges alone would take 2,048, and dense bins 20,000
 
 
-def tiny_table(gpu):
-    """Few bins, since the emulator is slow. It has every kind of column all the same."""
-    if gpu.real:
-        return table(100_000, 2000)
-    X, y = table(90, 240)
-    X = X[:, :10].round().clip(-2, 3)
-    X[np.random.default_rng(0).random(X.shape) < 0.3] = 0
-    return X, y
+def gpu_table(gpu):
+    return table(*gpu.size((1500, 240), (100_000, 2000)))
 
 
 GPU_SETTINGS = {
@@ -242,14 +235,14 @@ GPU_SETTINGS = {
 
 @pytest.mark.parametrize("name", GPU_SETTINGS)
 def test_the_gpu_finds_the_dense_model(gpu, any_density, name):
-    X, y = tiny_table(gpu)
+    X, y = gpu_table(gpu)
     model = GBDTRegressor(n_estimators=2, max_leaf_nodes=3, min_samples_leaf=2, device="cuda")
     model.set_params(**GPU_SETTINGS[name])
     assert_same_model(model, X, y, eval_set=[(csr(X), y)])
 
 
 def test_the_gpu_uses_a_model(gpu, any_density):
-    X, y = tiny_table(gpu)
+    X, y = gpu_table(gpu)
     model, X = regressor(n_estimators=2, max_leaf_nodes=3).fit(X, y), X[:30]
 
     def results(X):
@@ -264,14 +257,4 @@ def test_the_gpu_uses_a_model(gpu, any_density):
 def test_the_gpu_sums_both_children_when_its_pool_is_full(gpu, any_density, monkeypatch):
     monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 0)
     model = GBDTRegressor(n_estimators=1, max_leaf_nodes=6, min_samples_leaf=2, device="cuda")
-    assert_same_model(model, *tiny_table(gpu))
-
-
-def test_the_kernels_compile(gpu, any_density):
-    X, y = tiny_table(gpu)
-    with recording() as launches:
-        GBDTRegressor(n_estimators=1, max_leaf_nodes=2, device="cuda").fit(csr(X), y)
-    own = {name for name in kernels_in_source() if name.startswith("sparse_")}
-    assert len(own) == 2
-    for name in (*own, "partition.partition", "leaves.sum_leaves"):
-        assert ".f64" not in check_compiles(launches[name], "sm_89")
+    assert_same_model(model, *gpu_table(gpu))

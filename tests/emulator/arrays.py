@@ -7,9 +7,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from emulator.heap import get_allocator
-from emulator.memory import garbage
+from emulator.machine import machine
 
 allocations = weakref.WeakValueDictionary()  # address -> the NumPy array that owns it
+ordinals = {}  # address -> the GPU that it is on
 
 
 def _unwrap(value, host_allowed=False):
@@ -50,7 +51,6 @@ def on_device(function, copies=0):
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    device = SimpleNamespace(id=0)
     __cuda_array_interface__ = property(lambda self: self._array.__array_interface__)
 
     def __init__(self, array):
@@ -61,11 +61,15 @@ class DeviceArray(NDArrayOperatorsMixin):
             owner = owner.base
         if allocations.get(owner.ctypes.data) is not owner:
             weakref.finalize(owner, id, get_allocator()(owner.nbytes))  # holds it until then
-            allocations[owner.ctypes.data] = owner
+            allocations[owner.ctypes.data], ordinals[owner.ctypes.data] = owner, machine.start()
+        self.device = SimpleNamespace(id=ordinals[owner.ctypes.data])
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
         self.ndim, self.size, self.flags = array.ndim, array.size, array.flags
         self.nbytes = array.nbytes
         self.data = SimpleNamespace(ptr=array.ctypes.data)
+
+    def __reduce__(self):
+        return asarray, (self.get(),)  # so it comes back on whichever GPU is current
 
     def __array__(self, *arguments, **options):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
@@ -140,11 +144,25 @@ for name in [
 def asarray(array, dtype=None):
     if isinstance(array, DeviceArray):
         return array if dtype is None else array.astype(dtype, copy=False)
+    if interface := getattr(array, "__cuda_array_interface__", None):
+        array = np.asarray(SimpleNamespace(__array_interface__=interface))
+        origin, owner = allocation_at(array.ctypes.data)
+        if ordinals[origin] == machine.current:  # or else CuPy copies it
+            memory, start = owner.ravel("K").view(np.uint8), array.ctypes.data - origin
+            view = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
+            return asarray(DeviceArray(view), dtype)
     return DeviceArray(np.array(array, dtype))
 
 
+def allocation_at(address):
+    """The start of the allocation that holds an address, and the array that owns it."""
+    return next(each for each in allocations.items() if 0 <= address - each[0] < each[1].nbytes)
+
+
 def empty(shape, dtype=float):
-    return DeviceArray(garbage(shape, dtype))
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8)[:] = 0x55
+    return DeviceArray(array)
 
 
 FUNCTIONS = {

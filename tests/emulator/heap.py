@@ -5,7 +5,7 @@ import threading
 import weakref
 
 UNIT = 512  # CuPy rounds every request up to this
-CAPACITY = 1 << 30
+CAPACITY = 8 << 30
 _local = threading.local()
 
 

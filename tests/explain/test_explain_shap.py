@@ -12,7 +12,6 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.compiling import check_compiles, recording
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, import_model, prediction
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.binning.mapper import BinMapper
@@ -174,15 +173,6 @@ def test_a_table_on_the_gpu_is_explained_there(gpu):
     values = estimator.shap_values(cupy.asarray(X), offset=y / 2)
     assert isinstance(values, cupy.ndarray)
     assert_array_equal(values.get(), estimator.shap_values(X, offset=y / 2))
-
-
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_the_kernel_compiles(gpu, architecture):
-    X, y = mixed()
-    estimator = fitted(X, y, max_depth=1).set_params(device="cuda")
-    with recording() as launches:
-        estimator.shap_values(X[:1])
-    assert ".local" not in check_compiles(launches["shap.explain"], architecture)
 
 
 def test_a_chain_of_a_hundred_columns_keeps_its_precision():

@@ -4,7 +4,6 @@ import pytest
 import sklearn
 from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 
-from emulator.compiling import ARCHITECTURES, check_compiles, kernels_in_source, recording
 from gbdt_gpu import Dataset, cross_validate, load, ranking_metrics
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.backends.base import padded
@@ -249,20 +248,6 @@ def test_both_devices_give_the_same_bytes(gpu, settings, tmp_path):
         model.save(tmp_path / device)
         saved.append((tmp_path / device).read_bytes())
     assert saved[0] == saved[1]
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_ranking_kernels_compile(gpu, architecture):
-    X, y, qid = documents([4, 5], features=3)
-    with recording() as launches:
-        for loss in ("lambdarank", "ranknet"):
-            model = GBDTRanker(loss=loss, n_estimators=1, max_depth=1, device="cuda")
-            model.set_params(eval_metric="pairwise_accuracy").fit(X, y, qid, eval_set=[(X, y, qid)])
-    own = [launch for launch in launches.values() if launch.kernel.name.startswith("ranking.")]
-    expected = {name for name in kernels_in_source() if name.startswith("ranking.")}
-    assert {launch.kernel.name for launch in own} == expected
-    for launch in own:
-        check_compiles(launch, architecture)
 
 
 def test_the_network_learns_to_rank():

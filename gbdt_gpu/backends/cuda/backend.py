@@ -19,16 +19,14 @@ from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
-from gbdt_kernels.cuda.device import Device, upload
+from gbdt_kernels.cuda.device import Device, Launch, selected, upload
+from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.signatures import Kernel, Strided
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import Forest, Rows
-
-ROW_THREADS = 256  # small blocks leave a loss's arithmetic all the registers that it wants
-ROW_BLOCKS = 4  # for each full-sized block
+from gbdt_kernels.rules.records import BLOCK, Forest, Rows
 
 
 class CudaBackend(Backend):
@@ -38,6 +36,7 @@ class CudaBackend(Backend):
         super().__init__(threads)
         self.name, self.device = f"cuda:{ordinal}", Device(ordinal)
         self._pool_bytes = pool_bytes
+        self._losses: dict[tuple[Any, ...], Launch] = {}
 
     def __enter__(self) -> Self:
         self._resources.enter_context(self.device.in_use())
@@ -52,9 +51,8 @@ class CudaBackend(Backend):
     def download(self, array: Array) -> np.ndarray:
         return array.get()
 
-    def _by_row(self, name: str, variant: Any, *arguments: Any) -> None:
-        blocks, threads = ROW_BLOCKS * self.device.blocks, min(ROW_THREADS, self.device.threads)
-        self.device.run(Kernel(name, variant), *arguments, blocks=blocks, threads=threads)
+    def _run(self, items: int, kernel: Kernel, *arguments: Any) -> None:
+        self.device.over(items, kernel, *arguments)()
 
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         """Each tile is binned as it arrives, so the GPU never holds the table's floats."""
@@ -62,21 +60,21 @@ class CudaBackend(Backend):
         X_binned = cupy.zeros((n_features, padded(n_rows)), np.uint8)
         edges = {size: upload(bin_mapper.edges_for(np.dtype(f"f{size}"))) for size in (4, 8)}
         work, tile_cells = tiles(rows, n_features, COLUMNS_PER_TILE)
-        in_place = table.device == self.device.ordinal
+        ordinal, kernel = self.device.ordinal, Kernel("binning.bin_values")
+        in_place = table.device == ordinal
         read = table.blocks if in_place else functools.partial(host_blocks, table)
         self.device.synchronize()  # for the arrays above, and for whatever is writing X
 
         def bin_tiles(job: tuple[int, _Stage | None]) -> None:
             worker, stage = job
-            with self.device.handle, stage.stream if stage else cupy.cuda.get_current_stream():
+            with selected(ordinal), stage.stream if stage else cupy.cuda.get_current_stream():
                 for span, features in work[worker :: len(stages)]:
                     for first, block in read(span, features):
                         if isinstance(block, np.ndarray):
                             block = stage.send(block) if stage else upload(block)
                         arrays = Strided(block), edges[block.dtype.itemsize], X_binned
-                        self._by_row(
-                            "binning.bin_values", None, *arrays, first, span.start - rows.start
-                        )
+                        items = len(block) * -(-block.shape[1] // BLOCK)
+                        self._run(items, kernel, *arrays, first, span.start - rows.start)
 
         count = min(UPLOADERS, self.threads, len(work))
         stages = [None] if in_place else [_Stage(8 * tile_cells) for _ in range(count)]
@@ -87,44 +85,49 @@ class CudaBackend(Backend):
         return X_binned
 
     def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
-        self._by_row("rows.each_row", loss, rows)
+        key = loss, *[(array.data.ptr, array.shape) for array in rows]
+        if key not in self._losses:  # binding costs more than launching
+            kernel = Kernel("rows.each_row", loss)
+            self._losses[key] = self.device.over(len(rows.weights), kernel, rows)
+        self._losses[key]()
 
     def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> Array:
-        sums, warp = cupy.empty(PARTIAL_SUMS), 32  # few threads, so spread them over the GPU
-        self.device.run(Kernel("rows.sum_rows", metric), rows, sums, threads=warp)
+        sums = cupy.empty(PARTIAL_SUMS)
+        # There are few threads, so small blocks spread them over the GPU.
+        self._run(PARTIAL_SUMS, Kernel("rows.sum_rows", metric, WARP), rows, sums)
         return sums
 
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
     ) -> Array:
         counters = cupy.zeros((len(own), COUNTERS), np.int64)
-        self._by_row("rows.reduce_by_leaf", rule, rows, now, leaves, own, counters)
+        self._run(now.rows, Kernel("rows.reduce_by_leaf", rule), rows, now, leaves, own, counters)
         return counters
 
     def rank(self, queries: Queries, scores: Array) -> None:
         keys = cupy.empty(len(queries.rows), np.int64)
-        self._by_row("ranking.gather_keys", None, queries, scores, keys)
-        self._by_row("ranking.rank", None, queries, scores, keys)
+        self._run(len(keys), Kernel("ranking.gather_keys"), queries, scores, keys)
+        self._run(len(keys), Kernel("ranking.rank"), queries, scores, keys)
 
     def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
-        self._by_row("ranking.sum_pairs", pair, queries)
+        self._run(len(queries.rows), Kernel("ranking.sum_pairs", pair), queries)
 
     def emit_pairs(self, queries: Queries, rows: Rows) -> None:
-        self._by_row("ranking.emit", None, queries, rows)
+        self._run(len(queries.rows), Kernel("ranking.emit"), queries, rows)
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
-            return CudaSparseGrower(self.device, inputs, self._pool_bytes)
+            return CudaSparseGrower(self.device, inputs, self.threads, self._pool_bytes)
         if not partition.is_distributed:
-            return CudaGrower(self.device, inputs, self._pool_bytes)
-        return CudaClusterGrower(self.device, inputs, self._pool_bytes, partition)
+            return CudaGrower(self.device, inputs, self.threads, self._pool_bytes)
+        return CudaClusterGrower(self.device, inputs, self.threads, self._pool_bytes, partition)
 
     def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
-        self._by_row("leaves.predict", None, forest, X_binned, scores)
+        self._run(scores.size, Kernel("leaves.predict"), forest, X_binned, scores)
 
     def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
         found = cupy.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
-        self._by_row("leaves.apply", None, forest, X_binned, found)
+        self._run(found.size, Kernel("leaves.apply"), forest, X_binned, found)
         return found
 
     def explainer(self, model: Model) -> Explainer:
@@ -134,7 +137,7 @@ class CudaBackend(Backend):
 
     def exp(self, values: Array) -> Array:
         result = values.astype(np.float64, order="C")
-        self._by_row("rows.exponentiate", None, result.reshape(-1))
+        self._run(result.size, Kernel("rows.exponentiate"), result.reshape(-1))
         return result
 
 

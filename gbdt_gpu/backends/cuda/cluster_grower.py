@@ -7,25 +7,28 @@ from gbdt_gpu.backends.base import GrowerInputs, Grown, finished
 from gbdt_gpu.backends.cluster_grower import ClusterGrower
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cuda.grower import REPORT, CudaGrower
-from gbdt_kernels.cuda.device import Device, upload
-from gbdt_kernels.cuda.growth import LEFT_FILL
+from gbdt_kernels.cuda.device import Device, Launch, upload
 from gbdt_kernels.cuda.signatures import Kernel
 
 
 class CudaClusterGrower(ClusterGrower, CudaGrower):
     def __init__(
-        self, device: Device, inputs: GrowerInputs, pool_bytes: int, partition: RowPartition
-    ) -> None:
+        self, device: Device, inputs: GrowerInputs, cores: int, pool_bytes: int,
+        partition: RowPartition,
+    ) -> None:  # fmt: skip
         ClusterGrower.__init__(self, partition, inputs.settings)
-        CudaGrower.__init__(self, device, inputs, pool_bytes)
-        self._slots = cupy.empty(len(self._growth.best_keys), np.int64)
-        listing = device.prepare(
-            Kernel("histogram.list_summed"), self._growth, self._slots, blocks=1
-        )
-        self._sum, self._scan = (
-            device.graph([*self._summing, listing]),
-            device.graph(self._scanning),
-        )
+        CudaGrower.__init__(self, device, inputs, cores, pool_bytes)
+
+    def _bind(self) -> list[Launch]:
+        launches, searches = super()._bind(), len(self._growth.searches)
+        self._slots = cupy.empty(searches, np.int64)
+        listing = Kernel("histogram.list_summed")
+        self._summing.append(self._device.over(searches, listing, self._growth, self._slots))
+        return [*launches, self._summing[-1]]
+
+    def _capture(self) -> None:
+        self._sum = self._device.graph(self._summing)
+        self._scan = self._device.graph([*self._scanning, self._planning, self._close])
 
     def _pool_bytes(self, allowed: int) -> int:
         """The pool decides which nodes are summed, so it has one size on every GPU."""
@@ -35,18 +38,19 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         return self._rows.grad_hess[output][upload(places)].get()
 
     def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
-        self._measure_exponents(output, seed, upload(anchors))
+        on_device = upload(anchors)
+        self._bind_measuring(on_device)(output, seed)
         return self._exponent_stats.get()
 
     def _sample(self, exponent_stats: np.ndarray) -> int:
         self._exponent_stats.set(exponent_stats)
         for launch in self._sampling:
             launch()
-        return int(self._growth.tasks[LEFT_FILL, 0])
+        return int(self._growth.fills.memory.view(np.int64)[0])
 
     def _plant(self, rows: int, held: int) -> None:
-        sampled = upload(np.array([rows], np.int32))
-        self._device.run(Kernel("plan.plant_root"), self._growth, sampled, blocks=1, threads=1)
+        self._sampled = upload(np.array([rows], np.int64))
+        self._bind_plan(self._sampled)()
 
     def _sum_wave(self, output: int) -> np.ndarray:
         self._sum()
@@ -64,7 +68,6 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
 
     def _scan_wave(self, output: int) -> bool:
         self._scan()
-        self._close()  # does nothing until the tree is finished
         self._report.fetch()
         return bool(self._report.host["control"][0].tasks)
 

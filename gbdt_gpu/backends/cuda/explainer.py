@@ -9,7 +9,7 @@ from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import Scratch
 
 THREADS = 64  # small blocks spread a few thousand rows over the whole GPU
-BLOCKS = 8  # for each full-sized block
+BLOCKS_PER_PROCESSOR = 16
 
 
 class CudaExplainer(Explainer):
@@ -21,9 +21,11 @@ class CudaExplainer(Explainer):
         self._device = backend.device
 
     def _add(self, X_binned: Array, values: Array, pairs: Array) -> None:
-        threads, units = min(THREADS, self._device.threads), len(values) * values.shape[-1]
-        affordable = memory.SHAP_SCRATCH_BYTES // (8 * sum(self._scratch_heights) * threads)
-        blocks = max(1, min(BLOCKS * self._device.blocks, -(-units // threads), affordable))
-        scratch = Scratch(*(self._xp.empty((h, blocks * threads)) for h in self._scratch_heights))
+        units = len(values) * values.shape[-1]
+        affordable = memory.SHAP_SCRATCH_BYTES // (8 * sum(self._scratch_heights) * THREADS)
+        blocks = max(
+            1, min(BLOCKS_PER_PROCESSOR * self._device.processors, -(-units // THREADS), affordable)
+        )
+        scratch = Scratch(*(self._xp.empty((h, blocks * THREADS)) for h in self._scratch_heights))
         arguments = self._paths, X_binned, scratch, values, pairs
-        self._device.run(Kernel("shap.explain"), *arguments, blocks=blocks, threads=threads)
+        self._device.prepare(Kernel("shap.explain", threads=THREADS), *arguments, blocks=blocks)()

@@ -12,8 +12,20 @@ from gbdt_gpu.backends.base import (
     finished,
     tree_shapes,
 )
-from gbdt_kernels.cuda.device import Bundle, Device, Launch, free_bytes, upload
-from gbdt_kernels.cuda.growth import CONTROL, LEFT_FILL, LINE, MAX_TASKS, SCAN_THREADS, Growth
+from gbdt_kernels.cuda.device import Bundle, Device, Launch, compile_together, free_bytes, upload
+from gbdt_kernels.cuda.growth import (
+    CONTROL,
+    FULL_BLOCK,
+    LINE,
+    MAX_TASKS,
+    PARTITION_THREADS,
+    QUEUED_LEAVES,
+    ROWS_PER_THREAD,
+    SCAN_THREADS,
+    SEARCH,
+    TASK,
+    Growth,
+)
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Tree
@@ -24,51 +36,64 @@ REPORT = ("state", "splits", "leaves", "leaf_sums")
 
 
 class CudaGrower(Grower):
-    def __init__(self, device: Device, inputs: GrowerInputs, pool_bytes: int) -> None:
-        X_binned, rows, settings, sampling_group_ids, widest = inputs
-        self._device, self._rows = device, rows
-        n_rows, max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
+    """Holds a fit's work space on the GPU, with every launch bound once."""
+
+    def __init__(self, device: Device, inputs: GrowerInputs, cores: int, pool_bytes: int) -> None:
+        self._device, self._rows = device, inputs.rows
+        self._n_rows = int(inputs.settings[0].rows)
+        self._exponent_stats = cupy.zeros((2, 3), np.int64)
+        self._values = Bundle({"": ((int(inputs.settings[0].max_leaves),), np.float64)})
+        self.leaves = cupy.zeros(inputs.X_binned.shape[1], np.int32)
+        self._growth = self._allocate(inputs, pool_bytes)
+        compile_together(self._bind(), cores)
+        self._capture()
+        self._usual_waves = 1
+
+    def _allocate(self, inputs: GrowerInputs, pool_bytes: int) -> Growth:
+        """Make the tree and the work lists, and then as large a pool of histograms as fits."""
+        widest, max_leaves = inputs.widest, int(inputs.settings[0].max_leaves)
         blocks, slot_cells = len(widest.first_line) - 1, int(widest.first_line[-1]) * LINE
         groups, expansions = self._hold_bins(inputs), EXPANSIONS_PER_LEAF * max_leaves
-        self._exponent_stats = cupy.zeros((2, 3), np.int64)
-        self._values = cupy.empty(max_leaves)
-        self.leaves = cupy.zeros(X_binned.shape[1], np.int32)
-        entries = cupy.empty(2 * n_rows, np.int64)
-        tasks = min(MAX_TASKS, device.threads, max_leaves)
+        entries = cupy.empty(2 * self._n_rows, np.int64)
         slots = self._pool_bytes(pool_bytes) // (8 * slot_cells)
-        slots, kept, tasks = divide_pool(slots, expansions, tasks)
+        slots, kept, tasks = divide_pool(slots, expansions, min(MAX_TASKS, max_leaves))
 
-        shapes = tree_shapes(max_leaves, expansions)
+        shapes, categorical = tree_shapes(max_leaves, expansions), self._most_categorical(inputs)
         self._report = Bundle({"control": ((1,), CONTROL), **{n: shapes.pop(n) for n in REPORT}})
         views = {**self._report.views, **Bundle(shapes).views}
-        control = views.pop("control")
-        categorical = self._most_categorical(inputs)
         self._layout = Bundle(
             {
                 **{name: (array.shape, array.dtype) for name, array in widest._asdict().items()},
-                "candidate_columns": (widest.features.shape, np.int32),
+                "candidate_columns": (widest.positions.shape, np.int32),
                 "categorical_positions": ((categorical,), np.int32),
             }
         )
-        self._growth = Growth(
-            tree=Tree(upload(settings), sampling_group_ids, **views),
+        lists = Bundle(
+            {
+                "tasks": ((tasks,), TASK),
+                "tile_ends": ((tasks,), np.int32),
+                "fills": ((tasks,), np.int64),
+                "searches": ((2 * tasks,), SEARCH),
+                "chunk_ends": ((2 * tasks,), np.int32),
+                "cleared": ((2 * tasks,), np.int32),
+                "best_keys": ((2 * tasks,), np.int64),
+                "candidates": ((2 * tasks, blocks + categorical), CANDIDATE),
+                "known": ((2 * expansions,), np.int32),
+                "tiers": ((2 * expansions,), np.int32),
+            }
+        )
+        return Growth(
+            control=views.pop("control"),
+            tree=Tree(upload(inputs.settings), inputs.sampling_group_ids, **views),
             layout=Layout(*(self._layout.views[name] for name in Layout._fields)),
-            control=control,
-            tasks=cupy.zeros((4, tasks), np.int32),
-            chunk_ends=cupy.zeros(2 * tasks, np.int32),
-            best_keys=cupy.zeros(2 * tasks, np.int64),
-            candidates=Bundle({"": ((2 * tasks, blocks + categorical), CANDIDATE)}).views[""],
             candidate_columns=self._layout.views["candidate_columns"],
-            expanded=cupy.zeros(expansions, np.int32),
-            priorities=cupy.zeros(2 * expansions, np.int32),
             entries=entries,
             pool=cupy.empty((slots, slot_cells), np.int64),
             kept_slots=kept,
             groups=groups,
-            blocks=device.blocks,
+            blocks=self._device.processors,
+            **lists.views,
         )
-        self._capture(categorical > 0)
-        self._usual_waves, self._n_rows = 1, n_rows
 
     def _pool_bytes(self, allowed: int) -> int:
         """Another process may have taken memory since the fit was planned."""
@@ -88,41 +113,72 @@ class CudaGrower(Grower):
         draws = len(widest.positions) > inputs.settings[0].tree_features
         return len(widest.features) if draws else int(widest.categorical.sum())
 
-    def _histogram_steps(self) -> list[Launch]:
-        _, n_rows, group_blocks = self._words.shape
-        kernel = Kernel("histogram.sum_histograms", group_blocks)
-        arguments = self._growth, self._rows.grad_hess, self._words.reshape(-1), n_rows
-        return [self._device.prepare(kernel, *arguments, shared=group_blocks * BLOCK_SHARED_BYTES)]
+    def _bind_histogram(self) -> list[Launch]:
+        groups, _, group_blocks = self._words.shape
+        kernel = Kernel("histogram.sum_histograms", group_blocks, FULL_BLOCK)
+        arguments = self._growth, self._rows.grad_hess, self._words.reshape(groups, -1)
+        shared = group_blocks * BLOCK_SHARED_BYTES
+        return [self._device.prepare(kernel, *arguments, blocks=self._growth.blocks, shared=shared)]
 
-    def _arrange_bins(self) -> None:
-        features = self._growth.layout.features
-        self._device.run(Kernel("binning.pack_words"), self._X_binned, features, self._words)
+    def _bind_arranging(self) -> list[Launch]:
+        arguments = self._X_binned, self._growth.layout.features, self._words
+        return [self._device.over(self._n_rows, Kernel("binning.pack_words"), *arguments)]
 
-    def _capture(self, categorical: bool) -> None:
-        device = self._device
-        growth = self._growth
-        grad_hess = self._rows.grad_hess
-        one = {"blocks": 1, "threads": 1}
+    def _bind_measuring(self, anchors: Array) -> Launch:
+        """The launch takes an output and a seed."""
+        kernel, grad_hess = Kernel("opening.measure_exponents"), self._rows.grad_hess
+        width = grad_hess.shape[1]
+        blocks = self._device.blocks_for(kernel, width // ROWS_PER_THREAD) + width // MAX_MEASURED
+        arguments = grad_hess, anchors, self._exponent_stats, self._growth.tree.state, 0, 0
+        return self._device.prepare(kernel, *arguments, blocks=blocks)
+
+    def _bind(self) -> list[Launch]:
+        """Bind every launch of a tree, and return them all, with the slowest to compile first."""
+        device, growth, rows, n_rows = self._device, self._growth, self._rows, self._n_rows
+        processors, positions = device.processors, self._layout.views["categorical_positions"]
+        self._measuring = [self._bind_measuring(own[:n_rows]) for own in rows.grad_hess]
+        precision = Kernel("opening.choose_precision", threads=1)
         self._sampling = [
-            device.prepare(Kernel("opening.choose_precision"), growth, self._exponent_stats, **one),
-            device.prepare(Kernel("opening.fill_entries"), growth, grad_hess),
+            device.prepare(precision, growth, self._exponent_stats, blocks=1),
+            device.over(n_rows, Kernel("opening.fill_entries"), growth, rows.grad_hess),
         ]
-        planting = device.prepare(Kernel("plan.plant_root"), growth, growth.tasks[LEFT_FILL], **one)
-        partition = device.prepare(Kernel("partition.partition"), growth, self._X_binned)
-        self._summing = [partition, *self._histogram_steps()]
-        self._scanning = [device.prepare(Kernel("scan.scan_numbers"), growth, threads=SCAN_THREADS)]
-        if categorical:
-            positions = self._layout.views["categorical_positions"]
+        self._planning = self._bind_plan(growth.fills)
+        partition = Kernel("partition.partition", threads=PARTITION_THREADS)
+        self._summing = [
+            device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
+            *self._bind_histogram(),
+        ]
+        numbers = Kernel("scan.scan_numbers", threads=SCAN_THREADS)
+        self._scanning = [device.prepare(numbers, growth, blocks=2 * processors)]
+        if len(positions):
+            categories = Kernel("scan.scan_categories", threads=BINS)
             self._scanning.append(
-                device.prepare(Kernel("scan.scan_categories"), growth, positions, threads=BINS)
+                device.prepare(categories, growth, positions, blocks=4 * processors)
             )
-        self._scanning.append(device.prepare(Kernel("plan.plan"), growth, blocks=1))
-        self._open = device.graph([*self._sampling, planting])
-        self._wave = device.graph([*self._summing, *self._scanning])
-        close = device.prepare(
-            Kernel("leaves.sum_leaves"), growth, self._X_binned, grad_hess, self.leaves
+        closing = Kernel("leaves.sum_leaves", threads=FULL_BLOCK // 2)
+        self._close = device.over(
+            n_rows, closing, growth, self._X_binned, rows.grad_hess, self.leaves
         )
-        self._close = device.graph([close])
+        values, adding = self._values.views[""], Kernel("leaves.add_values")
+        self._adding = [
+            device.over(n_rows, adding, values, self.leaves, own) for own in rows.scores
+        ]
+        self._arranging = self._bind_arranging()
+        return [
+            self._planning, *self._scanning, *self._summing, self._close, *self._sampling,
+            *self._measuring, *self._adding, *self._arranging,
+        ]  # fmt: skip
+
+    def _bind_plan(self, sampled: Array) -> Launch:
+        kernel = Kernel(
+            "plan.plan_waves", len(self._growth.tree.leaves) <= QUEUED_LEAVES, FULL_BLOCK
+        )
+        return self._device.prepare(kernel, self._growth, sampled, blocks=1)
+
+    def _capture(self) -> None:
+        self._open = self._device.graph([*self._sampling, self._planning])
+        self._wave = self._device.graph([*self._summing, *self._scanning, self._planning])
+        self._sum_leaves = self._device.graph([self._close])
 
     def use(self, layout: Layout) -> None:
         host = self._layout.host
@@ -131,38 +187,31 @@ class CudaGrower(Grower):
         positions, blocks = np.flatnonzero(layout.categorical), len(layout.first_line) - 1
         host["categorical_positions"][:] = -1
         host["categorical_positions"][: len(positions)] = positions
-        host["candidate_columns"][:] = np.arange(len(layout.features)) // BLOCK
-        host["candidate_columns"][positions] = blocks + np.arange(len(positions))
+        host["candidate_columns"][:] = layout.positions // BLOCK
+        host["candidate_columns"][layout.features[positions]] = blocks + np.arange(len(positions))
         self._layout.send()
-        self._arrange_bins()
-
-    def _measure_exponents(self, output: int, seed: int, anchors: Array) -> None:
-        grad_hess, state = self._rows.grad_hess, self._growth.tree.state
-        blocks = max(self._device.blocks, grad_hess.shape[1] // MAX_MEASURED + 2)
-        measure = Kernel("opening.measure_exponents")
-        self._device.run(
-            measure, grad_hess, anchors, self._exponent_stats, state, output, seed, blocks=blocks
-        )
+        for launch in self._arranging:
+            launch()
 
     def grow(self, output: int, seed: int) -> Grown:
         report = self._report.host
-        self._measure_exponents(output, seed, self._rows.grad_hess[output, : self._n_rows])
+        control = report["control"]
+        self._measuring[output](output, seed)
         self._open()
         # A wave with nothing to do costs less than a wait, so run as many as trees have needed.
         waves = self._usual_waves
         while True:
             for _ in range(waves):
                 self._wave()
-            self._close()
+            self._sum_leaves()
             self._report.fetch()
-            if not report["control"][0].tasks:
+            if not control["tasks"][0]:
                 break
             waves = 2
-        self._usual_waves = max(int(report["control"][0].waves), self._usual_waves - 1)
-        return finished(*(report[name] for name in REPORT))
+        self._usual_waves = max(int(control["waves"][0]), self._usual_waves - 1)
+        return finished(*[report[name] for name in REPORT])
 
     def add(self, output: int, values: np.ndarray) -> None:
-        self._values[: len(values)].set(values)
-        self._device.run(
-            Kernel("leaves.add_values"), self._values, self.leaves, self._rows.scores[output]
-        )
+        self._values.host[""][: len(values)] = values
+        self._values.send()
+        self._adding[output]()

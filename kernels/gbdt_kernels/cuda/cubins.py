@@ -1,47 +1,71 @@
-"""The disk cache of compiled kernels."""
+"""The disk cache of compiled kernels. A damaged, full or read-only one costs only a recompile."""
 
+import contextlib
 import functools
 import hashlib
 import os
-import re
-import tempfile
 import threading
-from importlib.metadata import version
+import zipfile
+from collections import defaultdict
+from importlib import metadata
 from pathlib import Path
-from typing import Any
 
-from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.cuda.signatures import Build, Cubin
+from gbdt_kernels.cuda.workers import compile_elsewhere
 from gbdt_kernels.source import announce_compiling, source_digest
 
-_compiling = threading.Lock()
+# The major version of cuda-bindings chooses between the tools of CUDA 12 and of CUDA 13.
+TOOLS = (
+    "numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-nvjitlink",
+    "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12",
+)  # fmt: skip
+_compiling: dict[Build, threading.Lock] = defaultdict(threading.Lock)
 
 
 @functools.cache
+def tool_versions() -> dict[str, str]:
+    """The version of each installed package that has a part in compiling."""
+    installed = [name for name in TOOLS if any(metadata.distributions(name=name))]
+    return {name: metadata.version(name) for name in installed}
+
+
+def digest(*facts: object) -> str:
+    """A short name for some facts."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
+
+
 def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    folder = home / "gbdt_gpu" / f"{source_digest('cuda')}-numba-cuda-{version('numba-cuda')}"
+    """The folder for this source's kernels, as these tools compile them."""
+    home = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"))
+    return home / "gbdt_gpu" / digest(source_digest("cuda"), tool_versions())
+
+
+def read(name: str) -> tuple[bytes, str] | None:
+    """The content and label that `write` kept under this name, unless they are lost or damaged."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:  # no home to write in, so each process compiles for itself
-        return Path(tempfile.mkdtemp())
-    return folder
+        with zipfile.ZipFile(cache_folder() / f"{name}.zip") as archive:  # which has checksums
+            return archive.read("content"), archive.read("label").decode()
+    except (OSError, KeyError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+        return None
 
 
-def cubin_for(
-    kernel: Kernel, kinds: tuple[Any, ...], capability: tuple[int, int], bounds: tuple[int, int]
-) -> tuple[Path, str]:
-    """The file of a compiled kernel, and the name of its entry."""
-    key = hashlib.sha256(repr((kinds, capability, bounds)).encode()).hexdigest()[:16]
-    path = cache_folder() / f"{kernel}-{key}.cubin"
-    with _compiling:
-        if not path.exists():
-            announce_compiling("GPU")
-            from gbdt_kernels.cuda.compiler import compile_kernel, link
+def write(name: str, content: bytes, label: str) -> None:
+    """Keep something for later processes, if there is room."""
+    with contextlib.suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(cache_folder() / f"{name}.zip", "w") as archive:
+            archive.writestr("content", content)
+            archive.writestr("label", label)
 
-            partial = path.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(link(compile_kernel(kernel, kinds, capability, bounds), capability))
-            partial.replace(path)
-    # Only an entry has a bank of parameters.
-    (entry,) = set(re.findall(rb"\.nv\.constant0\.(_Z\w+)", path.read_bytes()))
-    return path, entry.decode()
+
+@functools.cache
+def cubin_for(build: Build, output: str = "cubin") -> Cubin:
+    """Read a kernel from the cache, or else compile it. `output` may also be "ptx"."""
+    name = f"{build.kernel}-{digest(build.kernel.threads, *build[1:])}.{output}"
+    with _compiling[build]:
+        if kept := read(name):
+            return Cubin(*kept)
+        announce_compiling("GPU")
+        cubin = compile_elsewhere(build, output)
+        write(name, *cubin)
+    return cubin

@@ -6,6 +6,7 @@ import math
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -13,57 +14,95 @@ import numpy as np
 
 from gbdt_kernels.cuda import cubins
 from gbdt_kernels.cuda.allocator import Allocator
-from gbdt_kernels.cuda.discovery import OutOfDeviceMemory
-from gbdt_kernels.cuda.signatures import Kernel, View, kind_of, words_of
+from gbdt_kernels.cuda.errors import DeviceError, OutOfDeviceMemory
+from gbdt_kernels.cuda.signatures import Build, Kernel, View, flatten
 
-Launch = Callable[[], None]
 ALIGNMENT = 256  # as CUDA's own allocations
 OUT_OF_MEMORY = 2  # as a status of CUDA's runtime or of its driver
+THREADS_PER_PROCESSOR = 2048  # in a full grid, whose kernel then strides over its work
+MOST_COMPILERS = 4  # with more, the longest kernel decides the wait
 _capturing = threading.Lock()  # CUDA refuses to wait for a GPU while any thread captures a graph
+_functions: dict[tuple[int, Build], Any] = {}  # that are loaded, by GPU
 
 
-@functools.cache
-def _load(ordinal: int, shared: int, *wanted: Any) -> Any:
-    path, entry = cubins.cubin_for(*wanted)
-    function = cupy.RawModule(path=str(path)).get_function(entry)
-    if shared:
-        function.max_dynamic_shared_size_bytes = shared
-    return function
+def _is_cuda_error(error: BaseException) -> bool:
+    return isinstance(error, cupy.cuda.runtime.CUDARuntimeError | cupy.cuda.driver.CUDADriverError)
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
+def _is_out_of_memory(error: Any) -> bool:
     """Starting CUDA, loading a kernel and building a graph all take memory beside the arrays."""
-    cuda = cupy.cuda
-    if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+    if _is_cuda_error(error):
         return error.status == OUT_OF_MEMORY
-    return isinstance(error, cuda.memory.OutOfMemoryError)
+    return isinstance(error, cupy.cuda.memory.OutOfMemoryError)
+
+
+@contextlib.contextmanager
+def selected(ordinal: int) -> Iterator[None]:
+    """Make a GPU this thread's current one.
+
+    CuPy's own `Device` always returns to GPU 0, which starts that GPU though it may be full or
+    someone else's. This returns only to a GPU that the thread was already using.
+    """
+    runtime = cupy.cuda.runtime
+    earlier = runtime.getDevice() if cupy.cuda.driver.ctxGetCurrent() else ordinal
+    runtime.setDevice(ordinal)
+    try:
+        yield
+    finally:
+        runtime.setDevice(earlier)
 
 
 def free_bytes(ordinal: int) -> int:
+    """The memory that a GPU has free; 0 if it has too little to start."""
     try:
-        return cupy.cuda.Device(ordinal).mem_info[0]
+        with selected(ordinal):
+            return cupy.cuda.Device(ordinal).mem_info[0]
     except RuntimeError as error:
         if _is_out_of_memory(error):
             return 0
         raise
 
 
+class Launch:
+    """A kernel bound to arguments that the caller keeps alive. It runs on the current stream."""
+
+    def __init__(self, ordinal: int, build: Build, words: list[int], blocks: int, shared: int):
+        self.ordinal, self.build, self._shared = ordinal, build, shared
+        self._geometry = (blocks,), (build.kernel.threads,)
+        self._words = tuple(map(np.int64, words))
+
+    @functools.cached_property
+    def function(self) -> Any:
+        """The kernel on the current GPU. It is compiled if it has to be."""
+        if (self.ordinal, self.build) not in _functions:
+            module, driver = cupy.cuda.Module(), cupy.cuda.driver
+            cubin = cubins.cubin_for(self.build)
+            module.load(cubin.code)
+            function = module.get_function(cubin.entry)
+            if self._shared:
+                most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(function.ptr, most_shared, self._shared)
+            # The first stays, since dropping a module would unload it under another thread's graph.
+            _functions.setdefault((self.ordinal, self.build), function)
+        return _functions[self.ordinal, self.build]
+
+    def __call__(self, *last: int) -> None:
+        """Launch it, with `last` in place of as many of its last arguments."""
+        words = self._words
+        if last:
+            words = (*words[: -len(last)], *map(np.int64, last))
+        self.function(*self._geometry, words, self._shared)
+
+
 class Device:
+    """A GPU's limits, and the launching of kernels on it."""
+
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
-        facts = self.handle.attributes
-        major, minor = divmod(int(self.handle.compute_capability), 10)
-        self.capability = major, minor
-        self.threads: int = facts["MaxThreadsPerBlock"]
+        facts = cupy.cuda.Device(ordinal).attributes
+        self.capability = facts["ComputeCapabilityMajor"], facts["ComputeCapabilityMinor"]
         self.shared_bytes: int = facts["MaxSharedMemoryPerBlockOptin"]
-        self._resident_threads: int = facts["MaxThreadsPerMultiProcessor"]
-        # Grids are fixed, and kernels stride over their work.
-        self.blocks: int = 2 * facts["MultiProcessorCount"]
-
-    @property
-    def handle(self) -> Any:
-        """A new object each time, since threads must not enter the same one."""
-        return cupy.cuda.Device(self.ordinal)
+        self.processors: int = facts["MultiProcessorCount"]
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -71,48 +110,62 @@ class Device:
         allocator = cupy.cuda.get_allocator()
         nested = isinstance(allocator, Allocator) and allocator.ordinal == self.ordinal
         allocator = allocator if nested else Allocator(self.ordinal)
-        with self.handle, cupy.cuda.using_allocator(allocator):
+        with self._explaining(), selected(self.ordinal), cupy.cuda.using_allocator(allocator):
             try:
                 yield
-            except KeyboardInterrupt as error:
-                traceback.clear_frames(error.__traceback__)  # a notebook would keep their arrays
+            except BaseException as error:
+                if isinstance(error, KeyboardInterrupt) or _is_out_of_memory(error):
+                    traceback.clear_frames(error.__traceback__)  # a notebook keeps their arrays
                 raise
-            except Exception as error:
-                if not _is_out_of_memory(error):
-                    raise
-                free = free_bytes(self.ordinal)
-                traceback.clear_frames(error.__traceback__)
-                raise OutOfDeviceMemory(
-                    f"GPU {self.ordinal} ran out of memory, with {free >> 20:,} MiB left "
-                    f"({error}). Another process may have taken some; `nvidia-smi` lists them. "
-                    "Free it, or pass device='cpu', which gives the same result."
-                ) from error
             finally:
                 if not nested:
                     allocator.release()
                     self.synchronize()
 
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Turn CUDA's errors into ones that name the GPU and say what to do."""
+        try:
+            yield
+        except Exception as error:
+            if _is_out_of_memory(error):
+                raise OutOfDeviceMemory(
+                    f"GPU {self.ordinal} ran out of memory, with "
+                    f"{free_bytes(self.ordinal) >> 20:,} MiB left ({error}). Another process may "
+                    "have taken some; `nvidia-smi` lists them. Free it, or pass device='cpu', "
+                    "which gives the same result."
+                ) from error
+            if _is_cuda_error(error):
+                raise DeviceError(
+                    f"GPU {self.ordinal} failed ({error}). `nvidia-smi` shows whether another "
+                    "process holds it in exclusive mode."
+                ) from error
+            raise
+
     def synchronize(self) -> None:
         """Wait for every stream."""
-        with _capturing:
-            self.handle.synchronize()
+        with _capturing, selected(self.ordinal):
+            cupy.cuda.runtime.deviceSynchronize()
 
-    def prepare(
-        self, kernel: Kernel, *arguments: Any, blocks: int = 0, threads: int = 0, shared: int = 0
-    ) -> Launch:
-        """Bind a kernel to arguments that the caller keeps alive. It uses the current stream."""
-        grid, block = (blocks or self.blocks,), (threads or self.threads,)
-        resident = 1 if blocks == 1 else min(2, self._resident_threads // block[0])
-        kinds = tuple(map(kind_of, arguments))
-        function = _load(self.ordinal, shared, kernel, kinds, self.capability, (block[0], resident))
-        words = tuple(map(np.int64, words_of(arguments)))
-        return lambda: function(grid, block, words, shared_mem=shared)
+    def blocks_for(self, kernel: Kernel, items: int) -> int:
+        """The blocks that give each item a thread, or else a full grid."""
+        full = self.processors * THREADS_PER_PROCESSOR // kernel.threads
+        return max(1, min(-(-items // kernel.threads), full))
 
-    def run(self, kernel: Kernel, *arguments: Any, **geometry: int) -> None:
-        self.prepare(kernel, *arguments, **geometry)()
+    def prepare(self, kernel: Kernel, *arguments: Any, blocks: int, shared: int = 0) -> Launch:
+        """Bind a kernel to its arguments. `shared` is the bytes of a shared array of length 0."""
+        words: list[int] = []
+        kinds = tuple([flatten(argument, words) for argument in arguments])
+        return Launch(self.ordinal, Build(kernel, kinds, self.capability), words, blocks, shared)
 
-    def graph(self, launches: Sequence[Launch]) -> Launch:
-        """Several launches for the price of one."""
+    def over(self, items: int, kernel: Kernel, *arguments: Any) -> Launch:
+        """Prepare a kernel that strides over this many items."""
+        return self.prepare(kernel, *arguments, blocks=self.blocks_for(kernel, items))
+
+    def graph(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """Join launches, so that they cost the host as much as one."""
+        for launch in launches:
+            launch.function  # noqa: B018  # loading may wait for the GPU, which a capture forbids
         with _capturing, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
@@ -121,6 +174,13 @@ class Device:
             finally:  # an interrupt must not leave the GPU capturing
                 graph = stream.end_capture()
         return graph.launch
+
+
+def compile_together(launches: Sequence[Launch], cores: int) -> None:
+    """Compile side by side the kernels that some launches will need."""
+    builds = [each.build for each in launches if (each.ordinal, each.build) not in _functions]
+    with ThreadPoolExecutor(min(cores, MOST_COMPILERS)) as pool:
+        list(pool.map(cubins.cubin_for, dict.fromkeys(builds)))
 
 
 def upload(array: np.ndarray) -> Any:

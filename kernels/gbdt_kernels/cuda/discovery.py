@@ -10,10 +10,6 @@ INSTALL = (
 )
 
 
-class OutOfDeviceMemory(MemoryError):
-    """An allocation on a GPU failed."""
-
-
 def _gpus() -> list[dict[str, Any]] | str:
     try:
         import cupy

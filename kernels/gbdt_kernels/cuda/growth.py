@@ -1,30 +1,43 @@
-"""The device's work lists while it grows a tree.
+"""The work lists that a GPU keeps while it grows a tree.
 
-A *wave* expands a batch of nodes: partition, histogram, scan and plan. Each kernel reads its work
-from these lists, so a wave is one CUDA graph, and the host need not see it.
+A *wave* expands a batch of nodes: partition, histogram, scan and plan. The plan writes the next
+wave's lists, and the other kernels read their work from them. So a wave is one CUDA graph, and the
+host need not see it.
 """
 
 from typing import NamedTuple
 
-from gbdt_kernels.rules.planner import by_size, child_rows
-from gbdt_kernels.rules.primitives import Array, rule
-from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree, record_type
+from numpy import int32, int64, uint32
 
-MAX_TASKS = 512  # nodes expanded in a wave
-LINE = 3 * BLOCK  # int64s in a line of a histogram
-ROWS_PER_THREAD = 4  # in the partition, whose loads then overlap
+from gbdt_kernels.rules.planner import child_rows
+from gbdt_kernels.rules.primitives import Array, cast, rule
+from gbdt_kernels.rules.records import BLOCK, Layout, Tree, record_type
+
+WARP = 32
+FULL_BLOCK = 1024  # threads
+PARTITION_THREADS = 512
 SCAN_THREADS = 256
-LEAST_CHUNK = 2048  # rows that repay clearing and flushing shared memory
+MAX_TASKS = FULL_BLOCK // 2  # in a wave, so that the plan has a thread for each search
+QUEUED_LEAVES = WARP * WARP  # the most that the plan queues in shared memory
+LINE = 3 * BLOCK  # int64s in a line of a histogram
+ROWS_PER_THREAD = 4  # taken at a time, so that their loads overlap
+TILE = ROWS_PER_THREAD * PARTITION_THREADS  # rows that a block divides at a time
 MAX_CHUNK = 65536  # rows whose limbs an int32 holds
+UNPLANTED = -1
 
 CONTROL = record_type(
-    tasks="i4",  # 0 once the tree is finished
+    tasks="i4",  # UNPLANTED before the tree's first wave, and 0 after its last
     waves="i4",
-    chunk="i4",  # rows that a block sums at a time
+    tiles="i4",  # over the tasks
+    chunks="i4",  # over the searches
+    cleared="i4",  # how many of `Growth.cleared` are in use
 )
 
-# Rows of `Growth.tasks`. TILE_END is a running total of the partition's units of work.
-NODE, TILE_END, LEFT_FILL, RIGHT_FILL = range(4)
+# A node to expand. Its rows are `held` entries from `start`; its children's go to `target`.
+TASK = record_type(node="i4", start="i4", held="i4", target="i4", first_tile="i4")
+
+# A child to search. A block sums one of its `chunks` at a time; with none, it is not summed.
+SEARCH = record_type(node="i4", side="i4", slot="i4", chunks="i4", first_chunk="i4")
 
 
 class Growth(NamedTuple):
@@ -33,68 +46,36 @@ class Growth(NamedTuple):
     tree: Tree
     layout: Layout
     control: Array  # one CONTROL
-    tasks: Array  # int32 [row, task]
-    chunk_ends: Array  # int32 by search: a running total of the histogram's units of work
+    tasks: Array  # TASK
+    tile_ends: Array  # int32 by task: the running total of tiles
+    fills: Array  # int64 by task: the rows sent left so far, and in the high half those sent right
+    searches: Array  # SEARCH
+    chunk_ends: Array  # int32 by search: the running total of chunks
+    cleared: Array  # int32: the slots that atomics will add to, which must start as zeros
     best_keys: Array  # int64 by search
     candidates: Array  # CANDIDATE [search, column]
-    candidate_columns: Array  # int32 by position: its block, or a column of its own if categorical
-    expanded: Array  # int32 by expansion: the node
-    priorities: Array  # int32: scratch for the plan
+    candidate_columns: Array  # int32 by feature: its block, or a column of its own if categorical
+    known: Array  # int32: the nodes that have been searched, two for each expansion
+    tiers: Array  # int32 by known node: scratch for the plan
     entries: Array  # int64: row, g and h in a word; nodes of even depth use the first half
     pool: Array  # int64 [slot, line * LINE]; raw sums, where the CPU keeps running totals
     kept_slots: int  # the rest of the pool serves one wave at a time
-    groups: int  # of features that share a block's shared memory
-    blocks: int  # in the grid
+    groups: int  # of features that share a block's shared memory; 0 for a sparse table
+    blocks: int  # that sum histograms side by side
 
 
 @rule
-def searched_node(growth: Growth, search: int) -> int:
-    smaller, larger = by_size(growth.tree, growth.tasks[NODE, search >> 1])
-    return larger if search & 1 else smaller
+def divide(dividend: int, divisor: int) -> tuple[int, int]:
+    """As `divmod`, in 32 bits, where a GPU divides four times as fast as in 64."""
+    quotient = cast(uint32(dividend) // uint32(divisor), int64)
+    return quotient, dividend - quotient * divisor
 
 
 @rule
-def slot_of(growth: Growth, search: int) -> int:
-    slot = growth.tree.nodes[searched_node(growth, search)].slot
-    return growth.kept_slots + search if slot == NO_SLOT else slot
-
-
-@rule
-def first_entry(growth: Growth, depth: int, start: int) -> int:
-    return (depth & 1) * growth.tree.settings[0].rows + start
-
-
-@rule
-def searched_rows(growth: Growth, search: int) -> tuple[int, int]:
-    """The `start` and `held` of a search's node, which the wave's partition has just settled."""
-    parent = growth.tree.nodes[growth.tasks[NODE, search >> 1]]
-    side = searched_node(growth, search) - parent.left
-    return child_rows(parent, side, growth.tasks[LEFT_FILL, search >> 1])
-
-
-@rule
-def chunk_span(growth: Growth, search: int, piece: int) -> tuple[int, int]:
-    """Its entries. There may be none, since the plan counted the rows of other workers too."""
-    start, held = searched_rows(growth, search)
-    start = first_entry(growth, growth.tree.nodes[searched_node(growth, search)].depth, start)
-    chunk = growth.control[0].chunk
-    return start + piece * chunk, start + min((piece + 1) * chunk, held)
-
-
-@rule
-def chunk_rows(rows: int, blocks: int) -> int:
-    """Enough chunks to fill the grid, as far as the limits allow."""
-    return min(max(rows // blocks + 1, LEAST_CHUNK), MAX_CHUNK)
-
-
-@rule
-def locate(ends: Array, count: int, unit: int) -> tuple[int, int]:
-    """The item that a unit of work belongs to, and its number within that item."""
-    low, high = 0, count - 1
-    while low < high:
-        middle = (low + high) >> 1
-        if ends[middle] > unit:
-            high = middle
-        else:
-            low = middle + 1
-    return low, unit - (ends[low - 1] if low else 0)
+def chunk_span(growth: Growth, search: int, chunk: int) -> tuple[int, int]:
+    """The entries of a search's chunk, which is numbered over the wave. There may be none."""
+    task, own = growth.tasks[search >> 1], growth.searches[search]
+    start, held = child_rows(task, own.side, cast(growth.fills[search >> 1], int32))
+    size = divide(held + own.chunks - 1, own.chunks)[0]
+    start, first = start - task.start + task.target, (chunk - own.first_chunk) * size
+    return start + first, start + min(first + size, held)

@@ -2,138 +2,129 @@
 
 from collections.abc import Callable
 
-from numpy import int32, int64, uint32, uint64
+from numpy import int32, int64, uint32
 
+from gbdt_kernels.cuda.buffers import atomic_add, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span, locate, searched_node, slot_of
+from gbdt_kernels.cuda.growth import FULL_BLOCK, LINE, ROWS_PER_THREAD, Growth, chunk_span, divide
+from gbdt_kernels.cuda.instructions import pick_bytes
+from gbdt_kernels.cuda.threads import locate, steps
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_grad_hess, limb_of
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule
 from gbdt_kernels.rules.records import BLOCK, COUNT, NO_SLOT, G, H
 
+# For `pick_bytes`: a word's bytes twice over, and one byte followed by zeros.
+EVERY_BYTE, ONE_BYTE = 0x7654321076543210, 0x4440
+
 
 @rule
-def _add_word(cells: Array, width: int, lanes: int, word: int, g: int, h: int, count: bool) -> None:
-    """Each row of a warp starts at another byte, so no two atomics share a bank of 32 lanes.
+def _add_word(cells: Array, word: int, g: int, h: int, count: int) -> None:
+    """Add a row to the bins in one word.
 
-    The masks show the compiler that no index is negative, which halves the loop's instructions.
+    Each row of a warp starts at another byte of its word, so no two atomics share a bank.
     """
-    turn = uint32(cuda.threadIdx.x) * BLOCK // width & BLOCK - 1
-    bits = uint64(cast(word, uint64))
-    turned = bits >> uint64(8 * turn) | bits << uint64(64 - 8 * turn & 63)
+    t, width = cuda.threadIdx.x, cells.shape[2]
+    turn, first = t * BLOCK // width & BLOCK - 1, t * BLOCK & width - 1
     for k in range(BLOCK):
-        bin_ = cast(turned >> uint64(8 * k) & uint64(255), int64)
-        cell = bin_ * 3 * width + (lanes + (turn + k & BLOCK - 1) & width - 1)
-        cuda.atomic.add(cells, cell + G * width, cast(g, int32))
-        cuda.atomic.add(cells, cell + H * width, cast(h, int32))
+        four = pick_bytes(word, word >> 32, EVERY_BYTE >> 4 * (turn + k // 4 * 4))
+        line = cells[cast(pick_bytes(four, 0, ONE_BYTE + k % 4), uint32)]
+        lane = first + (turn + k & BLOCK - 1)
+        atomic_add(line[G], lane, g)
+        atomic_add(line[H], lane, h)
         if count:
-            cuda.atomic.add(cells, cell + COUNT * width, int32(1))
+            atomic_add(line[COUNT], lane, count)
 
 
 @rule
-def _add_top_limbs(cells: Array, width: int, entries: Array, words: Array) -> None:
-    """The hot loop. Entries are fetched two turns early, and words one.
-
-    Two full blocks leave a thread 32 registers, so its counters have 32 bits and not Numba's 64.
-    """
-    blocks = width // BLOCK
-    own, at = cuda.threadIdx.x % blocks, uint32(cuda.threadIdx.x // blocks)
-    step, last = uint32(cuda.blockDim.x // blocks), uint32(len(entries) - 1)
-    entry, following = entries[min(at, last)], entries[min(uint32(at + step), last)]
-    word = words[uint64((entry >> 32) * blocks)]
-    while at <= last:
-        at = uint32(at + step)
-        after = entries[min(uint32(at + step), last)]
-        next_word = words[uint64((following >> 32) * blocks)]
-        _add_word(cells, width, own * BLOCK, word, cast(entry, int32) >> 16, entry & 0xFFFF, True)
-        entry, following, word = following, after, next_word
+def _add_top_limbs(cells: Array, entries: Array, start: int, stop: int, words: Array) -> None:
+    """Add the limbs that the entries carry. This is the hot loop."""
+    batch, bins = local_array(ROWS_PER_THREAD, int64), local_array(ROWS_PER_THREAD, int64)
+    blocks = cells.shape[2] // BLOCK
+    own, step = cuda.threadIdx.x & blocks - 1, FULL_BLOCK // blocks
+    for at in steps(start + cuda.threadIdx.x // blocks, stop, ROWS_PER_THREAD * step):
+        for k in range(ROWS_PER_THREAD):
+            batch[k] = entries[min(at + k * step, stop - 1)]
+        for k in range(ROWS_PER_THREAD):
+            bins[k] = words[(batch[k] >> 32) * blocks + own]
+        for k in range(ROWS_PER_THREAD):
+            if k == 0 or at + k * step < stop:  # or the compiler would put off the first loads
+                _add_word(cells, bins[k], cast(batch[k], int32) >> 16, batch[k] & 0xFFFF, 1)
 
 
 @rule
 def _add_lower_limbs(
-    cells: Array,
-    width: int,
-    entries: Array,
-    words: Array,
-    state: Record,
-    grad_hess: Array,
-    limb: int,
-) -> None:
-    blocks = width // BLOCK
-    own = cuda.threadIdx.x % blocks
-    for at in range(cuda.threadIdx.x // blocks, len(entries), cuda.blockDim.x // blocks):
+    cells: Array, entries: Array, start: int, stop: int, words: Array,
+    state: Record, grad_hess: Array, limb: int,
+) -> None:  # fmt: skip
+    """Add one of the further limbs that a wide tree has, from the rows' own gradients."""
+    blocks = cells.shape[2] // BLOCK
+    for at in steps(start + cuda.threadIdx.x // blocks, stop, FULL_BLOCK // blocks):
         row = entries[at] >> 32
         g, h = histogram_grad_hess(state, grad_hess[state.output, row])
         g, h = limb_of(g, limb, state.limbs), limb_of(h, limb, state.limbs)
-        _add_word(cells, width, own * BLOCK, words[row * blocks], g, h, False)
+        _add_word(cells, words[row * blocks + (cuda.threadIdx.x & blocks - 1)], g, h, 0)
 
 
 @rule
-def _work_of(growth: Growth, unit: int) -> tuple[int, int, int, int]:
-    """The search, the chunk of its rows, the group and the limb."""
-    limbs, groups = uint32(growth.tree.state[0].limbs), uint32(growth.groups)
-    rest = uint32(uint32(unit) // limbs)
-    search, piece = locate(
-        growth.chunk_ends, 2 * growth.control[0].tasks, cast(rest // groups, int64)
-    )
-    return search, piece, cast(rest % groups, int64), cast(uint32(unit) % limbs, int64)
-
-
-@rule
-def _flush(growth: Growth, cells: Array, width: int, unit: int) -> None:
-    """Add the shared cells to the search's slot."""
-    search, _, group, limb = _work_of(growth, unit)
-    first, sums = group * width // BLOCK, growth.pool[slot_of(growth, search)]
-    size = growth.layout.bins[group * width] * 3 * width
-    for cell in range(cuda.threadIdx.x, size, cuda.blockDim.x):
-        if cells[uint32(cell)]:
-            row, lane = uint32(cell) // uint32(width), cell & width - 1
-            bin_, which = row // uint32(3), row % uint32(3)
-            line = growth.layout.first_line[uint32(first + lane // BLOCK)] + cast(bin_, int64)
-            place = line * LINE + cast(which, int64) * BLOCK + (lane & BLOCK - 1)
-            shift = 0 if which == COUNT else limb * LIMB_BITS
-            cuda.atomic.add(sums, uint64(place), cast(cells[uint32(cell)], int64) << shift)
+def _flush(growth: Growth, cells: Array, number: int, group: int, limb: int) -> None:
+    """Move a group's shared cells to a search's slot. A thread takes some bins of one feature."""
+    t, width, shift = cuda.threadIdx.x, cells.shape[2], limb * LIMB_BITS
+    search, first_line, lane = growth.searches[number], growth.layout.first_line, t & width - 1
+    sums, store = growth.pool[search.slot], (search.chunks == 1) & (limb == 0)
+    block, end = (group * width + lane) // BLOCK, len(first_line) - 1
+    first = first_line[min(block, end)]
+    for bin_ in steps(t // width, first_line[min(block + 1, end)] - first, FULL_BLOCK // width):
+        line, place = cells[bin_], (first + bin_) * LINE + (t & BLOCK - 1)
+        g, h, count = line[G, lane] << shift, line[H, lane] << shift, line[COUNT, lane]
+        if store:
+            sums[place + G * BLOCK], sums[place + H * BLOCK] = g, h
+            sums[place + COUNT * BLOCK] = count
+        elif g | h | count:
+            atomic_add(sums, place + G * BLOCK, g)
+            atomic_add(sums, place + H * BLOCK, h)
+            atomic_add(sums, place + COUNT * BLOCK, count)
 
 
 def sum_histograms(group_blocks: int) -> Callable[..., None]:
-    """A kernel whose shared memory is int32 [bin, sum, feature] for this many blocks of features.
+    """Make a kernel whose shared memory is int32 [bin, sum, feature], for this many blocks.
 
-    A unit of work is one limb of a chunk of a node's rows in one group, and a thread takes one word
-    of a row. Only the unit's number outlives the hot loop, which needs all the other registers.
+    A unit of work is a chunk of a node's rows in one group of features, and a thread takes one word
+    of a row. A node of one chunk is stored, so its slot needs no clearing and no atomics.
     """
     width = group_blocks * BLOCK
 
-    def histogram(growth: Growth, grad_hess: Array, words: Array, rows: int) -> None:
-        cells = cuda.shared.array(0, int32)
-        t, state, searches = cuda.threadIdx.x, growth.tree.state[0], 2 * growth.control[0].tasks
-        if searches == 0:
-            return
-        units = growth.chunk_ends[searches - 1] * growth.groups * state.limbs
-        for unit in range(cuda.blockIdx.x, units, cuda.gridDim.x):
-            search, piece, group, limb = _work_of(growth, unit)
-            start, stop = chunk_span(growth, search, piece)
-            if start >= stop:
-                continue
-            entries, own = growth.entries[start:stop], t % group_blocks
-            for cell in range(t, growth.layout.bins[group * width] * 3 * width, cuda.blockDim.x):
-                cells[uint32(cell)] = 0
-            cuda.syncthreads()
-            if group * width + own * BLOCK < len(growth.layout.features):
-                own_words = words[group * rows * group_blocks + own :]
-                if limb == state.limbs - 1:
-                    _add_top_limbs(cells, width, entries, own_words)
-                else:
-                    _add_lower_limbs(cells, width, entries, own_words, state, grad_hess, limb)
-            cuda.syncthreads()
-            # A thread clears only the cells that it flushes, so no barrier follows.
-            _flush(growth, cells, width, unit)
+    def histogram(growth: Growth, grad_hess: Array, words: Array) -> None:
+        cells = shared_array((0, 3, width), int32)
+        control, layout, state = growth.control[0], growth.layout, growth.tree.state[0]
+        t = cuda.threadIdx.x
+        for unit in steps(cuda.blockIdx.x, control.chunks * growth.groups, cuda.gridDim.x):
+            chunk, group = divide(unit, growth.groups)
+            has_word = group * width + (t * BLOCK & width - 1) < len(layout.features)
+            most_bins, limbs = layout.bins[group * width], state.limbs
+            number = locate(growth.chunk_ends, 2 * control.tasks, chunk)
+            start, stop = chunk_span(growth, number, chunk)
+            for limb in range(limbs):
+                # A thread clears only the cells that it flushed, so no barrier comes between.
+                for bin_ in steps(t // width, most_bins, FULL_BLOCK // width):
+                    for which in range(3):
+                        cells[bin_, which, t & width - 1] = 0
+                cuda.syncthreads()
+                if has_word and limb == limbs - 1:
+                    _add_top_limbs(cells, growth.entries, start, stop, words[group])
+                elif has_word:
+                    _add_lower_limbs(
+                        cells, growth.entries, start, stop, words[group], state, grad_hess,
+                        limb,
+                    )  # fmt: skip
+                cuda.syncthreads()
+                _flush(growth, cells, number, group, limb)
 
     return histogram
 
 
 def list_summed(growth: Growth, slots: Array) -> None:
-    """By search, the slot that this wave has summed, or NO_SLOT: a cluster adds those up."""
-    for search in range(cuda.grid(1), len(slots), cuda.gridsize(1)):
-        slots[search] = NO_SLOT
-        active = search < 2 * growth.control[0].tasks
-        if active and growth.tree.nodes[searched_node(growth, search)].summed:
-            slots[search] = slot_of(growth, search)
+    """Write by search the slot that this wave has summed, or NO_SLOT: a cluster adds those up."""
+    for number in steps(cuda.grid(1), len(slots), cuda.gridsize(1)):
+        search = growth.searches[number]
+        summed = number < 2 * growth.control[0].tasks and search.chunks > 0
+        slots[number] = search.slot if summed else NO_SLOT

@@ -2,8 +2,10 @@
 
 from numpy import int32, int64
 
+from gbdt_kernels.cuda.buffers import atomic_add, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import Growth, chunk_rows
+from gbdt_kernels.cuda.growth import MAX_CHUNK, Growth, divide
+from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, quantize
 from gbdt_kernels.rules.planner import learns_from
 from gbdt_kernels.rules.primitives import Array, cast, rule
@@ -16,26 +18,27 @@ SHARED_LEAVES = 1024  # in a larger tree, few threads meet at a leaf, so global 
 @rule
 def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -> None:
     if leaf >= SHARED_LEAVES:
-        cuda.atomic.add(sums, (leaf, which), value)
+        atomic_add(sums, (leaf, which), value)
         return
     for limb in range(MAX_LIMBS):  # shared atomics are quick only in 32 bits
-        cuda.atomic.add(limbs, (which, limb, leaf), cast(limb_of(value, limb, MAX_LIMBS), int32))
+        atomic_add(limbs, (which, limb, leaf), cast(limb_of(value, limb, MAX_LIMBS), int32))
 
 
 def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
     """If the tree is finished, find each row's leaf, and sum the leaves at full precision."""
-    limbs = cuda.shared.array((2, MAX_LIMBS, SHARED_LEAVES), int32)
+    limbs = shared_array((2, MAX_LIMBS, SHARED_LEAVES), int32)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
     settings, state = tree.settings[0], tree.state[0]
     if growth.control[0].tasks:
         return
-    chunk, shared = chunk_rows(settings.rows, growth.blocks), min(state.splits + 1, SHARED_LEAVES)
-    for start in range(cuda.blockIdx.x * chunk, settings.rows, cuda.gridDim.x * chunk):
-        for cell in range(t, 2 * shared, threads):
+    chunk = min(divide(settings.rows, cuda.gridDim.x)[0] + 1, MAX_CHUNK)
+    shared = min(state.splits + 1, SHARED_LEAVES)
+    for start in steps(cuda.blockIdx.x * chunk, settings.rows, cuda.gridDim.x * chunk):
+        for cell in steps(t, 2 * shared, threads):
             for limb in range(MAX_LIMBS):
                 limbs[cell & 1, limb, cell >> 1] = 0
         cuda.syncthreads()
-        for row in range(start + t, min(start + chunk, settings.rows), threads):
+        for row in steps(start + t, min(start + chunk, settings.rows), threads):
             leaves[row] = leaf = find_leaf(tree.splits, 0, state.splits, X_binned, row)
             if learns_from(tree, row):
                 g, h = quantize(
@@ -44,16 +47,16 @@ def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array)
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, G, g)
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, H, h)
         cuda.syncthreads()
-        for cell in range(t, 2 * shared, threads):
+        for cell in steps(t, 2 * shared, threads):
             total = 0
             for limb in range(MAX_LIMBS):
                 total += cast(limbs[cell & 1, limb, cell >> 1], int64) << limb * LIMB_BITS
-            cuda.atomic.add(tree.leaf_sums, (cell >> 1, cell & 1), total)
+            atomic_add(tree.leaf_sums, (cell >> 1, cell & 1), total)
 
 
 def add_values(values: Array, leaves: Array, scores: Array) -> None:
     """Add to each row's score the value of its leaf."""
-    for row in range(cuda.grid(1), len(leaves), cuda.gridsize(1)):
+    for row in steps(cuda.grid(1), len(leaves), cuda.gridsize(1)):
         scores[row] += values[leaves[row]]
 
 
@@ -66,10 +69,10 @@ def _leaf_in(forest: Forest, t: int, X_binned: Array, row: int) -> int:
 def predict(forest: Forest, X_binned: Array, scores: Array) -> None:
     """Add the trees to `scores` [output, row], in order."""
     outputs, rows = scores.shape
-    for unit in range(cuda.grid(1), outputs * rows, cuda.gridsize(1)):
+    for unit in steps(cuda.grid(1), outputs * rows, cuda.gridsize(1)):
         output, row = unit // rows, unit % rows
         score = scores[output, row]
-        for t in range(output, len(forest.outputs), outputs):
+        for t in steps(output, len(forest.outputs), outputs):
             score += forest.values[forest.first_split[t] + t + _leaf_in(forest, t, X_binned, row)]
         scores[output, row] = score
 
@@ -77,5 +80,5 @@ def predict(forest: Forest, X_binned: Array, scores: Array) -> None:
 def apply(forest: Forest, X_binned: Array, leaves: Array) -> None:
     """Write `leaves` [tree, row]."""
     trees, rows = leaves.shape
-    for unit in range(cuda.grid(1), trees * rows, cuda.gridsize(1)):
+    for unit in steps(cuda.grid(1), trees * rows, cuda.gridsize(1)):
         leaves[unit // rows, unit % rows] = _leaf_in(forest, unit // rows, X_binned, unit % rows)

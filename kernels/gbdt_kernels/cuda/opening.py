@@ -2,8 +2,10 @@
 
 from numpy import int32
 
+from gbdt_kernels.cuda.buffers import atomic_add, atomic_max, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import LEFT_FILL, Growth
+from gbdt_kernels.cuda.growth import UNPLANTED, Growth
+from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import (
     NONZERO,
@@ -24,7 +26,7 @@ def measure_exponents(
     grad_hess: Array, anchors: Array, exponent_stats: Array, state: Array, output: int, seed: int
 ) -> None:
     """Add to `exponent_stats`, which starts at zero. A block takes at most 2 ** 23 rows."""
-    shared = cuda.shared.array((2, 3), int32)
+    shared = shared_array((2, 3), int32)
     t = cuda.threadIdx.x
     if t < 6:
         shared[t & 1, t >> 1] = 0
@@ -33,61 +35,61 @@ def measure_exponents(
     cuda.syncthreads()
     g_top = g_total = g_count = h_top = h_total = h_count = 0
     middle = middle_gradient(anchors, len(anchors))
-    for row in range(cuda.grid(1), grad_hess.shape[1], cuda.gridsize(1)):
+    for row in steps(cuda.grid(1), grad_hess.shape[1], cuda.gridsize(1)):
         size, g, h = exponents(grad_hess[output, row], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + (g > 0)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + (h > 0)
-    _add_exponent_stats(shared, G, g_top, g_total, g_count)
-    _add_exponent_stats(shared, H, h_top, h_total, h_count)
+    _add_stats(shared[G], g_top, g_total, g_count)
+    _add_stats(shared[H], h_top, h_total, h_count)
     cuda.syncthreads()
     if t < 2:
-        _add_exponent_stats(exponent_stats, t, shared[t, TOP], shared[t, TOTAL], shared[t, NONZERO])
+        _add_stats(exponent_stats[t], shared[t, TOP], shared[t, TOTAL], shared[t, NONZERO])
 
 
 @rule
-def _add_exponent_stats(
-    exponent_stats: Array, which: int, top: int, total: int, count: int
-) -> None:
-    cuda.atomic.max(exponent_stats, (which, TOP), top)
-    cuda.atomic.add(exponent_stats, (which, TOTAL), total)
-    cuda.atomic.add(exponent_stats, (which, NONZERO), count)
+def _add_stats(stats: Array, top: int, total: int, count: int) -> None:
+    atomic_max(stats, TOP, top)
+    atomic_add(stats, TOTAL, total)
+    atomic_add(stats, NONZERO, count)
 
 
 def choose_precision(growth: Growth, exponent_stats: Array) -> None:
-    """One thread."""
+    """Set the tree's scales, and clear the counters of its opening. It runs as one thread."""
     settings = growth.tree.settings[0]
     set_precision(growth.tree.state[0], settings, exponent_stats)
     for statistic in range(3):
         exponent_stats[G, statistic] = exponent_stats[H, statistic] = 0
     # The root is filled as if it were the left child of task 0.
-    growth.tasks[LEFT_FILL, 0] = settings.rows if settings.sample_below == DRAWS else 0
+    growth.fills[0] = settings.rows if settings.sample_below == DRAWS else 0
+    growth.control[0].tasks = UNPLANTED
 
 
 @rule
 def _entry(state: Record, grad_hess: Array, row: int) -> int:
-    """The row and the top limbs of its gradient and hessian."""
+    """Pack a row with the top limbs of its gradient and hessian."""
     g, h = histogram_grad_hess(state, grad_hess[state.output, row])
     top = state.limbs - 1
     return row << 32 | (limb_of(g, top, state.limbs) & 0xFFFF) << 16 | limb_of(h, top, state.limbs)
 
 
 def fill_entries(growth: Growth, grad_hess: Array) -> None:
-    fill = cuda.shared.array(2, int32)
+    """Write the root's entries: one for each row in the tree's sample."""
+    fill = shared_array(2, int32)  # the block's sampled rows, and where they start
     settings, state, t = growth.tree.settings[0], growth.tree.state[0], cuda.threadIdx.x
     if settings.sample_below == DRAWS:
-        for row in range(cuda.grid(1), settings.rows, cuda.gridsize(1)):
+        for row in steps(cuda.grid(1), settings.rows, cuda.gridsize(1)):
             growth.entries[row] = _entry(state, grad_hess, row)
         return
-    for first in range(cuda.blockIdx.x * cuda.blockDim.x, settings.rows, cuda.gridsize(1)):
+    for first in steps(cuda.blockIdx.x * cuda.blockDim.x, settings.rows, cuda.gridsize(1)):
         if t == 0:
             fill[0] = 0
         cuda.syncthreads()
         row, place = first + t, -1
         if row < settings.rows and learns_from(growth.tree, row):
-            place = cuda.atomic.add(fill, 0, 1)
+            place = atomic_add(fill, 0, 1)
         cuda.syncthreads()
         if t == 0:
-            fill[1] = cuda.atomic.add(growth.tasks, (LEFT_FILL, 0), fill[0])
+            fill[1] = atomic_add(growth.fills, 0, fill[0])
         cuda.syncthreads()
         if place >= 0:
             growth.entries[fill[1] + place] = _entry(state, grad_hess, row)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from gbdt_kernels.cuda.buffers import atomic_add
 from gbdt_kernels.cuda.compiler import cuda
+from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.draws import is_sampled
 from gbdt_kernels.rules.elementary import exp64
 from gbdt_kernels.rules.leaf_reductions import Pass
@@ -16,7 +18,7 @@ def each_row(loss: Callable[..., None]) -> Callable[..., None]:
     """A kernel that applies a rule of `losses` to all the rows."""
 
     def apply(rows: Rows) -> None:
-        for row in range(cuda.grid(1), len(rows.weights), cuda.gridsize(1)):
+        for row in steps(cuda.grid(1), len(rows.weights), cuda.gridsize(1)):
             loss(rows, row)
 
     return named_after(loss, apply)
@@ -26,7 +28,7 @@ def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
     """A kernel that writes the partial sums of a rule of `metrics`, times the weights."""
 
     def total(rows: Rows, sums: Array) -> None:
-        for partial in range(cuda.grid(1), PARTIAL_SUMS, cuda.gridsize(1)):
+        for partial in steps(cuda.grid(1), PARTIAL_SUMS, cuda.gridsize(1)):
             own = 0.0
             for row in range(partial, len(rows.weights), PARTIAL_SUMS):
                 own += weighted(rows, row, metric(rows, row))
@@ -39,18 +41,18 @@ def reduce_by_leaf(reduction: Callable[..., Any]) -> Callable[..., None]:
     """A kernel that applies a rule of `leaf_reductions`. `counters` is [leaf, counter]."""
 
     def count(rows: Rows, now: Pass, leaves: Array, own: Array, counters: Array) -> None:
-        for row in range(cuda.grid(1), now.rows, cuda.gridsize(1)):
+        for row in steps(cuda.grid(1), now.rows, cuda.gridsize(1)):
             if is_sampled(now.seed, now.sample_below, now.sampling_group_ids, row):
                 leaf = leaves[row]
                 counter, amount, extra = reduction(rows, row, now, own[leaf])
                 if amount:
-                    cuda.atomic.add(counters, (leaf, counter), amount)
+                    atomic_add(counters, (leaf, counter), amount)
                 if extra:
-                    cuda.atomic.add(counters, (leaf, counter + 1), extra)
+                    atomic_add(counters, (leaf, counter + 1), extra)
 
     return named_after(reduction, count)
 
 
 def exponentiate(values: Array) -> None:
-    for at in range(cuda.grid(1), len(values), cuda.gridsize(1)):
+    for at in steps(cuda.grid(1), len(values), cuda.gridsize(1)):
         values[at] = exp64(values[at])

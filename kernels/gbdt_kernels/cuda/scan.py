@@ -1,13 +1,15 @@
 """Subtracting histograms, and finding the best split of each block of features."""
 
-from numpy import int32, int64, uint64
+from numpy import int32, int64
 
+from gbdt_kernels.cuda.buffers import atomic_max, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import LINE, SCAN_THREADS, Growth, searched_node, slot_of
+from gbdt_kernels.cuda.growth import LINE, SCAN_THREADS, WARP, Growth, divide
+from gbdt_kernels.cuda.threads import steps, warp_max_key
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_split_on
-from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, open_search, split_gain, split_key
-from gbdt_kernels.rules.primitives import Array, cast, rule
+from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
+from gbdt_kernels.rules.primitives import Array, Number, rule, select
 from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H
 
 RUNS = SCAN_THREADS // BLOCK
@@ -15,24 +17,23 @@ RUN_BINS = BINS // RUNS
 RUN_CELLS = 3 * RUN_BINS
 MISSING_ROW = RUNS  # of the shared sums, after the running totals of the runs
 SUM_ROWS = RUNS + 1
+WARPS = SCAN_THREADS // WARP
 
 
 @rule
 def _load_run(
-    growth: Growth, search: int, subtract: bool, start: int, count: int, cells: Array
+    own: Array, sibling: Array, subtract: bool, start: int, bins: int, cells: Array
 ) -> None:
-    """Read a thread's `count` cells, and first take the sibling's off if they are the parent's."""
-    own = growth.pool[slot_of(growth, search)]
+    """Read a thread's bins, and first take the sibling's off if they are the parent's."""
     for k in range(RUN_CELLS):
-        cells[k] = own[uint64(start + k * BLOCK)] if k < count else 0
+        cells[k] = own[start + k * BLOCK] if k // 3 < bins else 0
     if subtract:
         # All loads come before any store, or each would wait for the one before it.
-        sibling = growth.pool[slot_of(growth, search - 1)]
         for k in range(RUN_CELLS):
-            cells[k] -= sibling[uint64(start + k * BLOCK)] if k < count else 0
+            cells[k] -= sibling[start + k * BLOCK] if k // 3 < bins else 0
         for k in range(RUN_CELLS):
-            if k < count:
-                own[uint64(start + k * BLOCK)] = cells[k]
+            if k // 3 < bins:
+                own[start + k * BLOCK] = cells[k]
 
 
 @rule
@@ -53,68 +54,9 @@ def _share_totals(cells: Array, sums: Array, run: int, lane: int) -> None:
 
 
 @rule
-def _wins(key: int, winner: Array) -> bool:
-    """Whether this is the block's greatest key. Shared atomics are quick only in 32 bits."""
-    cuda.atomic.max(winner, 0, cast(key >> 32, int32))
-    cuda.syncthreads()
-    leads = key > 0 and key >> 32 == winner[0]
-    if leads:
-        cuda.atomic.max(winner, 1, cast(key & KEY_PLACES, int32))
-    cuda.syncthreads()
-    return leads and key & KEY_PLACES == winner[1]
-
-
-def scan_numbers(growth: Growth) -> None:
-    """A block takes one block of features of one node; a thread, a run of one feature's bins."""
-    sums = cuda.shared.array((3, SUM_ROWS, BLOCK), int64)
-    winner = cuda.shared.array(2, int32)
-    cells = cuda.local.array(RUN_CELLS, int64)
-    tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
-    lane, run, blocks = t & BLOCK - 1, t // BLOCK, len(layout.first_line) - 1
-    for unit in range(cuda.blockIdx.x, 2 * growth.control[0].tasks * blocks, cuda.gridDim.x):
-        search, block = unit // blocks, unit % blocks
-        node, position = tree.nodes[searched_node(growth, search)], block * BLOCK + lane
-        if not node.searched:
-            continue
-        start = (layout.first_line[block] + run * RUN_BINS) * LINE + lane
-        bins = layout.bins[position] - run * RUN_BINS
-        _load_run(growth, search, node.subtracted, start, 3 * bins, cells)
-        if t < 2:
-            winner[t] = 0
-        _share_totals(cells, sums, run, lane)
-
-        g, h = sums[G, RUNS - 1, lane], sums[H, RUNS - 1, lane]
-        missing_count = sums[COUNT, MISSING_ROW, lane]
-        key = best_g = best_h = best_count = 0
-        if (
-            bins > 0
-            and not layout.categorical[position]
-            and may_split_on(tree, layout, node, position)
-        ):
-            whole = open_search(tree, node, g, h, ZERO)
-            feature, direction = layout.features[position], layout.directions[position]
-            for missing_left in range(1 + (missing_count > 0)):
-                left_g, left_h, left_count = _before_run(sums, run, lane, missing_left)
-                for at in range(RUN_BINS):
-                    left_g, left_h = left_g + cells[3 * at + G], left_h + cells[3 * at + H]
-                    left_count, bin_ = left_count + cells[3 * at + COUNT], run * RUN_BINS + at
-                    gain = split_gain(whole, left_g, left_h, left_count, direction)
-                    tried = split_key(gain, feature, missing_left, bin_)
-                    if tried > key and bin_ != MISSING:
-                        key, best_g, best_h, best_count = tried, left_g, left_h, left_count
-        if _wins(key, winner):
-            best = growth.candidates[search, block]
-            best.key, best.g, best.h, best.categorical = key, g, h, False
-            best.left_g, best.left_h, best.left_count = best_g, best_h, best_count
-            best.missing_count = missing_count
-            cuda.atomic.max(growth.best_keys, search, key)
-        cuda.syncthreads()
-
-
-@rule
 def _before_run(sums: Array, run: int, lane: int, missing_left: int) -> tuple[int, int, int]:
     """The sums that go left of a run's first bin."""
-    keep, drop, last = run > 0, 1 - missing_left, max(run - 1, 0)
+    keep, drop, last = run > 0, missing_left == 0, max(run - 1, 0)
     return (
         keep * sums[G, last, lane] - drop * sums[G, MISSING_ROW, lane],
         keep * sums[H, last, lane] - drop * sums[H, MISSING_ROW, lane],
@@ -122,20 +64,90 @@ def _before_run(sums: Array, run: int, lane: int, missing_left: int) -> tuple[in
     )
 
 
+@rule
+def _best_in_run(
+    whole: Search, cells: Array, sums: Array, run: int, lane: int, direction: Number
+) -> tuple[Number, int]:
+    """The best gain among a thread's bins, and its place: RUN_BINS further if missing goes left.
+
+    The first of equal gains stands, as `split_key` orders them.
+    """
+    best, place = ZERO, 0
+    for missing_left in range(1 + (sums[COUNT, MISSING_ROW, lane] > 0)):
+        g, h, count = _before_run(sums, run, lane, missing_left)
+        for at in range(RUN_BINS):
+            g, h = g + cells[3 * at + G], h + cells[3 * at + H]
+            count += cells[3 * at + COUNT]
+            gain = split_gain(whole, g, h, count, direction)
+            better = (gain > best) & (run * RUN_BINS + at != MISSING)
+            best = select(better, gain, best)
+            place = select(better, missing_left * RUN_BINS + at, place)
+    return best, place
+
+
+def scan_numbers(growth: Growth) -> None:
+    """Search the numeric features: a block for eight of them, a thread for a run of one's bins."""
+    sums = shared_array((3, SUM_ROWS, BLOCK), int64)
+    warp_keys = shared_array(WARPS, int64)
+    cells = local_array(RUN_CELLS, int64)
+    tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
+    lane, run, blocks = t & BLOCK - 1, t // BLOCK, len(layout.first_line) - 1
+    units = 2 * growth.control[0].tasks * blocks
+    # A block that takes several takes siblings in turn, while the smaller is still in its cache.
+    each = 2 * divide(units // 2 + cuda.gridDim.x - 1, cuda.gridDim.x)[0]
+    each = 1 if units <= cuda.gridDim.x else each
+    for unit in range(cuda.blockIdx.x * each, min(cuda.blockIdx.x * each + each, units)):
+        task, block = divide(unit >> 1, blocks)
+        number = 2 * task + (unit & 1)
+        search, position = growth.searches[number], block * BLOCK + lane
+        node, own = tree.nodes[search.node], growth.pool[search.slot]
+        sibling = growth.pool[growth.searches[number ^ 1].slot]
+        start = (layout.first_line[block] + run * RUN_BINS) * LINE + lane
+        bins = layout.bins[position] - run * RUN_BINS
+        feature, direction = layout.features[position], layout.directions[position]
+        numeric = not layout.categorical[position]
+        if not node.searched:
+            continue
+        _load_run(own, sibling, node.subtracted, start, bins, cells)
+        _share_totals(cells, sums, run, lane)
+
+        all_g, all_h = sums[G, RUNS - 1, lane], sums[H, RUNS - 1, lane]
+        gain, place = ZERO, 0
+        if bins > 0 and numeric and may_split_on(tree, layout, node, position):
+            whole = open_search(tree, node, all_g, all_h, ZERO)
+            gain, place = _best_in_run(whole, cells, sums, run, lane, direction)
+        missing_left, last = place // RUN_BINS, place % RUN_BINS
+        key = split_key(gain, feature, missing_left, run * RUN_BINS + last)
+        g, h, count = _before_run(sums, run, lane, missing_left)
+        missing_count, leader = sums[COUNT, MISSING_ROW, lane], warp_max_key(key)
+        if cuda.laneid == 0:
+            warp_keys[t >> 5] = leader
+        cuda.syncthreads()
+        if key == warp_max_key(warp_keys[t & WARPS - 1]) and key:
+            for at in range(RUN_BINS):
+                if at <= last:
+                    g, h = g + cells[3 * at + G], h + cells[3 * at + H]
+                    count += cells[3 * at + COUNT]
+            best = growth.candidates[number, block]
+            best.key, best.g, best.h, best.categorical = key, all_g, all_h, False
+            best.left_g, best.left_h, best.left_count = g, h, count
+            best.missing_count = missing_count
+            atomic_max(growth.best_keys, number, key)
+
+
 def scan_categories(growth: Growth, positions: Array) -> None:
-    """A block takes one categorical feature of one node; a thread, one bin. -1 pads `positions`."""
-    cells = cuda.shared.array((3, BINS), int64)
-    keys = cuda.shared.array(BINS, int32)
-    order = cuda.shared.array(BINS, int32)
+    """Search the categorical features: a block for each, a thread a bin. -1 pads `positions`."""
+    cells = shared_array((3, BINS), int64)
+    keys = shared_array(BINS, int32)
+    order = shared_array(BINS, int32)
     tree, layout, bin_ = growth.tree, growth.layout, cuda.threadIdx.x
-    for unit in range(
-        cuda.blockIdx.x, 2 * growth.control[0].tasks * len(positions), cuda.gridDim.x
-    ):
-        search, position = unit // len(positions), positions[unit % len(positions)]
-        node = tree.nodes[searched_node(growth, search)]
+    units = 2 * growth.control[0].tasks * len(positions)
+    for unit in steps(cuda.blockIdx.x, units, cuda.gridDim.x):
+        search, which = divide(unit, len(positions))
+        node, position = tree.nodes[growth.searches[search].node], positions[which]
         if position < 0 or not node.searched or not may_split_on(tree, layout, node, position):
             continue
-        bins, own = layout.bins[position], growth.pool[slot_of(growth, search)]
+        bins, own = layout.bins[position], growth.pool[growth.searches[search].slot]
         if bin_ < bins:
             start = (layout.first_line[position // BLOCK] + bin_) * LINE + position % BLOCK
             for which in range(3):
@@ -150,8 +162,8 @@ def scan_categories(growth: Growth, positions: Array) -> None:
                 order[rank] = bin_
         cuda.syncthreads()
         if bin_ == 0:
-            best = growth.candidates[search, growth.candidate_columns[position]]
+            best = growth.candidates[search, growth.candidate_columns[layout.features[position]]]
             best.key = 0
             search_categories(tree, node, layout.features[position], bins, cells, order, kept, best)
-            cuda.atomic.max(growth.best_keys, search, best.key)
+            atomic_max(growth.best_keys, search, best.key)
         cuda.syncthreads()

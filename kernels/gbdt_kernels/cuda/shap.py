@@ -3,6 +3,7 @@
 from numpy import float64
 
 from gbdt_kernels.cuda.compiler import cuda
+from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.primitives import Array, cast
 from gbdt_kernels.rules.routing import goes_right
 from gbdt_kernels.rules.shap import Paths, Scratch, ascend, begin_tree, descend, interact
@@ -12,9 +13,9 @@ def explain(paths: Paths, X_binned: Array, scratch: Scratch, values: Array, pair
     """Add to `values` [output, player, row], and to `pairs` unless it is empty."""
     outputs, _, rows = values.shape
     own = cuda.grid(1)
-    for unit in range(own, outputs * rows, cuda.gridsize(1)):
+    for unit in steps(own, outputs * rows, cuda.gridsize(1)):
         output, row = unit // rows, unit % rows
-        for tree in range(output, len(paths.points), outputs):
+        for tree in steps(output, len(paths.points), outputs):
             points = paths.points[tree]
             begin_tree(paths, points, scratch, own)
             for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):

@@ -1,31 +1,44 @@
 """Naming a kernel and its arguments without importing the compiler."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     """`name` is "module.function". With a `variant`, that function makes the kernel from it."""
 
     name: str
     variant: Any = None
+    threads: int = 256  # in a block; so few leave a rule all the registers that it wants
 
     def __str__(self) -> str:
-        return f"{self.name}-{getattr(self.variant, '__name__', self.variant)}".removesuffix(
-            "-None"
-        )
+        variant = getattr(self.variant, "__name__", self.variant)
+        return self.name if variant is None else f"{self.name}-{variant}"
+
+
+class Build(NamedTuple):
+    """A kernel for arguments of these `kinds`, on GPUs of this compute capability."""
+
+    kernel: Kernel
+    kinds: tuple[Any, ...]
+    capability: tuple[int, int]
+
+
+class Cubin(NamedTuple):
+    """A compiled kernel, and the name of its entry."""
+
+    code: bytes
+    entry: str
 
 
 @dataclass(frozen=True)
 class ArrayKind:
     dtype: np.dtype
     ndim: int
-    layout: str  # "C", or "A" for any strides
+    dense: bool = True  # its last axis is contiguous
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,10 @@ class View:
     memory: Any
     shape: tuple[int, ...]
     dtype: np.dtype
+
+    @property
+    def data(self) -> Any:
+        return self.memory.data
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -52,28 +69,18 @@ class Strided:
     array: Any
 
 
-def kind_of(argument: Any) -> Any:
-    """What the compiler must know of an integer, an array, or a named tuple of them."""
+def flatten(argument: Any, words: list[int]) -> Any:
+    """Append an argument's 64-bit parameters to `words`, and return its kind for the compiler.
+
+    It is an integer, an array or a named tuple of them. An array gives the words of a `Buffer`.
+    """
     if isinstance(argument, tuple):
-        return type(argument)(*map(kind_of, argument))
+        return type(argument)(*[flatten(item, words) for item in argument])
     if isinstance(argument, int):
+        words.append(argument)
         return "int64"
-    if isinstance(argument, Strided):
-        return ArrayKind(argument.array.dtype, argument.array.ndim, "A")
-    contiguous = isinstance(argument, View) or argument.flags.c_contiguous
-    return ArrayKind(argument.dtype, len(argument.shape), "C" if contiguous else "A")
-
-
-def words_of(argument: Any) -> Iterator[int]:
-    """An argument as the 64-bit parameters that Numba's calling convention expects."""
-    if isinstance(argument, tuple):
-        for item in argument:
-            yield from words_of(item)
-    elif isinstance(argument, int):
-        yield argument
-    else:
-        array = argument.array if isinstance(argument, Strided) else argument
-        pointer = (array.memory if isinstance(array, View) else array).data.ptr
-        no_owner = 0, 0
-        yield from (*no_owner, math.prod(array.shape), array.dtype.itemsize, pointer)
-        yield from (*array.shape, *array.strides)
+    array = argument.array if isinstance(argument, Strided) else argument
+    shape, strides, itemsize = array.shape, array.strides, array.dtype.itemsize
+    dense = array is argument and (strides[-1] == itemsize or shape[-1] < 2 or 0 in shape)
+    words += array.data.ptr, *shape, *[step // itemsize for step in strides[: len(shape) - dense]]
+    return ArrayKind(array.dtype, len(shape), dense)

@@ -4,7 +4,7 @@ import operator
 from typing import Any, NamedTuple
 
 from numba.extending import overload
-from numpy import int64, uint64
+from numpy import int64
 
 from gbdt_kernels.rules.primitives import Array, cast
 
@@ -28,9 +28,9 @@ def _bin_at(table: Any, index: Any) -> int:
     low, high = table.starts[row] + 0, table.starts[row + 1] + 0
     while low < high:
         middle = (low + high) >> 1
-        found = table.features[uint64(middle)]
+        found = table.features[middle]
         if found == feature:
-            return table.codes[uint64(middle)] ^ zero
+            return table.codes[middle] ^ zero
         low, high = (middle + 1, high) if found < feature else (low, middle)
     return zero
 

@@ -2,7 +2,8 @@
 
 A node's best split does not depend on when it is found, so a backend may *expand* nodes (divide
 their rows, and search their children) in any order, and more of them than the tree will keep.
-`advance` alone decides the tree. It stops at the first node that it needs expanded.
+`queue_key`, `must_wait` and `make_split` alone decide the tree. `advance` is the loop around them,
+and stops at the first node that it needs expanded.
 
 Node 0 is a notional parent of the root, so that the root is searched like any other child.
 """
@@ -12,15 +13,15 @@ from numpy import float32, inf, int32, int64
 from gbdt_kernels.rules.constraints import bound_children
 from gbdt_kernels.rules.draws import draw, is_sampled
 from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, unpack_key
-from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, view
+from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
 from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
 
 ORIGIN, ROOT = 0, 1
 FINISHED = -1
 NODE_DRAWS = -2  # an item of a tree's seed that is no row
-FADE = float32(
-    1 - 2**-5
-)  # of a priority at each level, or all the nodes under a weak split would tie
+# A priority fades by this at each level, or all the nodes under a weak split would tie. Fading by
+# 2 ** -5 made trees of 255 leaves take a fifth more waves.
+FADE = float32(1 - 2**-8)
 
 
 def nodes_needed(expansions: int) -> int:
@@ -38,16 +39,16 @@ def learns_from(tree: Tree, row: int) -> bool:
 
 @rule
 def _open_children(tree: Tree, parent: int, left_count: int) -> None:
+    """Describe a node's two children, which are yet to be searched."""
     node, settings = tree.nodes[parent], tree.settings[0]
-    node.expanded = True  # unless a child proves worth searching
+    left, count, depth, path = node.left, node.count, node.depth + 1, node.path
+    shallow, least, expanded = depth < settings.max_depth, 2 * settings.min_rows, True
     for side in range(2):
-        child = tree.nodes[node.left + side]
-        child.count = node.count - left_count if side else left_count
-        child.depth, child.parent, child.rank = node.depth + 1, parent, -1
-        child.path, child.gain = draw(node.path, side), ZERO
-        child.searched = child.depth < settings.max_depth and child.count >= 2 * settings.min_rows
-        if child.searched:
-            node.expanded = False
+        child, rows = tree.nodes[left + side], count - left_count if side else left_count
+        child.count, child.depth, child.parent, child.rank = rows, depth, parent, -1
+        child.path, child.gain, child.searched = draw(path, side), ZERO, shallow & (rows >= least)
+        expanded &= not child.searched
+    node.expanded = expanded  # there is nothing to do unless a child is worth searching
 
 
 @rule
@@ -89,18 +90,13 @@ def by_size(tree: Tree, parent: int) -> tuple[int, int]:
 @rule
 def schedule(tree: Tree, parent: int, expansion: int, slot: int) -> None:
     """Settle how the children of `parent` get their histograms, given one more slot or NO_SLOT."""
-    node = tree.nodes[parent]
-    smaller, larger = by_size(tree, parent)
-    small, large = tree.nodes[smaller], tree.nodes[larger]
-    node.expanded = True
+    node, (smaller, larger) = tree.nodes[parent], by_size(tree, parent)
+    small, large, inherited = tree.nodes[smaller], tree.nodes[larger], node.slot + 0
+    subtracts = inherited != NO_SLOT
+    small.summed, large.summed = subtracts | small.searched, (not subtracts) & large.searched
+    small.slot, large.slot = (slot, inherited) if subtracts else (NO_SLOT, slot)
+    small.subtracted, large.subtracted, node.expanded = False, subtracts, True
     small.left, large.left = 3 + 4 * expansion, 5 + 4 * expansion
-    small.subtracted, large.subtracted = False, node.slot != NO_SLOT
-    if large.subtracted:
-        small.summed, large.summed = True, False
-        small.slot, large.slot = slot, node.slot
-    else:
-        small.summed, large.summed = small.searched, large.searched
-        small.slot, large.slot = NO_SLOT, slot
 
 
 @rule
@@ -109,9 +105,9 @@ def adopt(tree: Tree, layout: Layout, index: int, best: Record) -> None:
     node, split = tree.nodes[index], tree.found[index]
     node.gain, split.feature, missing_left, split.bin = unpack_key(best.key)
     split.categorical, right_count = best.categorical, node.count - best.left_count
-    for byte in range(BINS // 8):
-        split.categories[byte] = best.categories[byte] if best.categorical else 0
     if best.categorical:
+        for byte in range(BINS // 8):
+            split.categories[byte] = best.categories[byte]
         split.missing_right = best.categories[0] & 1 == 0
     elif best.missing_count == 0:  # nothing to learn from, so follow the majority
         split.missing_right = right_count >= best.left_count
@@ -126,11 +122,36 @@ def adopt(tree: Tree, layout: Layout, index: int, best: Record) -> None:
 
 
 @rule
+def queue_key(gain: Number, leaf: int) -> int:
+    """The leaf of greatest key splits next, and one of key 0 cannot. Ties go to the first leaf."""
+    return select(gain > ZERO, cast(view(gain, int32), int64) << 32 | KEY_PLACES - leaf, 0)
+
+
+@rule
+def leaf_of_key(key: int) -> int:
+    return KEY_PLACES - (key & KEY_PLACES)
+
+
+@rule
+def must_wait(node: Record, splits_left: int) -> bool:
+    """Whether a node must be expanded before it splits. The last split's children do not matter."""
+    return (not node.expanded) & (splits_left > 1)
+
+
+@rule
+def make_split(tree: Tree, index: int, leaf: int, rank: int) -> None:
+    """Make a leaf's node the tree's split of this rank. Its right child becomes a new leaf."""
+    left = tree.nodes[index].left
+    tree.nodes[index].rank, tree.split_nodes[rank], tree.state[0].splits = rank, index, rank + 1
+    tree.nodes[left].leaf, tree.nodes[left + 1].leaf = leaf, rank + 1
+    tree.leaf_nodes[leaf], tree.leaf_nodes[rank + 1] = left, left + 1
+
+
+@rule
 def _enqueue(state: Record, queue: Array, node: Record) -> None:
-    """Ties go to the leaf with the lower number."""
-    if node.gain <= ZERO:
+    key = queue_key(node.gain, node.leaf)
+    if not key:
         return
-    key = cast(view(node.gain, int32), int64) << 32 | KEY_PLACES - node.leaf
     at = state.queued
     state.queued += 1
     while at > 0 and queue[(at - 1) >> 1] < key:
@@ -158,24 +179,20 @@ def _dequeue(state: Record, queue: Array) -> None:
 @rule
 def advance(tree: Tree) -> int:
     """Make every split that is now certain. Return the node to expand next, or FINISHED."""
-    state, last_split = tree.state[0], tree.settings[0].max_leaves - 2
+    state, most_splits = tree.state[0], tree.settings[0].max_leaves - 1
     if state.queued < 0:
         state.queued = 0
         _enqueue(state, tree.queue, tree.nodes[ROOT])
-    while state.queued > 0 and state.splits <= last_split:
-        leaf = KEY_PLACES - (tree.queue[0] & KEY_PLACES)
+    while state.queued > 0 and state.splits < most_splits:
+        leaf = leaf_of_key(tree.queue[0])
         index = tree.leaf_nodes[leaf]
         node = tree.nodes[index]
-        if not node.expanded and state.splits < last_split:
+        if must_wait(node, most_splits - state.splits):
             return index
         _dequeue(state, tree.queue)
-        node.rank, tree.split_nodes[state.splits] = state.splits, index
-        state.splits += 1
+        make_split(tree, index, leaf, state.splits + 0)
         for side in range(2):
-            child = tree.nodes[node.left + side]
-            child.leaf = state.splits if side else leaf
-            tree.leaf_nodes[child.leaf] = node.left + side
-            _enqueue(state, tree.queue, child)
+            _enqueue(state, tree.queue, tree.nodes[node.left + side])
     return FINISHED
 
 
@@ -209,4 +226,6 @@ def publish(tree: Tree, k: int) -> None:
     split.bin, split.missing_right = found.bin, found.missing_right
     split.categorical = found.categorical
     for byte in range(BINS // 8):
+        split.categories[byte] = 0
+    for byte in range(BINS // 8 if found.categorical else 0):
         split.categories[byte] = found.categories[byte]

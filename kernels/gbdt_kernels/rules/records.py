@@ -92,24 +92,25 @@ CANDIDATE = record_type(
 )
 
 # A node while the tree grows. Its rows are positions `start` to `start + held` of the row order.
+# The fields that planning reads come first, so that they share a GPU's sector of 32 bytes.
 NODE = record_type(
-    start="i4",
-    held="i4",
-    count="i4",  # of its rows, over the workers of a cluster
-    depth="i4",
     parent="i4",
     left="i4",  # the right child follows it
-    slot="i4",  # where its histogram is kept for its children
-    leaf="i4",
     rank="i4",  # its place among the tree's splits, or -1
-    path="i8",  # a hash of the turns that lead to it
-    low="f4",
-    high="f4",
     gain="f4",  # 0 until a split is found
     expanded="?",  # the best splits of its children are known, or on their way
     searched="?",
     summed="?",  # its histogram comes from its rows...
     subtracted="?",  # ...or from its parent's less its sibling's
+    slot="i4",  # where its histogram is kept for its children
+    count="i4",  # of its rows, over the workers of a cluster
+    depth="i4",
+    start="i4",
+    held="i4",
+    leaf="i8",
+    path="i8",  # a hash of the turns that lead to it
+    low="f4",
+    high="f4",
 )
 
 

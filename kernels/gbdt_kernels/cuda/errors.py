@@ -1,0 +1,9 @@
+"""The errors that tell a GPU's failure from the user's."""
+
+
+class DeviceError(RuntimeError):
+    """A GPU cannot start, compile its kernels or give the CPU's results."""
+
+
+class OutOfDeviceMemory(MemoryError):
+    """An allocation on a GPU failed."""

@@ -1,0 +1,59 @@
+"""PTX instructions for which numba-cuda has no function. Each takes and gives int32."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.cuda import cgutils
+from numba.cuda.extending import intrinsic
+
+WORD = ir.IntType(32)
+FIRST_WITH_REDUX = 800  # Ampere, as __CUDA_ARCH__ numbers it
+
+
+def _emit(builder: Any, text: str, *arguments: Any, whole_warp: bool) -> Any:
+    kind = ir.FunctionType(WORD, [WORD] * len(arguments))
+    code = ir.InlineAsm(kind, text, "=r" + ",r" * len(arguments), side_effect=whole_warp)
+    return builder.call(code, arguments, attrs=["convergent" if whole_warp else "readnone"])
+
+
+@intrinsic
+def pick_bytes(typing: Any, low: Any, high: Any, picks: Any) -> Any:
+    """Make a word of four of these eight bytes. Each hex digit of `picks` names one."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit(builder, "prmt.b32 $0, $1, $2, $3;", *values, whole_warp=False)
+
+    return types.int32(types.int32, types.int32, types.int32), lower
+
+
+def _reduction(operation: str, combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = context.insert_string_const_addrspace(builder, "__CUDA_ARCH")
+        kind = ir.FunctionType(WORD, [name.type])
+        reflect = cgutils.get_or_insert_function(builder.module, kind, "__nvvm_reflect")
+        has_redux = builder.icmp_signed(">=", builder.call(reflect, [name]), WORD(FIRST_WITH_REDUX))
+        value, result = values[0], cgutils.alloca_once(builder, WORD)
+        with builder.if_else(has_redux) as (reduce, shuffle):
+            with reduce:
+                text = f"redux.sync.{operation}.s32 $0, $1, -1;"
+                builder.store(_emit(builder, text, value, whole_warp=True), result)
+            with shuffle:
+                for apart in (16, 8, 4, 2, 1):
+                    text = f"shfl.sync.bfly.b32 $0, $1, {apart}, 31, -1;"
+                    value = combine(builder, value, _emit(builder, text, value, whole_warp=True))
+                builder.store(value, result)
+        return builder.load(result)
+
+    def reduce(typing: Any, value: Any) -> Any:
+        return types.int32(types.int32), lower
+
+    return intrinsic(reduce)
+
+
+# Of a whole warp's values: one instruction, or five shuffles on Turing.
+warp_sum = _reduction("add", lambda builder, a, b: builder.add(a, b))
+warp_max = _reduction(
+    "max", lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b)
+)
