@@ -50,12 +50,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
-@pytest.fixture(autouse=True)
-def read_by_column(monkeypatch):
-    """Or the tests' small frames would all take the path for a few rows."""
-    monkeypatch.setattr("gbdt_gpu.tables.table.FEW_ROWS", 8)
-
-
 @functools.cache
 def has_gpu():
     return discovery.obstacle(0) is None

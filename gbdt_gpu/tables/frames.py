@@ -42,7 +42,9 @@ class PandasFrame(Frame):
         return _reader(series.rename(None))
 
     def cell_rows(self) -> Sequence[Sequence[Any]]:
-        return self.native.to_numpy(dtype=object).tolist()
+        # A lone categorical column with a null would have its integers and intervals made floats.
+        frame = self.native.astype(object) if self.n_columns == 1 else self.native
+        return frame.to_numpy(dtype=object).tolist()
 
     def floats(self) -> np.ndarray | None:
         array = self.native.to_numpy()

@@ -1,6 +1,7 @@
 """Checking what comes with the rows: targets, weights and offsets."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ MAX_POSITION = 10_000
 def to_host(values: Any) -> np.ndarray:
     """A NumPy array from a list, a series, a frame, or an array on any device."""
     if hasattr(values, "detach"):  # PyTorch
-        return values.detach().cpu().numpy()
+        tensor = values.detach().cpu()
+        # NumPy lacks this type.
+        return (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy()
     if hasattr(values, "__cuda_array_interface__"):
         import cupy
 

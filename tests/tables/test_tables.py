@@ -124,6 +124,13 @@ def test_other_pandas_and_polars_types():
         assert_reads_as(X, [1, NAN, 0] * 4, "number")
 
 
+@pytest.mark.parametrize("others", [{}, {"z": [0.5] * 4}])
+@pytest.mark.parametrize("levels", [[2**60 + 1, 2**60 + 2], pd.interval_range(0, 2)])
+def test_a_null_does_not_change_the_categories_beside_it(levels, others):
+    X = pd.DataFrame({"x": pd.Categorical.from_codes([0, -1, 1, 0], levels), **others})
+    assert_array_equal(read(X, learn(X).schema)[:, 0], [0, NAN, 1, 0])
+
+
 def test_categories_ignore_container_level_order_and_unused_levels():
     values = ["q", "p", None, "r", "r"] * 2
     levels = ["unused", "r", "q", "p"]
