@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from test_cli import QUICK, SETTINGS, frame, predictions, run  # noqa: F401
 
 import gbdt_gpu
+from cli_support import QUICK, SETTINGS, predictions
 from gbdt_gpu.cli.readers import sheet, stored
 from gbdt_gpu.dataset.streams import spool
-
-# ruff: noqa: F811
 
 
 @pytest.fixture(autouse=True)

@@ -10,12 +10,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
-from test_cli import QUICK, SETTINGS, predictions, run  # noqa: F401
 
 import gbdt_gpu
+from cli_support import QUICK, SETTINGS, predictions
 from gbdt_gpu.training import search
-
-# ruff: noqa: F811
 
 
 @pytest.fixture
