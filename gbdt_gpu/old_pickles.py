@@ -30,11 +30,11 @@ RENAMED_ATTRIBUTES = {
     "model.Model": {"binning": "bin_mapper"},
     "run.Fit": {"recipe": "params"},
 }
-# These are packages now, and each takes its `__getattr__` from `old_classes_of`.
+# These are packages now, whose `__init__` imports nothing.
 STILL_THERE = {"binning", "dataset", "model"}
 
 
-def old_classes_of(module: str) -> Callable[[str], type]:
+def _old_classes_of(module: str) -> Callable[[str], type]:
     """A module's `__getattr__`, which finds the classes that were once in it."""
 
     def find(name: str) -> type:
@@ -85,7 +85,8 @@ def _part_store_from_bins(dataset: dict[str, Any]) -> None:
 
 
 def register_old_modules() -> None:
-    """Let `pickle` import the modules that are gone. This itself imports nothing."""
-    for module in {"stores", *(old.rpartition(".")[0] for old in MOVED)} - STILL_THERE:
-        stand_in = sys.modules[f"gbdt_gpu.{module}"] = ModuleType(f"gbdt_gpu.{module}")
-        vars(stand_in)["__getattr__"] = old_classes_of(stand_in.__name__)
+    """Let `pickle` find each old name. The classes are imported only when it asks for them."""
+    for old in {"stores", *(old.rpartition(".")[0] for old in MOVED)}:
+        name = f"gbdt_gpu.{old}"
+        module = importlib.import_module(name) if old in STILL_THERE else ModuleType(name)
+        vars(sys.modules.setdefault(name, module))["__getattr__"] = _old_classes_of(name)

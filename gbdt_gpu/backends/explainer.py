@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,11 +13,16 @@ from gbdt_kernels.cpu.paths import SUBTREE, tabulate_chances, trace_paths
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import PATH_NODE, Paths
 
-if TYPE_CHECKING:
-    from gbdt_gpu.backends.base import Backend
-
 # Laying a model out takes longer than explaining a few rows, so it is kept while the model lives.
 _layouts = WeakKeyDictionary[Model, tuple[Paths, np.ndarray]]()
+
+
+class Uploader(Protocol):
+    """The part of a `Backend` that puts arrays on its device."""
+
+    xp: Any
+
+    def upload(self, array: np.ndarray) -> Array: ...
 
 
 class Explainer(ABC):
@@ -26,7 +31,7 @@ class Explainer(ABC):
     rows_together: int  # results are computed for a multiple of this many rows
     chunk_factor = 1  # how many of prediction's chunks it takes at once
 
-    def __init__(self, backend: "Backend", model: Model) -> None:
+    def __init__(self, backend: Uploader, model: Model) -> None:
         if model not in _layouts:
             _layouts[model] = _lay_out(model)
         paths, self.means = _layouts[model]

@@ -8,9 +8,9 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.dataset.bins import Bins, BinSettings
+from gbdt_gpu.dataset.first_pass import read_batches
 from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
 from gbdt_gpu.dataset.stores import store_of
-from gbdt_gpu.dataset.streams.building import read_batches
 from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters

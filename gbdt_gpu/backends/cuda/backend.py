@@ -133,7 +133,7 @@ class CudaBackend(Backend):
     def explainer(self, model: Model) -> Explainer:
         from gbdt_gpu.backends.cuda.explainer import CudaExplainer
 
-        return CudaExplainer(self, model)
+        return CudaExplainer(self, self.device, model)
 
     def exp(self, values: Array) -> Array:
         result = values.astype(np.float64, order="C")

@@ -1,9 +1,10 @@
 """TreeSHAP on a GPU."""
 
 from gbdt_gpu.backends import memory
-from gbdt_gpu.backends.cuda.backend import CudaBackend
+from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.model.ensemble import Model
+from gbdt_kernels.cuda.device import Device
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import Scratch
@@ -16,9 +17,9 @@ class CudaExplainer(Explainer):
     rows_together = 32  # so that a warp works on one output
     chunk_factor = memory.SHAP_CHUNKS
 
-    def __init__(self, backend: CudaBackend, model: Model) -> None:
+    def __init__(self, backend: Backend, device: Device, model: Model) -> None:
         super().__init__(backend, model)
-        self._device = backend.device
+        self._device = device
 
     def _add(self, X_binned: Array, values: Array, pairs: Array) -> None:
         units = len(values) * values.shape[-1]
