@@ -11,6 +11,7 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_kernels.cpu import workspace
+from gbdt_kernels.cuda.errors import OutOfDeviceMemory
 from support import PROBLEMS, outputs, problem, saved_bytes, weights_for
 
 distributed = pytest.importorskip("distributed")
@@ -273,3 +274,20 @@ def test_cards_give_the_cpus_model(client, gpu):
     model.set_params(n_estimators=2, max_leaf_nodes=6, min_samples_leaf=4, subsample=0.8)
     model.set_params(categorical_features=[1], early_stopping=True, cv=TimeSeriesSplit(2))
     assert assert_same_fit(client, model, X, y, cuts=(0.3, 0.9)).device_ == "cuda:0"
+
+
+def test_every_worker_takes_the_cpu_if_one_gpu_runs_out_of_memory(client, gpu, monkeypatch):
+    from gbdt_gpu.backends.cuda.backend import CudaBackend
+
+    def grower(backend, inputs, partition, make=CudaBackend.grower):
+        if partition.communicator.rank == 1:
+            raise OutOfDeviceMemory("GPU 0 ran out of memory")
+        return make(backend, inputs, partition)
+
+    monkeypatch.setattr(CudaBackend, "grower", grower)
+    monkeypatch.setattr("gbdt_gpu.backends.GPU_WORK_PER_THREAD", 0)
+    model, X, y = problem("binary", n_estimators=2, device="auto")
+    with pytest.warns(UserWarning, match="ran out of GPU memory"):
+        assert assert_same_fit(client, model, X, y).device_ == "cpu"
+    with pytest.raises(MemoryError, match="GPU 0 ran out"):
+        model.set_params(device="cuda").fit(spread(client, X), y)
