@@ -64,6 +64,6 @@ def _evaluate(
     if (rows := labels.weighted_rows(weights)) is not None:
         assert weights is not None
         y, scores, qid, weights = y[rows], scores[rows], qid[rows], weights[rows]
-    grouping = QueryGroups(Labels(y[None], weights, None, labels.renumbered(qid)))
+    query_groups = QueryGroups(Labels(y[None], weights, None, labels.renumbered(qid)))
     with open_backend("cpu", 1) as backend:
-        return MEASURES[name](backend, grouping, k and int(k), label_gain)(np.array(scores))
+        return MEASURES[name](backend, query_groups, k and int(k), label_gain)(np.array(scores))

@@ -57,7 +57,8 @@ class Grower(ABC):
         """Set the features of the trees to come."""
 
     @abstractmethod
-    def grow(self, output: int, seed: int) -> Grown: ...
+    def grow(self, output: int, seed: int) -> Grown:
+        """Grow one tree on an output's gradients and hessians."""
 
     @abstractmethod
     def add(self, output: int, values: np.ndarray) -> None:
@@ -82,14 +83,15 @@ class Backend(ABC):
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> Array:
-        """The caller must not change `array` afterwards: on the CPU it is not copied."""
+        """Put an array on the device. On the CPU it is not copied, so do not change it."""
 
     @abstractmethod
-    def download(self, array: Array) -> np.ndarray: ...
+    def download(self, array: Array) -> np.ndarray:
+        """Get an array as NumPy's."""
 
     @abstractmethod
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
-        """The columns of these rows' bins: uint8 [feature, padded row]."""
+        """Bin some rows of a table, into uint8 [feature, padded row]."""
 
     @abstractmethod
     def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
@@ -103,7 +105,7 @@ class Backend(ABC):
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
     ) -> Array:
-        """int64 [leaf, COUNTERS], from a rule of `gbdt_kernels.rules.leaf_reductions`."""
+        """Sum a rule of `gbdt_kernels.rules.leaf_reductions` into int64 [leaf, COUNTERS]."""
 
     @abstractmethod
     def rank(self, queries: Queries, scores: Array) -> None:
@@ -118,7 +120,8 @@ class Backend(ABC):
         """Make the sums over pairs the rows' gradients and hessians."""
 
     @abstractmethod
-    def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower: ...
+    def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
+        """Set up the growing of one model's trees."""
 
     @abstractmethod
     def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
@@ -126,15 +129,15 @@ class Backend(ABC):
 
     @abstractmethod
     def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
-        """int32 [tree, padded row]."""
+        """Find each row's leaf in each tree, as int32 [tree, padded row]."""
 
     @abstractmethod
     def exp(self, values: Array) -> Array:
-        """With the same bits on every device."""
+        """Exponentiate, with the same bits on every device."""
 
     @abstractmethod
     def explainer(self, model: Model) -> Explainer:
-        """This device's side of TreeSHAP."""
+        """Set up this device's side of TreeSHAP."""
 
     def sum_rows(self, metric: Callable[..., Any], rows: Rows) -> float:
         return float(self.download(self.partial_sums(metric, rows)).sum())
@@ -143,7 +146,7 @@ class Backend(ABC):
         return Forest(*map(self.upload, forest))
 
     def add_trees(self, forest: Forest, X_binned: Array, scores: Array) -> None:
-        """As `predict`, for a forest on the host."""
+        """Add a forest that is on the host to `scores`. Sparse bins are made dense in chunks."""
         if not isinstance(X_binned, SparseBins):
             self.predict(self.upload_forest(forest), X_binned, scores)
             return
@@ -157,7 +160,7 @@ class Backend(ABC):
             scores[:, rows] = part
 
     def starting_scores(self, base: np.ndarray, offset: np.ndarray | None, width: int) -> Array:
-        """[output, padded row], from an offset that is [row, output]."""
+        """Make scores [output, padded row] from base scores and an offset [row, output]."""
         scores = self.xp.empty((len(base), width), np.float64)
         scores[...] = self.upload(base[:, None])
         if offset is not None:
@@ -165,6 +168,7 @@ class Backend(ABC):
         return scores
 
     def take_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
+        """Copy some rows' bins, and pad them."""
         if isinstance(X_binned, SparseBins):
             return X_binned.take(rows)
         index = np.zeros(padded(len(rows)), np.intp)
@@ -173,7 +177,7 @@ class Backend(ABC):
 
 
 def tiles(rows: slice, features: int, most_columns: int) -> tuple[list[tuple[slice, slice]], int]:
-    """Pieces of a table to bin, as (rows, columns), and the most cells in one."""
+    """Cut a table into (rows, columns) pieces to bin. Return them, and the most cells in one."""
     width = min(features, most_columns)
     height = min(rows.stop - rows.start, CELLS_PER_TILE // width)
     tops = range(rows.start, rows.stop, height)
@@ -198,7 +202,10 @@ def tree_shapes(max_leaves: int, expansions: int) -> dict[str, tuple[tuple[int, 
 
 
 def divide_pool(slots: int, expansions: int, tasks: int) -> tuple[int, int, int]:
-    """For growth by waves: the slots in all, those kept for subtraction, and a wave's tasks."""
+    """Divide the histogram slots for growth by waves.
+
+    Return the slots in all, those kept for subtraction, and the most tasks in a wave.
+    """
     if slots >= expansions:
         return expansions, expansions, tasks
     slots = max(slots, LEAST_SLOTS)
@@ -207,5 +214,6 @@ def divide_pool(slots: int, expansions: int, tasks: int) -> tuple[int, int, int]
 
 
 def finished(state: np.ndarray, splits: np.ndarray, leaves: np.ndarray, sums: np.ndarray) -> Grown:
+    """Trim a tree's arrays to the splits and leaves that it has."""
     count = int(state["splits"][0])
     return Grown(state[0], splits[:count], leaves[: count + 1], sums[: count + 1])

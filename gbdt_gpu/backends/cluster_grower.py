@@ -13,7 +13,7 @@ from gbdt_kernels.rules.records import NO_SLOT
 
 
 class ClusterGrower(Grower):
-    """The exchanges between the steps of a tree. A device supplies the steps."""
+    """Grows a tree in step with the other workers. A device supplies the steps."""
 
     def __init__(self, partition: RowPartition, settings: np.ndarray) -> None:
         self._communicator, self._all_rows = partition.communicator, partition.n_rows
@@ -44,7 +44,8 @@ class ClusterGrower(Grower):
         return grown._replace(leaf_sums=communicator.allreduce(grown.leaf_sums))
 
     @abstractmethod
-    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray: ...
+    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        """Download some rows' packed gradients and hessians."""
 
     @abstractmethod
     def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
@@ -55,7 +56,8 @@ class ClusterGrower(Grower):
         """Set the tree's precision, list its rows here, and return how many there are."""
 
     @abstractmethod
-    def _plant(self, rows: int, held: int) -> None: ...
+    def _plant(self, rows: int, held: int) -> None:
+        """Make the root, which has `rows` rows in all and `held` of them here."""
 
     @abstractmethod
     def _sum_wave(self, output: int) -> np.ndarray:
@@ -70,4 +72,5 @@ class ClusterGrower(Grower):
         """Search the children and plan the next wave. Return whether there is one."""
 
     @abstractmethod
-    def _finish(self, output: int) -> Grown: ...
+    def _finish(self, output: int) -> Grown:
+        """Find each row's leaf, and return the tree with this worker's leaf sums."""

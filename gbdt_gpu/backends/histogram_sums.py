@@ -8,16 +8,18 @@ from gbdt_kernels.rules.records import BLOCK
 
 
 class HistogramSums:
-    """With more than two workers each totals a piece, so none sends over twice the histograms."""
+    """An allreduce for histograms, which packs them for sending.
+
+    With more than two workers each totals a piece, so none sends over twice the histograms.
+    """
 
     def __init__(self, communicator: Communicator) -> None:
         self._communicator = communicator
-        self._buffers = [
-            np.empty(0, np.uint64)
-        ] * communicator.size  # fresh memory is slow to touch
+        # These are reused, since fresh memory is slow to touch.
+        self._buffers = [np.empty(0, np.uint64)] * communicator.size
 
     def add_up(self, histograms: np.ndarray) -> None:
-        """In place."""
+        """Replace the histograms by their totals over the workers."""
         communicator, lines = self._communicator, histograms.reshape(-1, 3, BLOCK)
         others = [rank for rank in range(communicator.size) if rank != communicator.rank]
         pieces = (

@@ -23,15 +23,16 @@ class Abandoned(ConnectionError):
 
 
 class Channels(Communicator):
-    """They have an event loop of their own, which the fit's thread runs while it waits.
+    """A communicator over Dask's connections, which also carries talk with the client.
 
-    Through the worker's loop, the handing over between threads made an exchange four times slower.
+    It has an event loop of its own, which the fit's thread runs while it waits. Through the
+    worker's loop, the handing over between threads made an exchange four times slower.
     """
 
-    def __init__(self, worker: Any, name: str, rank: int, count: int) -> None:
-        self.rank, self.size, self._name, self._security = rank, count, name, worker.security
+    def __init__(self, worker: Any, name: str, rank: int, size: int) -> None:
+        self.rank, self.size, self._name, self._security = rank, size, name, worker.security
         self._loop, self._running, self._closed = asyncio.new_event_loop(), threading.Lock(), False
-        self._comms = {other: self._loop.create_future() for other in range(count) if other != rank}
+        self._comms = {other: self._loop.create_future() for other in range(size) if other != rank}
         self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
 
         async def start() -> Any:
@@ -80,6 +81,7 @@ class Channels(Communicator):
         self._questions.put(news)
 
     def ask_client(self, question: Any) -> Any:
+        """Send the client a question, and wait for its answer."""
         self.tell_client(question)
         if (answer := self._answers.get()) is Abandoned:
             raise Abandoned
@@ -93,6 +95,7 @@ class Channels(Communicator):
             return self._questions.get(timeout=patience)
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        """Run a coroutine to its end on this thread. A broken connection is `Abandoned`."""
         with self._running:
             if self._closed:
                 raise Abandoned
@@ -102,7 +105,7 @@ class Channels(Communicator):
                 raise Abandoned(str(error)) from error
 
     def close(self) -> None:
-        """From any thread. Whoever waits on this worker, here or elsewhere, is `Abandoned`."""
+        """Hang up, from any thread. Whoever waits on this worker is then `Abandoned`."""
         self._closed = True
         self._answers.put(Abandoned)
         with contextlib.suppress(RuntimeError):  # it is closed already
@@ -127,6 +130,6 @@ class Channels(Communicator):
 
 
 def _wrapped(value: Any, comm: Any) -> Any:
-    """Within one process a connection hands over the very object, so it must be a copy."""
+    """Serialise a message. Within one process, Dask would hand over the very object."""
     small = value is None or (isinstance(value, np.ndarray) and value.nbytes < SMALL_BYTES)
     return pickle.dumps(value) if small or not hasattr(comm, "stream") else [to_serialize(value)]

@@ -101,7 +101,7 @@ def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:
 
 
 def _by_worker(client: Any, tables: list[list[Any]]) -> dict[str, list[list[Any]]]:
-    """The tables for each worker that holds rows, with its own partitions by their numbers."""
+    """Divide the tables among the workers that hold their partitions."""
     parts = [part for table in tables if isinstance(table[0], list) for part in table[0]]
     everything = distributed.futures_of(tables)
     distributed.wait(everything)
@@ -163,6 +163,7 @@ class _Watch:
         return self._until(hear)
 
     def _result(self) -> Any:
+        """Wait a moment for the tasks, and return the fitted state if they have all finished."""
         try:
             distributed.wait(self._tasks, PATIENCE)
         except TimeoutError:

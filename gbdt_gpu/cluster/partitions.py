@@ -13,14 +13,14 @@ def is_array(collection: Any) -> bool:
 
 
 def by_rows(table: Any) -> Any:
-    """The same table, with whole rows in each partition."""
+    """Rechunk a table, if need be, so that each partition has whole rows."""
     if table.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and columns, but it has {table.ndim}.")
     return table.rechunk({1: -1}) if is_array(table) and table.numblocks[1] > 1 else table
 
 
 def partitions(table: Any) -> list[Any]:
-    """In order, each as a Delayed."""
+    """List a table's partitions in order, each as a Delayed."""
     parts = table.to_delayed(optimize_graph=False)
     return list(parts.flat if is_array(table) else parts)
 

@@ -15,7 +15,10 @@ from gbdt_gpu.tables.labels import check_offset, to_host
 
 
 def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:
-    """A Dask array with a chunk for each partition. Later changes to `estimator` are not seen."""
+    """Predict into a Dask array, with a chunk for each partition.
+
+    Later changes to `estimator` do not affect it.
+    """
     model, X = estimator._fitted.model, by_rows(X)
     no_rows = finish(CpuBackend(1), np.zeros((model.n_outputs, 1))).T[:0]
     offsets = None

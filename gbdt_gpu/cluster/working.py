@@ -26,7 +26,7 @@ _channels: dict[tuple[str, str], Channels] = {}  # by fit and worker: workers ma
 
 
 async def open_channels(name: str, workers: list[str], version: str, dask_worker: Any) -> str:
-    """Return the address at which the other workers find this one."""
+    """Start listening, and return the address at which the other workers find this one."""
     if version != __version__:
         raise RuntimeError(
             f"The client has gbdt_gpu {version}, but the worker at {dask_worker.address} has "
@@ -83,13 +83,14 @@ def fit(
 
 
 def _opened(X: Any, channels: Channels) -> Any:
+    """Wrap a worker's partitions as a store. A table that is not from Dask stays as it is."""
     if not isinstance(X, Partitions):
         return X
     return Shard(channels, dict(zip(X.numbers, X.parts, strict=True)))
 
 
 def _relay(channels: Channels, progress: Progress) -> bool:
-    """The first worker has the client run the callbacks, while the others wait."""
+    """Have the client run the callbacks. The first worker asks, while the others wait."""
     answer = None
     if channels.rank == 0:
         answer = channels.ask_client((progress.iteration, progress.history))

@@ -33,8 +33,8 @@ def read_batches(
 
     def summary(part: Part) -> Summary:
         weights = part.labels.get("sample_weight")
-        counted = None if weights is None or weights.all() else np.flatnonzero(weights)
-        return summarize(part.source, listed, counted)
+        nonzero_weight_rows = None if weights is None or weights.all() else np.flatnonzero(weights)
+        return summarize(part.source, listed, nonzero_weight_rows)
 
     parts: Iterator[Part] = map(noted, batches.first_pass())
     if (first := next(parts, None)) is None:

@@ -121,6 +121,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         return data
 
     def _validation_set(self, entry: Any) -> Dataset:
+        """Check one entry of `eval_set`."""
         if isinstance(entry, Dataset):
             return self._labelled(entry, None)
         if not isinstance(entry, tuple | list) or len(entry) != 2:

@@ -18,6 +18,8 @@ IMPORTANCES = {"gain": "total gain", "split": "number of splits"}
 
 
 class Explaining(Fitted):
+    """The estimators' SHAP values, importances, plots and report."""
+
     def shap_values(self, X: Any, offset: Any = None) -> Any:
         """What each column adds to each row's raw score, by exact TreeSHAP.
 

@@ -1,7 +1,4 @@
-"""The methods that write a model for other tools, and the errors for those tools' parameters.
-
-`gbdt_gpu.interop` builds estimators, so it is imported only when a method needs it.
-"""
+"""The methods that write a model for other tools, and the errors for those tools' parameters."""
 
 import os
 from collections.abc import Iterable
@@ -14,6 +11,8 @@ from gbdt_gpu.model.atomic import atomic_write
 
 
 class Exporting(Fitted, BaseEstimator):
+    """The estimators' exports, and their advice on other libraries' parameter names."""
+
     categorical_features: Any
 
     def __new__(cls, *args: Any, **parameters: Any) -> Self:

@@ -31,7 +31,7 @@ DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8  # Adam's
 
 
 def forward(xp: Any, layers: list[Array], inputs: Array) -> list[Array]:
-    """The inputs of each layer, and then the scores. A layer's last row is its bias."""
+    """Return the inputs of each layer, and then the scores. A layer's last row is its bias."""
     signals = [inputs]
     for layer in layers:
         total = signals[-1] @ layer[:-1] + layer[-1]
@@ -59,9 +59,10 @@ class _Batch:
             backend.upload(inputs),
             DeviceLabels(backend, own, rows, WholeTable(len(own))),
         )
-        self._pairs, self._queries = pairs, pairs.place(backend, QueryGroups(own))
+        self._pairs, self._queries = pairs, pairs.to_device(backend, QueryGroups(own))
 
     def gradients(self, scores: Array) -> Array:
+        """The pairwise cost's gradient for each of these scores."""
         rows = self._labels.rows
         rows.scores[0, : len(scores)] = scores
         self._pairs.emit(self._labels, self._queries, rows.scores[0])
@@ -101,7 +102,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any, qid: Any = None, sample_weight: Any = None) -> Self:
-        """The arguments are as for `GBDTRanker.fit`."""
+        """Fit the network. The arguments are as for `GBDTRanker.fit`."""
         parameters.check_parameters(self.get_params())
         parameters.check("learning_rate", self.learning_rate, [parameters.POSITIVE])
         data = Dataset.unbinned(X, y, qid=qid, sample_weight=sample_weight)
@@ -147,6 +148,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
     def _descend(
         self, backend: Backend, batches: list[_Batch], width: int, random: np.random.Generator
     ) -> list[np.ndarray]:
+        """Train random layers by Adam, and return them on the host."""
         xp, layers = backend.xp, []
         for fan_in, fan_out in itertools.pairwise([width, *self.hidden_layer_sizes, 1]):
             weights = random.normal(0, np.sqrt(2 / fan_in), (fan_in, fan_out))
@@ -176,6 +178,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
 
 
 def _encode(table: Table) -> np.ndarray:
+    """Turn a table into the network's inputs, with categories one-hot."""
     inputs = []
     for index, column in enumerate(table.schema.columns):
         values = host_column(table, slice(0, table.n_rows), index)[:, None]

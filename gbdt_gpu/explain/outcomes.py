@@ -22,7 +22,7 @@ class Series(NamedTuple):
     level: float | None = None
 
     def grouped(self, weights: np.ndarray) -> np.ndarray:
-        """[group, (expected, actual)] for groups of about equal weight, by rising expectation."""
+        """Sort the rows into groups of about equal weight. Return [group, (expected, actual)]."""
         cuts = _quantile(self.expected, np.arange(1, GROUPS) / GROUPS, weights)
         groups, points = np.searchsorted(cuts, self.expected), []
         for rows in (groups == group for group in np.unique(groups)):
@@ -41,16 +41,17 @@ def _quantile(values: np.ndarray, levels: Any, weights: np.ndarray) -> Any:
 
 
 class Outcomes(NamedTuple):
-    """Of the rows of positive weight, which are `nonzero_weight_rows`, or all if that is None."""
+    """A model's predictions beside the truth, for the rows of non-zero weight."""
 
     kind: str  # "classes", "amounts" or "ranks"
     series: list[Series]
     weights: np.ndarray
-    nonzero_weight_rows: np.ndarray | None
+    nonzero_weight_rows: np.ndarray | None  # None for all
     metrics: dict[str, float]
 
 
 def output_names(estimator: Any, fit: FitResult) -> list[str]:
+    """Name each of a model's raw scores for a reader."""
     outputs = range(fit.model.n_outputs)
     if isinstance(fit.task, Classification):
         return [f"class {label}" for label in fit.task.classes[-len(outputs) :].tolist()]
@@ -64,6 +65,7 @@ def output_names(estimator: Any, fit: FitResult) -> list[str]:
 def outcomes_of(
     estimator: Any, fit: FitResult, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
 ) -> Outcomes:
+    """Predict labelled rows, and compute the metrics that suit the model's task and loss."""
     ranks = isinstance(fit.task, Ranking)
     if ranks != (qid is not None):
         raise ValueError("A ranker's report needs qid, and no other model's takes it.")
@@ -102,6 +104,7 @@ def outcomes_of(
 def _of_classes(
     multilabel: bool, names: list[str], actual: np.ndarray, chances: np.ndarray, weights: np.ndarray
 ) -> tuple[list[Series], dict[str, float]]:
+    """Compute a series for each class or label, with accuracy, log loss and AUC."""
     if multilabel:
         flags, right = actual, ((chances > 0.5) == actual).all(axis=0)
         own = np.where(actual, chances, 1 - chances)
@@ -124,6 +127,7 @@ def _of_classes(
 
 
 def _of_amounts(series: Series, weights: np.ndarray, power: float | None) -> dict[str, float]:
+    """Compute the metrics of one numeric series. `power` is that of a Tweedie deviance."""
     pair, weighted = (series.actual, series.expected), {"sample_weight": weights}
     found = {}
     if series.level is not None:

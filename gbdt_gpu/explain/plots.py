@@ -20,6 +20,7 @@ def metrics_in(history: History) -> list[str]:
 
 
 def learning_curve(ax: Any, history: History, metric: str, kept: int | None) -> None:
+    """Draw a metric by round for each validation set, and mark the rounds that were `kept`."""
     for name, scores in history.items():
         ax.plot(np.arange(len(scores[metric])) + 1, scores[metric], label=literal(name))
     if kept is not None:
@@ -30,6 +31,7 @@ def learning_curve(ax: Any, history: History, metric: str, kept: int | None) -> 
 
 
 def importance(ax: Any, names: list[str], amounts: np.ndarray, label: str, top: int) -> None:
+    """Draw a bar for each of the `top` largest amounts."""
     shown = largest(amounts, top)[::-1]
     ax.barh(range(len(shown)), amounts[shown], color=BLUE)
     ax.set_yticks(range(len(shown)), [literal(names[column]) for column in shown])
@@ -37,7 +39,7 @@ def importance(ax: Any, names: list[str], amounts: np.ndarray, label: str, top: 
 
 
 def shap_summary(ax: Any, sample: Sample, output: int, top: int) -> None:
-    """A line of dots for each column, coloured by the rank of the row's value."""
+    """Draw a line of dots for each column, coloured by the rank of the row's value."""
     shown, rng = largest(sample.effects[:, output], top)[::-1], np.random.default_rng(0)
     colours = matplotlib_module("colors").LinearSegmentedColormap.from_list("", [BLUE, RED])
     shading = {"cmap": colours.with_extremes(bad=GREY), "vmin": 0, "vmax": 1, "plotnonfinite": True}
@@ -58,14 +60,14 @@ def shap_summary(ax: Any, sample: Sample, output: int, top: int) -> None:
 
 
 def _crowding(effects: np.ndarray) -> np.ndarray:
-    """From 0 to 1, by how many dots are near each."""
+    """Rate each dot from 0 to 1, by how many others are near it."""
     places = ((effects - effects.min()) / (np.ptp(effects) or 1) * 40).astype(np.intp)
     counts = np.bincount(places)
     return np.sqrt(counts / counts.max())[places]
 
 
 def dependence(ax: Any, sample: Sample, column: int, output: int, label: str) -> None:
-    """Each row's SHAP value against its value."""
+    """Draw each row's SHAP value for a column against its value in that column."""
     own, values = sample.columns[column], sample.values(column)
     effects, missing = sample.shap[:, column, output], np.isnan(values)
     if own.categories:
@@ -97,6 +99,7 @@ def dependence(ax: Any, sample: Sample, column: int, output: int, label: str) ->
 
 
 def actual_against_expected(ax: Any, outcomes: Outcomes) -> None:
+    """Draw the actual against the expected value, for groups of rows with like predictions."""
     sizes = np.array([outcomes.weights @ series.actual for series in outcomes.series])
     shown = [outcomes.series[at] for at in sorted(largest(sizes, MOST_SERIES))]
     points = [series.grouped(outcomes.weights) for series in shown]

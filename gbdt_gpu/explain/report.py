@@ -56,7 +56,7 @@ img {{ width: 100% }}
 
 @dataclass(frozen=True)
 class Report:
-    """A notebook shows it inline. `metrics` has the figures at the top of the page."""
+    """An HTML page about a model, which a notebook shows inline. `metrics` has its figures."""
 
     metrics: dict[str, float]
     html: str = field(repr=False)
@@ -66,7 +66,7 @@ class Report:
             temporary.write_text(self.html, encoding="utf-8", errors="replace")
 
     def _repr_html_(self) -> str:
-        """In a frame, so that its styles and the notebook's stay apart."""
+        """Wrap the page in a frame, so that its styles and the notebook's stay apart."""
         return (
             f'<iframe title="Model report" sandbox srcdoc="{html.escape(self.html)}" '
             'style="width: 100%; height: 900px; border: 0"></iframe>'
@@ -76,6 +76,7 @@ class Report:
 def make_report(
     estimator: Any, fit: FitResult, X: Any, y: Any, sample_weight: Any, offset: Any, qid: Any
 ) -> Report:
+    """Score the rows, draw the charts, and fill in the page."""
     style = matplotlib_module("style")
     outcomes = outcomes_of(estimator, fit, X, y, sample_weight, offset, qid)
     sample, model = Sample(fit.model, X, estimator.n_jobs, outcomes.nonzero_weight_rows), fit.model
@@ -107,6 +108,7 @@ def _figure(value: float) -> str:
 
 
 def _sections(estimator: Any, fit: FitResult, outcomes: Outcomes, sample: Sample) -> Iterator[str]:
+    """Yield the HTML of the four large charts."""
     title = {"classes": "Calibration", "amounts": "Actual against expected"}
     yield _section(
         title.get(outcomes.kind, "Relevance by score"),
@@ -138,7 +140,7 @@ def _sections(estimator: Any, fit: FitResult, outcomes: Outcomes, sample: Sample
 
 
 def _dependence(sample: Sample, outputs: list[str]) -> Iterator[str]:
-    """Of several outputs, each column is shown with the one that it moves most."""
+    """Yield a small chart for each strong column, on the output that it moves most."""
     effects = sample.effects
     for column in largest(effects.sum(axis=1), DEPENDENT_COLUMNS):
         output = int(effects[column].argmax())
@@ -155,6 +157,7 @@ def _section(title: str, note: str, draw: Callable[..., None], *arguments: Any) 
 def _picture(
     title: str, size: tuple[float, float], draw: Callable[..., None], *arguments: Any
 ) -> str:
+    """Draw a chart, and return it as an `img` element that holds its own SVG."""
     figure, svg = matplotlib_module("figure").Figure(size, layout="constrained"), io.BytesIO()
     draw(figure.subplots(), *arguments)
     figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})

@@ -15,7 +15,10 @@ DRAWN_ROWS = 2000  # more dots would only cover each other
 
 
 class Sample:
-    """Rows are drawn from `among`, or from all. `shap` is [row, column, output], with no bias."""
+    """A random sample of the rows in `among`, or of all, with their SHAP values.
+
+    `shap` is [row, column, output], with no bias.
+    """
 
     def __init__(
         self, model: Model, X: Any, n_jobs: int | None, among: np.ndarray | None = None
@@ -32,7 +35,7 @@ class Sample:
         self.shap = values[:, :-1].reshape(count, -1, model.n_outputs)
 
     def values(self, column: int) -> np.ndarray:
-        """NaN for missing, and a category as its code."""
+        """Read a column as floats, with NaN for missing and a category as its code."""
         floats = host_column(self._table, self._rows, column).astype(np.float64)
         return floats + self.columns[column].origin
 

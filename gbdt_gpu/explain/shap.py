@@ -12,7 +12,7 @@ WORK_PER_SPLIT = 4  # for one row, in the units of `choose_device`
 
 
 class Attribution(Prediction):
-    """A prediction taken apart. It costs so much more that a few rows are worth threads."""
+    """Computes SHAP values. They cost so much more than scores that a few rows earn threads."""
 
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
         super().__init__(model, X, device, n_jobs)
@@ -22,7 +22,10 @@ class Attribution(Prediction):
             self._device = choose_device(device, work, n_jobs)
 
     def values(self, offset: Any, interactions: bool = False) -> Any:
-        """[row, column] or [row, column, column], then the bias, and any outputs as a last axis."""
+        """Compute [row, column] or [row, column, column], with the bias as a last column.
+
+        With several outputs, they are one more axis at the end.
+        """
         model, offset = self._model, self._check_offset(offset)
         players, width = players_of(model), len(model.schema.columns)
         size = 8 * model.n_outputs * (len(players) + 1) ** (1 + interactions)  # of a row's result
@@ -49,7 +52,7 @@ class Attribution(Prediction):
 
 
 def _by_column(amounts: Array, players: list[tuple[int, ...]], width: int) -> Array:
-    """From players to columns along the second axis, in place. A pair's columns share equally."""
+    """Move each pair's amount to its two columns in equal parts, in place, on the second axis."""
     for player, columns in enumerate(players[width:], width):
         for column in columns:
             amounts[:, column] += amounts[:, player] / len(columns)

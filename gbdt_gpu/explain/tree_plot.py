@@ -11,6 +11,7 @@ INCHES_PER_LEVEL, INCHES_PER_LEAF = 2.5, 0.7
 
 
 def draw_tree(ax: Any, nodes: list[Node], features: list[Column], max_depth: int | None) -> Any:
+    """Draw a tree's nodes down to `max_depth`, and return the axes."""
     shown = [node for node in nodes if max_depth is None or node.depth <= max_depth]
     splits = {node.node: node for node in shown if node.leaf is None and node.depth != max_depth}
     heights = _heights(splits)
@@ -47,7 +48,7 @@ def draw_tree(ax: Any, nodes: list[Node], features: list[Column], max_depth: int
 
 
 def _heights(splits: dict[int, Any]) -> dict[int, float]:
-    """Leaves take a line each, in order, and a split lies midway between its children."""
+    """Give each leaf a line, in order, and put each split midway between its children."""
     heights: dict[int, float] = {}
     waiting = [0]
     while waiting:
@@ -62,6 +63,7 @@ def _heights(splits: dict[int, Any]) -> dict[int, float]:
 
 
 def _question(node: Node, column: Column) -> str:
+    """Write a split as the condition under which a row goes left."""
     name = literal(str(node.column))
     if node.threshold is not None:
         return f"{name} ≤ {number_in_words(node.threshold, column)}"

@@ -13,7 +13,7 @@ from gbdt_kernels.rules.records import BINS, MISSING
 
 
 class Node(NamedTuple):
-    """A tree's splits are its first nodes, in the order that they were made. Its leaves follow."""
+    """One node of a tree. The splits come first, in the order they were made, then the leaves."""
 
     node: int
     depth: int
@@ -36,6 +36,7 @@ def column_names(schema: Schema) -> list[str]:
 
 
 def in_words(value: Value) -> str:
+    """Format a category for a reader."""
     if not isinstance(value, Time):
         return str(value)
     seconds, fraction = divmod(value.nanoseconds, NANOSECONDS)
@@ -47,7 +48,7 @@ def in_words(value: Value) -> str:
 
 
 def number_in_words(number: float, column: Column) -> str:
-    """A threshold or value of a column. Times are held as seconds."""
+    """Format a threshold or a value of a column. Times are held as seconds."""
     if column.kind in TIME_KINDS and math.isfinite(number):
         return in_words(Time(column.kind, round(number * 1e6) * 1000))  # to the microsecond
     return f"{number:.6g}" if abs(number) < 1e5 else f"{round(number, 1):.16g}"
@@ -64,6 +65,7 @@ def features_of(model: Model) -> list[Column]:
 
 
 def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Node]:
+    """List a tree's nodes, with their thresholds in the user's own values."""
     count = len(tree.splits)
     children = np.column_stack([tree.splits["left"], tree.splits["right"]])
     children = np.where(children < 0, count + ~children, children).tolist()
@@ -78,13 +80,14 @@ def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Nod
         if at < count:
             split = tree.splits[at]
             node = node._replace(left=children[at][0], right=children[at][1])
-            nodes.append(_asking(node, split, features[split.feature], model.bin_mapper))
+            nodes.append(_with_split(node, split, features[split.feature], model.bin_mapper))
         else:
             nodes.append(node._replace(leaf=at - count, value=float(tree.values[at - count])))
     return nodes
 
 
-def _asking(node: Node, split: np.record, column: Column, bin_mapper: BinMapper) -> Node:
+def _with_split(node: Node, split: np.record, column: Column, bin_mapper: BinMapper) -> Node:
+    """Fill in a split's column, its threshold or categories, and the side for missing values."""
     if split.categorical:
         goes_left = np.unpackbits(split.categories, bitorder="little")
     else:

@@ -20,6 +20,8 @@ MAX_RESCALINGS = 200
 
 
 class _LogLoss(Loss):
+    """What the log losses share: a bound on each leaf's step."""
+
     def step_limit(self, output: int, learning_rate: float) -> float:
         return MAX_MOVE / learning_rate
 
@@ -94,7 +96,7 @@ def _log(shares: np.ndarray) -> np.ndarray:
 def _match_shares(
     labels: Labels, target: np.ndarray, classes: int, expected: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """The scores at which each class's expected share is its true one, by iterative scaling."""
+    """Find the scores that give each class its true frequency, by iterative scaling."""
     totals = np.bincount(target.astype(np.intp), labels.weights, classes)
     logs = wanted = _log(totals / totals.sum())
     for _ in range(0 if labels.offset is None else MAX_RESCALINGS):

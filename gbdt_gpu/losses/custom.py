@@ -51,7 +51,7 @@ class Custom(Loss):
         return [part.reshape(len(scores), self.n_outputs).T for part in (g, h)]
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
-        """Newton's method from zero, halving a step until the mean gradient shrinks."""
+        """Take Newton steps from zero, halving each until the mean gradient shrinks."""
         xp, shape = backend.xp, (len(labels),) + (self.n_outputs,) * (self.n_outputs > 1)
         y = backend.upload(
             labels.targets[0] if len(labels.targets) == 1 else labels.targets.T

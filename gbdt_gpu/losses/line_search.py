@@ -20,6 +20,7 @@ TOLERANCE = 1e-4  # of the threshold; the last step is then far closer still
 
 
 def one_leaf(labels: DeviceLabels, output: int) -> Leaves:
+    """Put every row in a single leaf."""
     of_rows = labels.backend.xp.zeros(len(labels.rows.weights), np.int32)
     return Leaves(of_rows, 1, labels.every_row(output))
 
@@ -54,6 +55,7 @@ def paired_totals(backend: Backend, counters: Array) -> tuple[np.ndarray, np.nda
 
 
 def huber_pull(labels: DeviceLabels, leaves: Leaves) -> Pull:
+    """Make the function that gives each leaf's slope and inner weight at trial values."""
     backend = labels.backend
 
     def pull(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +69,7 @@ def huber_pull(labels: DeviceLabels, leaves: Leaves) -> Pull:
 
 
 def huber_minimum(pull: Pull, medians: np.ndarray, threshold: Any) -> np.ndarray:
-    """Newton's method, bisecting where it would leave the bracket round the median."""
+    """Minimise the Huber loss by Newton's method, bisecting if it strays from the median."""
     values, low, high = medians, medians - threshold, medians + threshold
     for _ in range(MAX_STEPS):
         slope, weight = pull(values)

@@ -54,7 +54,7 @@ class AbsoluteError(Quantiles):
 
 
 class Huber(Loss):
-    """Squared up to a threshold, which each round sets at a quantile of the residuals' sizes.
+    """Huber's loss, whose threshold each round sets at a quantile of the residuals' sizes.
 
     Validation keeps the first round's threshold, so that rounds can be compared.
     """

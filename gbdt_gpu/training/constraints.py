@@ -13,6 +13,7 @@ MAX_GROUPS = 1 << 16  # each feature of each node is checked against all of them
 
 
 def _position(column: Any, schema: Schema, parameter: str) -> int:
+    """Find a column that a constraint gives by name or position."""
     names = schema.names or []
     if isinstance(column, str) and column in names:
         return names.index(column)
@@ -25,6 +26,7 @@ def _position(column: Any, schema: Schema, parameter: str) -> int:
 
 
 def monotone_directions(monotonic_cst: Any, schema: Schema) -> np.ndarray:
+    """Check `monotonic_cst`, and turn it into -1, 0 or 1 for each column."""
     directions = np.zeros(len(schema.columns), np.float32)
     if monotonic_cst is None:
         return directions
@@ -71,7 +73,10 @@ def keep_monotone(
 
 
 def interaction_groups(interaction_cst: Any, schema: Schema) -> np.ndarray:
-    """As `Layout.groups`. The columns that are in no group form one more, as in scikit-learn."""
+    """Turn `interaction_cst` into each column's bit set of groups, as `Layout.groups`.
+
+    The columns that are in no group form one more, as in scikit-learn.
+    """
     count = len(schema.columns)
     if interaction_cst is None:
         return np.zeros((count, 0), np.int64)
@@ -86,6 +91,7 @@ def interaction_groups(interaction_cst: Any, schema: Schema) -> np.ndarray:
 
 
 def _groups(interaction_cst: Any, schema: Schema) -> Iterable[list[int]]:
+    """Check `interaction_cst`, and give each of its groups as positions."""
     sizes = {"no_interactions": 1, "pairwise": 2}
     if isinstance(interaction_cst, str) and interaction_cst in sizes:
         return map(list, itertools.combinations(range(len(schema.columns)), sizes[interaction_cst]))

@@ -18,7 +18,7 @@ PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in 
 # Bounds on the rounds times the learning rate. A random split of grouped or time-ordered rows never
 # says stop, and a classifier then grows overconfident, the sooner the smaller its table is.
 MOST_STEPS, STEPS_UNWATCHED, STEPS_PER_ROOT_ROW = 60.0, 12.0, 0.2
-TOLERANCE = 1e-4  # or the search would chase crumbs on classes that it has separated
+TOLERANCE = 1e-4  # least relative improvement; separable classes would improve for ever
 MOST_ROUNDS = 5000
 # A table under this size cannot spare rows for validation or sampling, nor 20 for a leaf.
 TINY_ROWS = 64
@@ -26,6 +26,8 @@ TINY = TEXTBOOK | {"n_estimators": 40, "learning_rate": 0.05, "max_leaf_nodes": 
 
 
 class DatasetStats(NamedTuple):
+    """What the rules for "auto" know of a table."""
+
     rows: int = TINY_ROWS
     outputs: int = 1
     classifies: bool = False
@@ -36,6 +38,7 @@ class DatasetStats(NamedTuple):
 
 
 def tuned(stats: DatasetStats) -> dict[str, Any]:
+    """Choose the values of "auto" for when `n_estimators` is "auto" too."""
     rows, many = stats.rows, stats.outputs > 2
     rate = 0.1 if stats.has_spread else 0.05 if many else 0.025
     rate *= math.sqrt(math.sqrt(max(rows / 20_000, 1)))
@@ -52,7 +55,7 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
 
 
 def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
-    """The parameters with a value for each "auto". `n_estimators` becomes the most rounds."""
+    """Give each "auto" a value. `n_estimators` becomes the most rounds that may run."""
     automatic = parameters["n_estimators"] == "auto"
     choices = tuned(stats) if automatic else TEXTBOOK
     if parameters["interaction_cst"] is not None:  # a draw could miss a branch's whole group
@@ -75,4 +78,5 @@ def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
 
 
 def rounds_for(steps: float, rate: float) -> int:
+    """The rounds at this learning rate that add up to `steps`."""
     return max(round(min(steps / rate, MOST_ROUNDS)), 1)

@@ -7,7 +7,7 @@ import numpy as np
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.records import BLOCK, Layout
 
-FEATURE_DRAWS = -1  # an item of a tree's seed that is no row
+FEATURE_DRAWS = -1  # random stream id; negative, so never a row number
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Features:
     usable: np.ndarray  # the features that trees may split on
 
     def layout(self, chosen: np.ndarray) -> Layout:
-        """Features of like bin counts share a block, so that a flag does not cost 256 lines."""
+        """Place the chosen features in blocks by bin count, so that a flag costs few lines."""
         ordered = chosen[np.lexsort((chosen, -self.bins[chosen]))]
         features = np.concatenate([ordered, np.full(-len(ordered) % BLOCK, ordered[-1])])
         positions = np.zeros(len(self.bins), np.int32)
@@ -38,9 +38,10 @@ class Features:
         )
 
     def drawn_layout(self, seed: int, count: int) -> Layout:
+        """Place a random choice of `count` features, for one tree."""
         draws = draw(draw(seed, FEATURE_DRAWS), np.arange(len(self.usable)))
         return self.layout(self.usable[np.argpartition(draws, count - 1)[:count]])
 
     def widest_layout(self, count: int) -> Layout:
-        """No choice of `count` features has more lines than this one."""
+        """Place the `count` features with the most bins. No other choice has more lines."""
         return self.layout(self.usable[np.argsort(-self.bins[self.usable], kind="stable")[:count]])

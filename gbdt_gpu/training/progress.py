@@ -7,7 +7,7 @@ QUIET_SECONDS = 1.0
 
 
 def with_progress(rounds: range, title: str, verbose: str | int) -> Iterable[int]:
-    """With "auto", a bar appears once a fit has proved long, and only if someone can see it."""
+    """Wrap the rounds in a bar. With "auto" it shows only on a long fit that someone watches."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if verbose == "auto" else verbose):
         return rounds

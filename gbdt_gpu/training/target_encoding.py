@@ -72,7 +72,7 @@ class _Encoder:
         return _Encoded(derived, [*steps, counts[codes] - own], steps)
 
     def evidence(self, steps: np.ndarray, known: list[np.ndarray]) -> float:
-        """By how many standard errors `steps` predict the gradients, beyond what `known` do."""
+        """Score how well `steps` predict the gradients beyond `known`, in standard errors."""
         best = 0.0
         for output, (g, h) in enumerate(zip(self._g, self._h, strict=True)):
             basis: list[np.ndarray] = []

@@ -34,7 +34,7 @@ def derivatives(pairs, y, qid, scores):
         np.zeros((1, width), np.int64), np.zeros(1),
     )  # fmt: skip
     with open_backend("cpu", 2) as backend:
-        queries = pairs.place(backend, QueryGroups(labels))
+        queries = pairs.to_device(backend, QueryGroups(labels))
         pairs.emit(DeviceLabels(backend, labels, rows, WholeTable(len(y))), queries, scores)
     return rows.grad_hess.view(np.float32).reshape(-1, 2)[: len(y)].T
 

@@ -16,7 +16,7 @@ from gbdt_kernels.rules.primitives import Array
 def among(
     parts: Iterable[tuple[int, Source]], rows: np.ndarray | None
 ) -> Iterator[tuple[Source, np.ndarray | None]]:
-    """Each part, with those of its own rows that are among `rows`."""
+    """Yield each part, with the positions in it of those of `rows` that it holds."""
     ordered = None if rows is None else np.sort(rows)
     for start, source in parts:
         if ordered is None:
@@ -27,14 +27,14 @@ def among(
 
 
 def floats_of(table: Table, rows: np.ndarray, columns: slice) -> np.ndarray:
-    """As [column, row]."""
+    """Read some rows and columns to the host, as [column, row]."""
     return np.vstack([block.T for _, block in host_blocks(table, rows, columns)])
 
 
 def cut_floats(
     pieces: list[np.ndarray], schema: Schema, columns: slice, max_bins: int, threads: int
 ) -> BinMapper:
-    """The edges of some columns, from every part's `floats_of` its rows in the sample."""
+    """Find some columns' bin edges, from each part's `floats_of` its rows in the sample."""
     table = EncodedTable(Schema(schema.columns[columns]), np.hstack(pieces).T)
     return cut_sample(table, slice(0, table.n_rows), max_bins, threads)
 
@@ -42,7 +42,7 @@ def cut_floats(
 def bin_into(
     X_binned: Array, start: int, backend: Backend, table: Blocks, bin_mapper: BinMapper
 ) -> int:
-    """Return the row after the part's last."""
+    """Bin a part into `X_binned` from the row `start` on, and return the row after its last."""
     own, stop = slice(0, table.n_rows), start + table.n_rows
     X_binned[:, start:stop] = backend.bin(table, own, bin_mapper)[:, own]
     return stop

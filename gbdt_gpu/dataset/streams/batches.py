@@ -24,6 +24,8 @@ class Part(NamedTuple):
 
 
 class _Form(NamedTuple):
+    """What every batch must have in common with the first."""
+
     names: Any
     labels: list[str]
     sparse: bool
@@ -33,7 +35,7 @@ class _Form(NamedTuple):
         return cls(part.source.names, sorted(part.labels), isinstance(part.source, SparseMatrix))
 
     def check(self, later: "_Form") -> None:
-        """The columns are left to `schema_of`."""
+        """Refuse a later batch of another form. Its columns are left to `schema_of`."""
         if later.labels != self.labels:
             raise ValueError(f"Its labels are {later.labels}, but the first has {self.labels}.")
         if later.sparse != self.sparse:
@@ -59,7 +61,7 @@ class Roles(NamedTuple):
 
 
 class Batches:
-    """Read `first_pass` to its end. Iterating then gives the same sources again."""
+    """The user's batches as parts of a table. Read `first_pass` to its end before iterating."""
 
     def __init__(self, batches: Iterable[Any] | Callable[[], Iterable[Any]], roles: Roles) -> None:
         if not isinstance(batches, Iterable) and not callable(batches):
@@ -69,6 +71,7 @@ class Batches:
         self._checksums: list[int] = []
 
     def first_pass(self) -> Iterator[Part]:
+        """Yield each part with its labels, and keep it on disk or note its checksum."""
         for part in self._parts():
             if isinstance(part.source, SparseMatrix):
                 pass  # such batches are joined, and not read again
@@ -81,6 +84,7 @@ class Batches:
             self._batches = ()  # a generator cannot be pickled
 
     def __iter__(self) -> Iterator[Source]:
+        """Yield the same sources again, or refuse batches that have changed."""
         if self._spool is not None:
             yield from self._spool
             return
@@ -94,6 +98,7 @@ class Batches:
             yield part.source
 
     def _parts(self) -> Iterator[Part]:
+        """Read and check each batch that has rows. An error names the batch."""
         batches, first = self._batches, None
         for number, batch in enumerate(batches if isinstance(batches, Iterable) else batches(), 1):
             try:
@@ -110,6 +115,7 @@ class Batches:
 
 
 def _unpacked(batch: Any) -> tuple[Any, dict[str, Any]]:
+    """Take a batch apart into its table and its labels by name."""
     # PyTorch's loaders give lists, and a list of rows has no table for its first item.
     listed = isinstance(batch, list) and batch and len(getattr(batch[0], "shape", ())) == 2
     match batch if isinstance(batch, tuple) or listed else (batch, None):
@@ -127,7 +133,7 @@ def _is_empty(X: Any) -> bool:
 
 
 def _part(source: Source, given: dict[str, Any], roles: Roles, order: list[str] | None) -> Part:
-    """`order` is that of the first batch's features."""
+    """Separate a batch's labels from its features, which go in the first batch's `order`."""
     places = {name: index for index, name in enumerate(source.names or ())}
     named = [*roles.labels.values(), *roles.drop]
     if absent := [name for name in named if name not in places]:
@@ -158,13 +164,17 @@ def _cells(source: Source, index: int) -> Cells:
 
 
 def _label(label: str, values: Any, n_rows: int) -> np.ndarray:
-    """A copy, since the next batch may reuse the buffer. Ids are numbered once all are known."""
+    """Check and copy a label, since the next batch may reuse its buffer.
+
+    Ids are numbered later, once all are known.
+    """
     if label in ("groups", "qid"):
         return labels.one_per_row(values, label, n_rows).copy()
     return CHECKS[label](values, n_rows=n_rows).copy()
 
 
 def joined(label: str, parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate one label's arrays from all the batches."""
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise ValueError(f"A row of {label} has different shapes in different batches: {shapes}.")
     kinds = {part.dtype.kind for part in parts}
@@ -173,6 +183,7 @@ def joined(label: str, parts: list[np.ndarray]) -> np.ndarray:
 
 
 def _checksum(source: Any) -> int:
+    """Hash a part's cells, to tell whether a second reading gives the same."""
     held = isinstance(source, Held)
     arrays = map(_comparable, source.columns) if held else [np.ma.filled(source.array, 0)]
     checksum = zlib.crc32(repr((source.names, source.n_rows)).encode())
@@ -182,7 +193,7 @@ def _checksum(source: Any) -> int:
 
 
 def _comparable(cells: Cells) -> np.ndarray:
-    """Without what may vary between readings: the order of levels, and what lies under nulls."""
+    """Drop what may vary between readings: the order of levels, and what lies under nulls."""
     if isinstance(cells, Coded):
         hashes = [zlib.crc32(repr(level).encode()) for level in (*cells.levels, None)]
         return np.array(hashes, np.uint32).take(cells.codes)

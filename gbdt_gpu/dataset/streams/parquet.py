@@ -16,12 +16,14 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class File(NamedTuple):
+    """One Parquet file of a table."""
+
     path: Path
     partition: dict[str, Any]  # from folders named like year=2024, each of which is a column
 
 
 def parquet_files(paths: Paths) -> list[File]:
-    """Those listed, in that order. Within a folder, part-2 comes before part-10."""
+    """List the files under `paths`, in order. Within a folder, part-2 comes before part-10."""
     files = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
@@ -62,7 +64,10 @@ def names_in(given: str | Iterable[str]) -> list[str]:
 
 
 class ParquetBatches:
-    """Arrow reads them, and not DuckDB, since it gives each column the type that pandas saved."""
+    """Parquet files as an iterable of record batches.
+
+    Arrow reads them, and not DuckDB, since it gives each column the type that pandas saved.
+    """
 
     def __init__(self, paths: Paths, drop: str | Iterable[str]) -> None:
         self.files, self.drop = parquet_files(paths), names_in(drop)
@@ -96,7 +101,7 @@ class ParquetBatches:
 
 
 def _stored_names(schema: Any) -> list[str]:
-    """Less the index that pandas saves beside a frame's columns."""
+    """List a file's columns, without the index that pandas saves beside them."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in schema.names if name not in index]
 

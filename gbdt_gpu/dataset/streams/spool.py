@@ -11,7 +11,10 @@ BYTES_IN_MEMORY = 1 << 24
 
 
 class Spool:
-    """Its file is private and has no name, so the system removes it however the process ends."""
+    """A list that can only be appended to, pickled into a temporary file.
+
+    The file is private and has no name, so the system removes it however the process ends.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY)  # noqa: SIM115

@@ -29,7 +29,7 @@ POSITION_RATE = 0.5
 
 @dataclass(frozen=True)
 class Pairs:
-    """Which pairs count, and by how much."""
+    """Which pairs of documents count, and by how much."""
 
     rule: Callable[..., Any]  # a pair rule of `gbdt_kernels.rules.ranking`
     by_ndcg: bool = False  # the rule reads each row's share of its query's best DCG
@@ -38,19 +38,22 @@ class Pairs:
     normalize: bool = False
     equal_pairs: bool = False
 
-    def place(
-        self, backend: Backend, grouping: QueryGroups, part: DeviceLabels | None = None
+    def to_device(
+        self, backend: Backend, query_groups: QueryGroups, part: DeviceLabels | None = None
     ) -> Queries:
-        """Upload the queries: all of `grouping`, or the `part` that is this process's."""
-        gains, depth, normalize = grouping.grades, None, False
+        """Upload the queries: all of `query_groups`, or the `part` that is this process's."""
+        gains, depth, normalize = query_groups.grades, None, False
         if self.by_ndcg:
             depth, normalize = self.truncation, self.normalize
-            gains, _ = grouping.shares_of_ideal(
-                label_gains(grouping.labels, self.label_gain), depth
+            gains, _ = query_groups.shares_of_ideal(
+                label_gains(query_groups.labels, self.label_gain), depth
             )
         if part and part.partition.is_distributed:
-            gains, grouping = gains[part.partition.rows], QueryGroups(part.host, grouping.longest)
-        return grouping.place(backend, gains, depth, normalize, self.equal_pairs)
+            gains, query_groups = (
+                gains[part.partition.rows],
+                QueryGroups(part.host, query_groups.longest),
+            )
+        return query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
 
     def emit(self, labels: DeviceLabels, queries: Queries, scores: Array) -> None:
         """Write the rows' gradients and hessians at these scores."""
@@ -70,7 +73,7 @@ class RankingLoss(Loss):
 
     def __init__(self, labels: Labels, pairs: Pairs) -> None:
         super().__init__(labels)
-        self._pairs, self._grouping = pairs, QueryGroups(labels)
+        self._pairs, self._query_groups = pairs, QueryGroups(labels)
         self._queries: Queries | None = None
         if labels.positions is not None:
             self.state = {"position_bias": [0.0] * (labels.positions.max() + 1)}
@@ -104,7 +107,7 @@ class RankingLoss(Loss):
 
     def emit_gradients(self, labels: DeviceLabels) -> None:
         if self._queries is None:
-            self._queries = self._pairs.place(labels.backend, self._grouping, labels)
+            self._queries = self._pairs.to_device(labels.backend, self._query_groups, labels)
             self._own_positions = self._positions(labels)
         self._pairs.emit(labels, self._queries, self._biased(labels, self._own_positions))
         if self._own_positions is not None:

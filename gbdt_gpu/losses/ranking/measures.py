@@ -23,18 +23,18 @@ def _total(terms: Array) -> float:
     return int(terms.astype(np.int64).sum()) / UNIT
 
 
-def _shares(grouping: QueryGroups) -> np.ndarray:
-    return grouping.weights / grouping.weights.sum()
+def _shares(query_groups: QueryGroups) -> np.ndarray:
+    return query_groups.weights / query_groups.weights.sum()
 
 
 def ndcg(
-    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+    backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
-    """Normalised distop cumulative gain. A query with nothing to gain counts as 1."""
-    gains, hopeless = grouping.shares_of_ideal(label_gains(grouping.labels, label_gain), k)
-    queries, shares = grouping.place(backend, gains), _shares(grouping)
-    top = np.flatnonzero(discounts := grouping.cut_discounts(k))
-    worth = backend.upload(discounts[top] * shares[grouping.query_of[top]] * UNIT)
+    """Normalised discounted cumulative gain. A query with nothing to gain counts as 1."""
+    gains, hopeless = query_groups.shares_of_ideal(label_gains(query_groups.labels, label_gain), k)
+    queries, shares = query_groups.to_device(backend, gains), _shares(query_groups)
+    top = np.flatnonzero(discounts := query_groups.cut_discounts(k))
+    worth = backend.upload(discounts[top] * shares[query_groups.query_of[top]] * UNIT)
     places, by_row, given = backend.upload(top), backend.upload(gains), shares[hopeless].sum()
 
     def measure(scores: Array) -> float:
@@ -46,18 +46,18 @@ def ndcg(
 
 def _of_relevant(
     backend: Backend,
-    grouping: QueryGroups,
+    query_groups: QueryGroups,
     k: int | None,
     term: Callable[[Array], Array],
     among: Any,
 ) -> RankingMeasure:
     """Total, over the relevant rows, term(how many so far) / rank, divided by `among(how many)`."""
-    relevant = (grouping.labels > 0).astype(np.int64)
-    counts = np.bincount(grouping.query_of_row, relevant).astype(np.int64)
-    queries, shares = grouping.place(backend, relevant), _shares(grouping)
-    scale = (shares / among(np.maximum(counts, 1)) * UNIT)[grouping.query_of]
-    worth = backend.upload((grouping.cut_discounts(k) > 0) * scale / (grouping.ranks + 1))
-    earlier = backend.upload((np.cumsum(counts) - counts)[grouping.query_of])
+    relevant = (query_groups.labels > 0).astype(np.int64)
+    counts = np.bincount(query_groups.query_of_row, relevant).astype(np.int64)
+    queries, shares = query_groups.to_device(backend, relevant), _shares(query_groups)
+    scale = (shares / among(np.maximum(counts, 1)) * UNIT)[query_groups.query_of]
+    worth = backend.upload((query_groups.cut_discounts(k) > 0) * scale / (query_groups.ranks + 1))
+    earlier = backend.upload((np.cumsum(counts) - counts)[query_groups.query_of])
     by_row, given = backend.upload(relevant), shares[counts == 0].sum()
 
     def measure(scores: Array) -> float:
@@ -69,31 +69,33 @@ def _of_relevant(
 
 
 def mean_average_precision(
-    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+    backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
-    most = k or len(grouping.rows)
-    return _of_relevant(backend, grouping, k, lambda found: found, lambda n: np.minimum(n, most))
+    most = k or len(query_groups.rows)
+    return _of_relevant(
+        backend, query_groups, k, lambda found: found, lambda n: np.minimum(n, most)
+    )
 
 
 def mean_reciprocal_rank(
-    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+    backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
-    return _of_relevant(backend, grouping, k, lambda found: found == 1, lambda n: 1)
+    return _of_relevant(backend, query_groups, k, lambda found: found == 1, lambda n: 1)
 
 
 def pairwise_accuracy(
-    backend: Backend, grouping: QueryGroups, k: int | None, label_gain: Gains
+    backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
     """The share of pairs with different labels that are in order, weighted by their queries."""
-    queries = grouping.place(backend, grouping.grades, k)
+    queries = query_groups.to_device(backend, query_groups.grades, k)
 
     def measure(scores: Array) -> float:
         backend.rank(queries, scores)
         backend.sum_pairs(rules.concordance, queries)
         twice_right = backend.download(queries.totals)
         reached = backend.download(queries.sums[H].cumsum()[queries.starts[1:] - 1])
-        twice_all = (np.diff(reached, prepend=0) * grouping.weights).sum()
-        return float((twice_right * grouping.weights).sum() / twice_all) if twice_all else 1.0
+        twice_all = (np.diff(reached, prepend=0) * query_groups.weights).sum()
+        return float((twice_right * query_groups.weights).sum() / twice_all) if twice_all else 1.0
 
     return measure
 

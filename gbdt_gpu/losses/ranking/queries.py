@@ -16,6 +16,7 @@ MOST_BITS = 40
 
 
 def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray:
+    """Check relevance labels, and give each its gain: from `table`, or 2 ** label - 1."""
     if table is not None:
         known = (labels >= 0) & (labels < len(table)) & (labels % 1 == 0)
         require(known, labels, "y", f"an integer from 0 to {len(table) - 1}, as label_gain has")
@@ -27,7 +28,7 @@ def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray
 
 
 class QueryGroups:
-    """The places of the rows: query by query, and in the order given within each."""
+    """Rows grouped by query. A row's *place* is by query, and then in the order given."""
 
     def __init__(self, labels: Labels, longest: int | None = None) -> None:
         """`longest` is the most rows in a query, if these are only some of the queries."""
@@ -56,7 +57,7 @@ class QueryGroups:
         return np.searchsorted(distinct, self.labels)
 
     def cut_discounts(self, depth: int | None) -> np.ndarray:
-        """By place."""
+        """DCG's discount at each place, with 0 past the first `depth` of a query."""
         return np.where(self.ranks < (depth or len(self.ranks)), self.discounts[self.ranks], 0.0)
 
     def shares_of_ideal(
@@ -67,7 +68,7 @@ class QueryGroups:
         ideal = np.bincount(self.query_of, gains[best_first] * self.cut_discounts(depth))
         return gains / np.where(ideal > 0, ideal, 1.0)[self.query_of_row], ideal == 0
 
-    def place(
+    def to_device(
         self,
         backend: Backend,
         gains: np.ndarray,
@@ -75,6 +76,7 @@ class QueryGroups:
         normalize: bool = False,
         equal_pairs: bool = False,
     ) -> Queries:
+        """Upload the queries, with room to rank them."""
         xp, longest, places = backend.xp, self.longest, len(self.rows) + PLACE_PADDING
         depth = min(depth or longest, longest)
         return Queries(
