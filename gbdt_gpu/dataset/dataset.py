@@ -181,10 +181,10 @@ class Dataset:
     # The methods below are for the rest of the library, and not for users.
 
     def _take(self, backend: Backend, rows: np.ndarray) -> "Dataset":
-        """Select rows by position. `backend` is of the device that holds the bins."""
+        """Select rows by position, with their bins on the backend's device."""
         other = copy.copy(self)
         other.store, own = self.store.subset(rows)
-        other.bins = self.bins and self.bins.take(backend, own)
+        other.bins = self.bins and self.bins.to_device(backend).take(backend, own)
         for name in CHECKS:
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[rows])

@@ -77,7 +77,7 @@ def train(
 def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
     """Drop the rows of zero weight, and encode `y` once for every fold."""
     if (rows := weighted_rows(data.sample_weight)) is not None:
-        data = data._take(backend, rows) if data.device == backend.name else data.subset(rows)
+        data = data._take(backend, rows)
     assert data.y is not None
     return data.with_labels(context.task.encode(data.y).T)
 

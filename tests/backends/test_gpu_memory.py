@@ -152,6 +152,15 @@ def test_auto_finishes_on_the_cpu_when_memory_runs_out_part_way(heap, always_gpu
     assert saved_bytes(model) == saved_bytes(fitted("cpu", None))
 
 
+def test_a_fit_on_the_cpu_needs_no_room_on_the_gpu_that_holds_its_validation_set(heap):
+    model, X, y = problem("binary", 60, **TINY)
+    weights = np.arange(60) % 3
+    expected = model.fit(X, y, eval_set=[Dataset(X, y, sample_weight=weights)]).history_
+    held = Dataset(X, y, sample_weight=weights, device="cuda")
+    heap.leave(0)
+    assert model.fit(X, y, eval_set=[held]).history_ == expected
+
+
 def test_cuda_raises_when_memory_runs_out_part_way(heap, dry):
     callbacks = [crowd_out_at(heap, 1, []), allocate]
     model, X, y = problem("binary", 60, **TINY, device="cuda", callbacks=callbacks)
