@@ -114,7 +114,7 @@ def _bin_few_sparse(model: Model, source: Any) -> np.ndarray:
         matrix.sum_duplicates()
         matrix = matrix.tocsr()
     X_binned = np.empty((source.n_rows, len(bin_mapper)), np.uint8)
-    X_binned[:] = bin_mapper.zero_bins
+    X_binned[:] = bin_mapper.absent_bins(source.absent)
     starts, features = (each.astype(np.intp) for each in (matrix.indptr, matrix.indices))
     values = as_floats(matrix.data)
     bin_rows(starts, features, values, bin_mapper.edges, bin_mapper.starts, X_binned)
@@ -259,7 +259,9 @@ class Prediction:
         if not self._sparse:
             return backend.bin(model.features_of(self._data), rows, model.bin_mapper)
         values = sparse_values(self._data, rows, model.derived, model.forest.splits["feature"])
-        return SparseBins.of(values, model.bin_mapper, backend.threads)
+        return SparseBins.of(
+            values, model.bin_mapper, backend.threads, absent=self._data.source.absent
+        )
 
     def _starting_scores(
         self, backend: Backend, rows: slice, X_binned: Array, offset: np.ndarray | None

@@ -79,6 +79,10 @@ class BinMapper:
         negatives = np.searchsorted(np.flatnonzero(self.edges < 0), self.starts)
         return (1 + np.diff(negatives)).astype(np.uint8)
 
+    def absent_bins(self, absent: float) -> np.ndarray:
+        """The bin in each feature of an entry that a sparse table lacks, which is 0 or NaN."""
+        return self.zero_bins if absent == 0 else np.full(len(self), MISSING, np.uint8)
+
     @cached_property
     def _padded(self) -> np.ndarray:
         padded = np.full((len(self), BINS), np.inf)

@@ -26,10 +26,18 @@ class SparseBins:
 
     @classmethod
     def of(
-        cls, values: csc_array, bin_mapper: BinMapper, threads: int, categorical: Any = ()
+        cls,
+        values: csc_array,
+        bin_mapper: BinMapper,
+        threads: int,
+        categorical: Any = (),
+        absent: float = 0.0,
     ) -> "SparseBins":
-        """Bin `values`, which are then spent. `categorical` is a mask of the first features."""
-        codes, zero_bins = np.empty(values.nnz, np.uint8), bin_mapper.zero_bins
+        """Bin `values`, which are then spent. `categorical` is a mask of the first features.
+
+        If an `absent` entry is NaN, the missing bin plays the part of the bin of zero.
+        """
+        codes, zero_bins = np.empty(values.nnz, np.uint8), bin_mapper.absent_bins(absent)
 
         def bin_span(span: slice) -> None:
             kernels.bin_columns(

@@ -57,7 +57,7 @@ def read_for(
 
 def _features(schema: Schema, sheet: Sheet, others: set[int]) -> tuple[list[int], list[str]]:
     """Where the model's columns are, and names for them."""
-    names, count = schema.names, len(schema.columns)
+    names, count = schema.names_among(sheet.names), len(schema.columns)
     if not names and isinstance(sheet, SvmlightSheet):
         names = sheet.first_features(count)
     if names:

@@ -34,14 +34,17 @@ class Exporting(Fitted, BaseEstimator):
             faults = (f"{cls.__name__} has no parameter {n!r}: {ADVICE[n]}." for n in foreign)
             raise error(" ".join(faults))
 
-    def to_lightgbm(self, path: str | os.PathLike[str]) -> None:
+    def to_lightgbm(self, path: str | os.PathLike[str], float_input: bool = False) -> None:
         """Write a text model that LightGBM loads and scores alike.
 
-        A model that the format cannot express gets a ValueError that gives the reason.
+        A model that the format cannot express gets a ValueError that gives the reason. So does a
+        model of an array of large integers, which LightGBM would round to float32, unless
+        `float_input` says that LightGBM will be given floats.
         """
         from gbdt_gpu.export.lightgbm_writer import model_text
 
-        text = model_text(self._fitted.model, self._fitted.task, self.categorical_features)
+        fit = self._fitted
+        text = model_text(fit.model, fit.task, self.categorical_features, float_input)
         with atomic_write(path) as temporary:
             temporary.write_bytes(text.encode())
 

@@ -1,5 +1,6 @@
-"""A model as LightGBM's text."""
+"""Writing a model in LightGBM's text format."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable
@@ -8,48 +9,49 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.export import decisions
+from gbdt_gpu.export.lightgbm_format import CATEGORICAL, MISSING_LEFT, NAN_IS_MISSING, ZERO
 from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.values import kinds_of
 
-# The bits of a split's `decision_type`.
-CATEGORICAL, MISSING_LEFT, NAN_IS_MISSING = 1, 2, 8
 CODE_LIMIT = 1 << 17  # a split spells out a bit for each code up to its largest
 
 # By link, and whether there are several outputs. With no objective, LightGBM gives raw scores.
 OBJECTIVES = {
-    ("identity", False): "regression",
-    ("identity", True): None,
-    ("normal_mean", False): "regression",
-    ("exp", False): "poisson",
-    ("logistic", False): "cross_entropy",
-    ("two_classes", False): "binary sigmoid:1",
-    ("doubled_two_classes", False): "binary sigmoid:2",
-    ("softmax", True): "multiclass num_class:{}",
-    ("logistic", True): "multiclassova num_class:{} sigmoid:1",
-    ("doubled_logistic", True): "multiclassova num_class:{} sigmoid:2",
+    (links.identity, False): "regression",
+    (links.identity, True): None,
+    (links.normal_mean, False): "regression",
+    (links.exp, False): "poisson",
+    (links.logistic, False): "cross_entropy",
+    (links.two_classes, False): "binary sigmoid:1",
+    (links.doubled_two_classes, False): "binary sigmoid:2",
+    (links.softmax, True): "multiclass num_class:{}",
+    (links.logistic, True): "multiclassova num_class:{} sigmoid:1",
+    (links.doubled_logistic, True): "multiclassova num_class:{} sigmoid:2",
 }
 LACKS = {
-    "exp": "a log link for several targets",
-    "ordered": "the sorting that keeps several quantiles from crossing",
-    "lognormal_mean": "a lognormal's mean, which is made from two scores",
+    links.exp: "a log link for several targets",
+    links.ordered: "the sorting that keeps several quantiles from crossing",
+    links.lognormal_mean: "a lognormal's mean, which is made from two scores",
 }
 
 
-def model_text(model: Model, task: Task, categorical_features: Any) -> str:
+def model_text(model: Model, task: Task, categorical_features: Any, float_input: bool) -> str:
+    """The content of the file. `float_input` is that of `to_lightgbm`."""
     schema = model.schema
     outputs = 1 if model.link == links.normal_mean else model.n_outputs  # the spread is left out
     if model.uses_offset:
         raise _refusal("an offset")
-    if (model.link.name, outputs > 1) not in OBJECTIVES:
-        raise _refusal(LACKS[model.link.name])
-    objective = (
-        "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link.name, outputs > 1]
-    )
+    if (model.link, outputs > 1) not in OBJECTIVES:
+        raise _refusal(LACKS[model.link])
+    objective = "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link, outputs > 1]
 
-    codes, frame_categories = _codes(schema, categorical_features)
+    _check_thresholds(model, float_input)
+    needed = decisions.needed_categories(model)
+    codes, frame_categories = _codes(schema, categorical_features, needed)
     writer = _TreeWriter(model, codes)
     trees = [tree for tree in model.trees() if tree.output < outputs]
     for output in range(outputs):  # the format has no base score
@@ -64,7 +66,7 @@ def model_text(model: Model, task: Task, categorical_features: Any) -> str:
         "max_feature_idx": len(schema.columns) - 1,
         **({"objective": objective.format(outputs)} if objective else {}),
         "feature_names": _names(schema),
-        "feature_infos": [_info(model, c, codes.get(c)) for c in range(len(schema.columns))],
+        "feature_infos": _infos(model, codes, needed),
         "tree_sizes": [len(block) for block in blocks],
     }
     return (
@@ -78,6 +80,8 @@ def _refusal(what: str, remedy: str = "Use to_onnx") -> ValueError:
 
 
 def _lines(fields: dict[str, Any]) -> str:
+    """The fields as lines of name=value, with spaces between the items of a list."""
+
     def text(value: Any) -> str:
         return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
@@ -85,7 +89,7 @@ def _lines(fields: dict[str, Any]) -> str:
 
 
 def _names(schema: Schema) -> list[str]:
-    """LightGBM parts names at spaces, and puts them in its JSON dump unescaped."""
+    """Make the names safe: LightGBM parts them at spaces, and dumps them to JSON unescaped."""
     names: dict[str, None] = {}
     for index, column in enumerate(schema.columns):
         name = re.sub(r'[\s\x00-\x1f",:\[\]{}\\=]', "_", column.name or f"Column_{index}")
@@ -93,16 +97,55 @@ def _names(schema: Schema) -> list[str]:
     return list(names)
 
 
-def _info(model: Model, column: int, codes: np.ndarray | None) -> str:
-    """A column's codes or range, which LightGBM does not use to predict."""
-    if codes is not None:
-        return ":".join(map(str, [-1, *codes.tolist()]))
-    edges = model.bin_mapper.edges_of(column)
-    finite = edges[np.isfinite(edges)].tolist()
-    return f"[{finite[0]}:{finite[-1]}]" if finite else "none"
+def _infos(model: Model, codes: dict[int, np.ndarray], needed: dict[int, np.ndarray]) -> list[str]:
+    """Each column's codes or range, which LightGBM does not use to predict."""
+    infos = ["none"] * len(model.schema.columns)
+    for derived in decisions.used_features(model).values():
+        edges = model.bin_mapper.edges_of(derived.columns[0])
+        if finite := edges[np.isfinite(edges)].tolist():
+            infos[derived.columns[0]] = f"[{finite[0]}:{finite[-1]}]"
+    for column, own in codes.items():
+        infos[column] = ":".join(map(str, [-1, *own[needed[column] & (own >= 0)].tolist()]))
+    return infos
 
 
-def _codes(schema: Schema, listed: Any) -> tuple[dict[int, np.ndarray], list[list[Any]]]:
+def _check_thresholds(model: Model, float_input: bool) -> None:
+    """Refuse a model whose splits are finer than LightGBM's reading of the values."""
+    schema, splits, used = model.schema, model.forest.splits, decisions.used_features(model)
+    numeric = [f for f, derived in used.items() if not schema.categorical[derived.columns[0]]]
+    splits = splits[np.isin(splits["feature"], numeric)]
+    thresholds = decisions.thresholds(model, splits)
+
+    def first_column(among: np.ndarray) -> str:
+        return decisions.label(schema, used[splits["feature"][among][0]].columns[0])
+
+    # An imported model's split at zero lies just beside it, where float32 rounds to zero.
+    at_zero = (thresholds == 0) | np.isclose(np.abs(thresholds), 2.0**-150, atol=0)
+    if (tiny := (np.abs(thresholds) < ZERO) & ~at_zero).any():
+        raise _refusal(
+            f"a split between values within 1e-35 of zero, which {first_column(tiny)} has",
+            "Scale the column up and fit again, or use to_onnx",
+        )
+
+    # Edges lie halfway between values, so these show an array that held only whole numbers.
+    edges = model.bin_mapper[: len(schema.columns)].edges
+    on_integers = schema.names is None and (np.modf(edges[np.isfinite(edges)])[0] % 0.5 == 0).all()
+    rounds_too = schema.conventions and schema.conventions.integers_as_float32
+    if float_input or rounds_too or not on_integers:
+        return
+    below = np.floor(thresholds.clip(-(2.0**63), 2.0**64))
+    crossing = (below.astype(np.float32) > below) | ((below + 1).astype(np.float32) <= below)
+    if (crossing := crossing & (np.abs(thresholds) < 2.0**64)).any():
+        raise ValueError(
+            "LightGBM rounds an array of integers to float32, which would move values of "
+            f"{first_column(crossing)} across a split. Give it X.astype(float) instead, and say "
+            "so with to_lightgbm(path, float_input=True). Or use to_onnx."
+        )
+
+
+def _codes(
+    schema: Schema, listed: Any, needed: dict[int, np.ndarray]
+) -> tuple[dict[int, np.ndarray], list[Any]]:
     """LightGBM's code for each category, and the lists by which it recodes a pandas frame.
 
     It takes the columns as it would have in training: a listed column of small whole numbers is
@@ -111,11 +154,13 @@ def _codes(schema: Schema, listed: Any) -> tuple[dict[int, np.ndarray], list[lis
     listed = [] if listed is None or isinstance(listed, str) else list(listed)
     if all(isinstance(item, bool | np.bool_) for item in listed):
         listed = np.flatnonzero(listed).tolist()
-    codes, frame_categories = {}, []
+    conventions = schema.conventions or Conventions()
+    codes, frame_categories = {}, list[Any](conventions.unplaced_categories)
     for index in np.flatnonzero(schema.categorical).tolist():
         column, values = schema.columns[index], decisions.plain_categories(schema, index)
         small = all(isinstance(value, int) and 0 <= value < CODE_LIMIT for value in values)
-        if small and (column.name is None or index in listed or column.name in listed):
+        own_codes = small and (column.name is None or index in listed or column.name in listed)
+        if own_codes or index in conventions.code_columns:
             codes[index] = np.array(values)
         elif column.name is None and kinds_of(values) == {"number"}:
             raise _refusal(
@@ -124,13 +169,33 @@ def _codes(schema: Schema, listed: Any) -> tuple[dict[int, np.ndarray], list[lis
             )
         elif column.accepts - {"number", "text"}:
             raise _refusal(f"times as categories, which {decisions.label(schema, index)} has")
+        elif column.level_type not in (None, "bool") and needed[index].any():
+            raise _refusal(  # LightGBM would match none of them to its list, and say nothing
+                f"categories of the type {column.level_type}, which "
+                f"{decisions.label(schema, index)} has",
+                "Turn the column into text with astype(str), both to fit and to predict",
+            )
         else:
             codes[index] = np.arange(len(values))
-            frame_categories.append(values)
+            is_boolean = column.level_type == "bool" and set(values) <= {0, 1}
+            levels = list(map(bool, values)) if is_boolean else _masked(values, needed[index])
+            frame_categories.append(levels)
     return codes, frame_categories
 
 
+def _masked(values: list[Any], needed: np.ndarray) -> list[Any]:
+    """The values up to the last needed one. Stand-ins keep the places of the others."""
+    kept = set(itertools.compress(values, needed))
+    numbers = itertools.count(-1, -1)
+    stand_ins = numbers if kinds_of(values) == {"number"} else map("unused{}".format, numbers)
+    free = (each for each in stand_ins if each not in kept)
+    stop = np.flatnonzero(needed).max(initial=-1) + 1
+    return [value if value in kept else next(free) for value in values[:stop]]
+
+
 class _TreeWriter:
+    """Gives the fields of each tree. `codes` are LightGBM's, by column and then by category."""
+
     def __init__(self, model: Model, codes: dict[int, np.ndarray]) -> None:
         self._model, self._codes = model, codes
         used = decisions.used_features(model)
@@ -188,6 +253,8 @@ class _TreeWriter:
 
 
 def _bitset(codes: np.ndarray) -> Iterable[int]:
+    """The 32-bit words with a bit set for each code. The format has no negative code."""
+    codes = codes[codes >= 0]
     bits = np.zeros((codes.max(initial=0) // 32 + 1) * 32, bool)
     bits[codes] = True
     return np.packbits(bits, bitorder="little").view("<u4").tolist()

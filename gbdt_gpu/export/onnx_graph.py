@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.export.decisions import unused_name
-from gbdt_gpu.export.extra import require
 from gbdt_gpu.version import __version__
 
-onnx = require("onnx")
+try:
+    import onnx
+except ImportError as error:
+    raise ImportError("to_onnx needs onnx: pip install 'gbdt-gpu[interop]'") from error
 
 # The first versions with `TreeEnsemble`, the only tree operator that sums in float64.
 ML = "ai.onnx.ml"
@@ -16,18 +18,20 @@ OPSETS, IR_VERSION = {"": 21, ML: 5}, 10
 
 
 class Graph:
-    """Declare the inputs first: they keep their names, and every later name gives way."""
+    """A graph under construction. Declare the inputs first, so that they keep their names."""
 
     def __init__(self) -> None:
         self._graph = onnx.GraphProto(name="gbdt_gpu")
         self._names: set[str] = set()
 
     def input(self, name: str, dtype: Any, *width: int) -> str:
+        """Declare an input of any number of rows, and give its name."""
         name = self._claim(name)
         self._graph.input.append(_declaration(name, dtype, width))
         return name
 
     def output(self, name: str, value: str, dtype: Any, *width: int) -> None:
+        """Make the result called `value` an output."""
         name = self._claim(name)
         self._graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
         self._graph.output.append(_declaration(name, dtype, width))
@@ -49,6 +53,7 @@ class Graph:
         return self.add("Cast", value, to=_element_type(dtype))
 
     def model(self, metadata: dict[str, str]) -> Any:
+        """The finished `onnx.ModelProto`."""
         model = onnx.helper.make_model(
             self._graph,
             opset_imports=[onnx.helper.make_opsetid(*opset) for opset in OPSETS.items()],

@@ -1,21 +1,26 @@
-"""A model as an ONNX graph: the user's columns, their features, the trees, and then the link."""
+"""Writing a model as an ONNX graph: the user's columns, their features, the trees and the link."""
 
+import itertools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.export import decisions
 from gbdt_gpu.export.onnx_graph import Graph
+from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.conventions import OTHER_CODE
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
 from gbdt_gpu.tables.values import kinds_of
 from gbdt_kernels.rules.records import MISSING, SPLIT
 
 AT_MOST, MEMBER = 0, 6  # the modes of a node
+NO_DIGIT = np.zeros(1, np.int64)  # that of a missing or unseen category
 
 
 def _two_classes(graph: Graph, scores: str) -> str:
@@ -37,21 +42,31 @@ def _ordered(graph: Graph, scores: str) -> str:
 
 
 # As in `gbdt_gpu.model.links`, but on scores [row, output].
-LINKS: dict[str, Callable[[Graph, str], str]] = {
-    "identity": lambda graph, scores: scores,
-    "logistic": lambda graph, scores: graph.add("Sigmoid", scores),
-    "softmax": lambda graph, scores: graph.add("Softmax", scores),
-    "two_classes": _two_classes,
-    "doubled_two_classes": lambda graph, scores: _two_classes(graph, graph.add("Mul", scores, 2.0)),
-    "doubled_logistic": lambda graph, scores: graph.add("Sigmoid", graph.add("Mul", scores, 2.0)),
-    "exp": lambda graph, scores: graph.add("Exp", scores),
-    "ordered": _ordered,
-    "normal_mean": lambda graph, scores: _score(graph, scores, 0),
-    "lognormal_mean": _lognormal_mean,
+LINKS: dict[links.Link, Callable[[Graph, str], str]] = {
+    links.identity: lambda graph, scores: scores,
+    links.logistic: lambda graph, scores: graph.add("Sigmoid", scores),
+    links.softmax: lambda graph, scores: graph.add("Softmax", scores),
+    links.two_classes: _two_classes,
+    links.doubled_two_classes: lambda graph, scores: _two_classes(
+        graph, graph.add("Mul", scores, 2.0)
+    ),
+    links.doubled_logistic: lambda graph, scores: graph.add(
+        "Sigmoid", graph.add("Mul", scores, 2.0)
+    ),
+    links.exp: lambda graph, scores: graph.add("Exp", scores),
+    links.ordered: _ordered,
+    links.normal_mean: lambda graph, scores: _score(graph, scores, 0),
+    links.lognormal_mean: _lognormal_mean,
 }
 
 
 def onnx_model(model: Model, task: Task) -> Any:
+    """The `onnx.ModelProto` that scores as `model` does."""
+    if model.schema.conventions and model.schema.conventions.unplaced_categories:
+        raise ValueError(
+            "This imported model does not say which of its columns are categories, and an ONNX "
+            "graph must know. Import it again with category_columns."
+        )
     graph, outputs = Graph(), model.n_outputs
     inputs = _Inputs(graph, model)
     offset = graph.input("offset", np.float64, *_width(outputs)) if model.uses_offset else None
@@ -68,8 +83,8 @@ def onnx_model(model: Model, task: Task) -> Any:
         value = graph.add("Squeeze", value, [1]) if columns == 1 else value
         graph.output(name, value, np.float64, *_width(columns))
 
-    linked = LINKS[model.link.name](graph, scores)
-    metadata = {"columns": json.dumps(model.schema.to_json())}
+    linked = LINKS[model.link](graph, scores)
+    metadata = {"columns": json.dumps(inputs.described())}
     if task.classes is None:
         output("prediction", linked, 1 if model.link.is_distribution else outputs)
     else:
@@ -84,10 +99,12 @@ def onnx_model(model: Model, task: Task) -> Any:
 
 
 def _width(columns: int) -> tuple[int, ...]:
+    """The dimensions after the rows. A single column has none."""
     return () if columns == 1 else (columns,)
 
 
 def _label(graph: Graph, scores: str, outputs: int, classes: np.ndarray | None) -> None:
+    """Add the output "label": the likeliest class, or with no `classes`, a flag for each score."""
     if classes is None or outputs == 1:
         codes = graph.cast(graph.add("Greater", scores, 0.0), np.int64)
     else:
@@ -100,7 +117,7 @@ def _label(graph: Graph, scores: str, outputs: int, classes: np.ndarray | None) 
 
 
 def _category_values(schema: Schema, column: int) -> np.ndarray:
-    """In the one type that holds them all exactly."""
+    """A column's categories, in the one type that holds them all exactly."""
     values = decisions.plain_categories(schema, column)
     if kinds_of(values) == {"text"}:
         return np.array(values, object)
@@ -122,6 +139,8 @@ class _Inputs:
         self._graph, self._model, schema = graph, model, model.schema
         categorical = np.flatnonzero(schema.categorical).tolist()
         self._categories = {column: _category_values(schema, column) for column in categorical}
+        self._needed = decisions.needed_categories(model)
+        self._code_columns = schema.conventions.code_columns if schema.conventions else ()
         self._digits: dict[int, str] = {}
         types = {column: values.dtype for column, values in self._categories.items()}
         self._matrix, self._columns = None, []
@@ -132,6 +151,14 @@ class _Inputs:
                 graph.input(column.name or f"x{index}", types.get(index, np.float64))
                 for index, column in enumerate(schema.columns)
             ]
+
+    def described(self) -> list[dict[str, Any]]:
+        """The columns as the model file lists them, but with only the categories in the graph."""
+        columns = list(self._model.schema.columns)
+        for index, needed in self._needed.items():
+            categories = tuple(itertools.compress(columns[index].categories, needed))
+            columns[index] = replace(columns[index], categories=categories)
+        return Schema(tuple(columns)).to_json()
 
     def features(self, used: dict[int, Derived]) -> tuple[str, np.ndarray]:
         """The matrix that the trees read, and the position of each feature in it."""
@@ -173,11 +200,24 @@ class _Inputs:
                 values = self._graph.add("Gather", self._matrix, column, axis=1)
             else:
                 values = self._columns[column]
-            digits = np.arange(len(self._categories[column]) + 1)
-            self._digits[column] = self._lookup(
-                values, self._categories[column], digits[1:], digits[:1]
-            )
+            keys, codes = self._categories[column], np.flatnonzero(self._needed[column])
+            if column in self._code_columns:
+                self._digits[column] = self._code_digit(values, column)
+            elif len(codes):
+                self._digits[column] = self._lookup(values, keys[codes], codes + 1, NO_DIGIT)
+            else:  # the operator needs a key, so give it one that also leads to 0
+                blank = np.full(1, "" if keys.dtype == object else 0, keys.dtype)
+                self._digits[column] = self._lookup(values, blank, NO_DIGIT, NO_DIGIT)
         return self._digits[column]
+
+    def _code_digit(self, values: str, column: int) -> str:
+        """The digit of an imported model's column of codes; see `Conventions.code_columns`."""
+        graph, keys = self._graph, self._categories[column]
+        size = graph.add("Floor", graph.add("Abs", values))
+        whole = graph.add("Mul", graph.add("Sign", values), size)
+        other = 1 + self._model.schema.columns[column].codes.get(OTHER_CODE, -1)
+        digits = self._lookup(whole, keys, 1 + np.arange(len(keys)), np.array([other]))
+        return graph.add("Where", graph.add("IsNaN", values), NO_DIGIT, digits)
 
     def _lookup(self, name: str, keys: Any, values: np.ndarray, default: np.ndarray) -> str:
         return self._graph.add(
@@ -186,6 +226,7 @@ class _Inputs:
 
 
 def _with_nan(bins: np.ndarray) -> np.ndarray:
+    """Bins as floats, with NaN for the missing bin, as the trees take them."""
     return np.where(bins == MISSING, np.nan, bins)
 
 

@@ -1,38 +1,94 @@
-"""Another library's model: the trees as Treelite reads them, and what Treelite leaves out."""
+"""Another library's model in the one form that every reader gives, and the ways to refuse one."""
 
-from collections.abc import Callable
+import contextlib
+import struct
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_gpu.binning.mapper import floor_to_float32
 from gbdt_gpu.model.links import Link
+from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.tables.conventions import Conventions
 
-DAMAGED = "the file is cut short or damaged"
+LEAF = -1  # in place of a left child
+
+
+class ForeignTree(NamedTuple):
+    """One tree, as arrays by node. The root is node 0. Nothing here is checked yet."""
+
+    output: int  # the first score that it adds to
+    left: np.ndarray
+    right: np.ndarray
+    column: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    gain: np.ndarray
+    n_rows: np.ndarray  # in training, or zeros where the library records none
+    hessian: np.ndarray
+    value: np.ndarray  # [node, score], as it is added to the scores
+    listed_codes: dict[int, np.ndarray]  # by node, for the categorical splits
+    n_pruned: int = 0  # nodes that are left over in the arrays, and that no row reaches
 
 
 @dataclass(frozen=True)
-class Foreign:
-    """`edges` turns thresholds into the greatest float64 values that the library sends left.
+class ForeignModel:
+    """The trees of another library's model, and all that is needed to score as it does.
 
+    `edges` turns thresholds into the greatest float64 values that the library sends left.
     `categories` gives a column's value for each of the library's codes. Any other column that has
-    categorical splits holds the codes themselves.
+    categorical splits is one of the `code_columns` of `conventions`.
     """
 
-    trees: Any  # treelite.Model
+    trees: list[ForeignTree]
+    base_scores: np.ndarray
+    link: Link
+    task: Task
+    n_columns: int
+    names: list[str] | None
     edges: Callable[[np.ndarray], np.ndarray]
-    names: list[str] | None = None
     categories: dict[int, dict[int, Any]] = field(default_factory=dict)
-    classes: np.ndarray | None = None
-    link: Link | None = None  # where Treelite has it wrong
-
-    def header(self, name: str) -> Any:
-        return self.trees.get_header_accessor().get_field(name)
+    listed_go_right: bool = False
+    conventions: Conventions | None = None
 
 
-def refusal(reason: str) -> ValueError:
-    return ValueError(f"This model cannot be imported: {reason}.")
+class RefusalError(ValueError):
+    """A model that would score differently if it were imported, with the reason."""
+
+    def __str__(self) -> str:
+        return f"This model cannot be imported: {self.args[0]}."
+
+
+@contextlib.contextmanager
+def damage_refused() -> Iterator[None]:
+    """Report whatever goes wrong in reading a file as damage to that file."""
+    try:
+        yield
+    except RefusalError:
+        raise
+    except (
+        LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError,
+        struct.error,
+    ) as error:  # fmt: skip
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise RefusalError(f"the file is cut short or damaged ({detail:.200})") from error
+
+
+def expect(condition: Any, fault: str) -> None:
+    """Raise a ValueError that says `fault`, unless all of `condition` holds."""
+    if not np.all(condition):
+        raise ValueError(fault)
+
+
+def expect_known(names: Any, known: set[str]) -> None:
+    """Refuse a field that a reader does not know, since it might change the scores."""
+    if unknown := sorted(set(names) - known):
+        raise RefusalError(
+            f"it has the field {unknown[0][:40]!r}, which gbdt_gpu does not know. The file is "
+            "damaged, or comes from a newer version of its library"
+        )
 
 
 def float32_edges(thresholds: np.ndarray) -> np.ndarray:
@@ -44,3 +100,8 @@ def float32_edges(thresholds: np.ndarray) -> np.ndarray:
         middle = ends.mean(axis=0)
         edges = np.where(middle.astype(np.float32) == low, middle, np.nextafter(middle, -np.inf))
     return np.where(thresholds == np.inf, np.inf, edges)
+
+
+def set_bits(words: np.ndarray) -> np.ndarray:
+    """The codes in a bitset of 32-bit words."""
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))

@@ -1,5 +1,10 @@
-"""From another library's model to a fitted estimator."""
+"""Turning another library's model into a fitted estimator.
 
+The readers parse files in Python and check every index, so no native code meets a damaged one.
+"""
+
+import codecs
+import contextlib
 import itertools
 import os
 from collections.abc import Sequence
@@ -7,36 +12,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
-from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor
-from gbdt_gpu.export.extra import require
+from gbdt_gpu.estimators.loading import ESTIMATORS
 from gbdt_gpu.interop import lightgbm_reader, xgboost_reader
-from gbdt_gpu.interop.foreign import Foreign, refusal
+from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, damage_refused, expect
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.interop.rebinning import Rebinning
 from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import FitResult
-from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
+from gbdt_gpu.tables.limits import check_limit
 from gbdt_gpu.training.resolving import resolve
 
-BINARY, REGRESSION, MULTICLASS, RANKING = range(4)  # Treelite's tasks
-LINKS = {  # by Treelite's postprocessor
-    "identity": links.identity,
-    "identity_multiclass": links.identity,
-    "sigmoid": links.logistic,
-    "multiclass_ova": links.logistic,
-    "softmax": links.softmax,
-    "exponential": links.exp,
-}
 LOSSES = {links.exp: "poisson", links.doubled_two_classes: "exponential"}  # if not the default
 
 
-def import_model(source: Any, feature_names: Sequence[str] | None = None) -> Any:
+def import_model(
+    source: Any,
+    feature_names: Sequence[str] | None = None,
+    category_columns: Sequence[str | int] | None = None,
+) -> Any:
     """Turn a LightGBM, XGBoost or scikit-learn model into a fitted estimator that scores alike.
 
-    It needs the `interop` extra. A model that would score differently gets a ValueError.
+    A model that would score differently, or a damaged file, gets a ValueError.
 
     Parameters
     ----------
@@ -44,119 +42,95 @@ def import_model(source: Any, feature_names: Sequence[str] | None = None) -> Any
         A file from LightGBM's or XGBoost's `save_model`, a booster or estimator of theirs, or a
         scikit-learn gradient boosting model or forest.
     feature_names : list of str, optional
-        The columns' names, in place of the model's own. LightGBM changes spaces to underscores.
+        The columns' names, in place of the model's own.
+    category_columns : list of str or int, optional
+        For a LightGBM model, the columns that were pandas categories in training. If the model
+        leaves that open and this is not given, each table to predict shows it by its types.
     """
-    treelite = require("treelite")
-    try:
-        foreign = _read(source)
-    except (treelite.TreeliteError, NotImplementedError) as error:
-        raise refusal(f"Treelite says: {str(error).splitlines()[0]}") from error
-    if not foreign.trees.num_tree:
-        raise refusal("it has no trees")
-    # A regressor may use a classifier's objective, to predict a share.
-    kind = REGRESSION if isinstance(source, RegressorMixin) else foreign.header("task_type")[0]
-    model = _model(foreign, kind, _names(foreign, feature_names))
-    make, task = _task(foreign, kind, model.n_outputs)
-    estimator = make(
+    foreign, is_file = _read(source, category_columns), isinstance(source, str | os.PathLike)
+    if foreign.task.classes is not None and len(foreign.task.classes) < 2:
+        raise RefusalError("it knows only one class")
+    if feature_names is not None:
+        feature_names = list(map(str, feature_names))
+        if not len(set(feature_names)) == len(feature_names) == foreign.n_columns:
+            raise ValueError(
+                f"feature_names must be {foreign.n_columns} different names, not {feature_names}."
+            )
+    with damage_refused() if is_file else contextlib.nullcontext():
+        model = _model(foreign, feature_names or foreign.names)
+    estimator = ESTIMATORS[type(foreign.task)](
         n_estimators=model.n_rounds,
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,
     )
     estimator.loss = LOSSES.get(model.link, estimator.loss)
-    fit = FitResult(model, task, resolve(estimator.get_params()), {})
-    return estimator._adopt(fit, "cpu", None, {})
+    estimator._fit = FitResult(model, foreign.task, resolve(estimator.get_params()), {})
+    estimator.device_, estimator.target_name_, estimator.metadata_ = "cpu", None, {}
+    return estimator
 
 
-def _read(source: Any) -> Foreign:
-    from gbdt_gpu.interop import sklearn_reader  # scikit-learn's ensembles are slow to import
-
+def _read(source: Any, category_columns: Sequence[str | int] | None) -> ForeignModel:
+    """Choose the reader by a file's first bytes, or by an object's library."""
     if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as file:
-            start = file.read(4)
-        if start == b"tree":
-            return lightgbm_reader.from_file(Path(source))
-        if start.startswith(b"{"):
-            return xgboost_reader.from_file(Path(source))
+        content = Path(source).read_bytes().removeprefix(codecs.BOM_UTF8)
+        if content.startswith(b"tree"):
+            return lightgbm_reader.from_bytes(content, category_columns)
+        if content.startswith(b"{"):
+            return xgboost_reader.from_bytes(content)
         raise ValueError(
-            f"{source} is not a file from LightGBM's or XGBoost's save_model. "
+            f"{source} is not a text, .json or .ubj file from LightGBM's or XGBoost's save_model. "
             "Use gbdt_gpu.load for a gbdt_gpu model, and unpickle a pickled one first."
         )
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "lightgbm" in libraries:
-        return lightgbm_reader.from_object(source)
+        return lightgbm_reader.from_object(source, category_columns)
     if "xgboost" in libraries:
         return xgboost_reader.from_object(source)
-    if isinstance(source, sklearn_reader.HISTOGRAM + sklearn_reader.EXACT):
-        return sklearn_reader.from_object(source)
+
+    from gbdt_gpu.interop import sklearn_reader as reader  # its ensembles are slow to import
+
+    if isinstance(source, reader.HISTOGRAM + reader.BOOSTING + reader.FORESTS):
+        return reader.from_object(source)
     raise TypeError(
         "import_model takes a path, a LightGBM or XGBoost model, or a scikit-learn gradient "
         f"boosting model, random forest or extra trees, but not a {type(source).__name__}."
     )
 
 
-def _names(foreign: Foreign, given: Sequence[str] | None) -> Sequence[str | None]:
-    count, names = foreign.trees.num_feature, foreign.names if given is None else given
-    if names is None:
-        return [None] * count
-    names = [str(name) for name in names]
-    if len(names) != count or len(set(names)) != count:
-        raise ValueError(f"feature_names must be {count} different names, not {names}.")
-    return names
-
-
-def _link(foreign: Foreign, kind: int, outputs: int) -> links.Link:
-    postprocessor = foreign.header("postprocessor")
-    if postprocessor not in LINKS:
-        raise refusal(f"gbdt_gpu has no link like its objective's, which is {postprocessor!r}")
-    two_classes = kind == BINARY and outputs == 1
-    return foreign.link or (links.two_classes if two_classes else LINKS[postprocessor])
-
-
-def _task(foreign: Foreign, kind: int, outputs: int) -> tuple[Any, Task]:
-    if kind == RANKING:
-        return GBDTRanker, Ranking()
-    if kind == BINARY and outputs > 1:
-        return GBDTClassifier, Multilabel(outputs)
-    if kind in (BINARY, MULTICLASS):
-        classes = np.arange(max(outputs, 2)) if foreign.classes is None else foreign.classes
-        if len(classes) < 2:
-            raise refusal("it knows only one class")
-        return GBDTClassifier, Classification(np.asarray(classes))
-    if foreign.classes is not None:
-        raise refusal("it is a classifier whose objective does not say how to get probabilities")
-    return GBDTRegressor, Regression(outputs)
-
-
-def _model(foreign: Foreign, kind: int, names: Sequence[str | None]) -> Model:
-    # LightGBM's `sigmoid` is a factor on the scores. Its shortest digits undo Treelite's float32.
-    factor = float(str(foreign.header("sigmoid_alpha")[0]))
-    base_scores = factor * foreign.header("base_scores")
-    link, nodes = _link(foreign, kind, len(base_scores)), Nodes(foreign.trees)
+def _model(foreign: ForeignModel, names: Sequence[str] | None) -> Model:
+    """Check a foreign model as a whole, and build the model that scores alike."""
+    n_columns, base_scores = foreign.n_columns, foreign.base_scores
+    check_limit("columns", n_columns)
+    expect(n_columns > 0, "it has no columns")
+    if names is not None:
+        texts = {name for name in names if isinstance(name, str)}
+        expect(len(texts) == len(names) == n_columns, "the columns' names are missing or repeated")
+    expect(foreign.task.fits(foreign.link, len(base_scores)), "the targets do not match the scores")
+    expect(np.isfinite(base_scores), "the starting score is not finite")
+    nodes = Nodes(foreign.trees)
     rebinning = Rebinning(foreign, nodes, names)
-    trees = _rounds(foreign, nodes, rebinning.splits, factor)
     derived = tuple(rebinning.derived)
-    model = Model(rebinning.schema, rebinning.bin_mapper(), link, base_scores, False, derived)
-    return model.with_trees(trees)
+    model = Model(
+        rebinning.schema, rebinning.bin_mapper(), foreign.link, base_scores, False, derived
+    )
+    return model.with_trees(_rounds(foreign, nodes, rebinning.splits))
 
 
-def _rounds(foreign: Foreign, nodes: Nodes, splits: np.ndarray, factor: float) -> list[FittedTree]:
-    """A tree whose leaves have a value for every output becomes one tree for each."""
-    outputs, width = len(foreign.header("base_scores")), foreign.header("leaf_vector_shape").prod()
-    values = nodes.leaf_vectors(width) if width > 1 else nodes.field("leaf_value")[nodes.leaves]
-    values = values.reshape(-1, width).astype(np.float64) * factor
-    if foreign.header("average_tree_output"):
-        values /= foreign.trees.num_tree * width // outputs
-    if not np.isfinite(values).all():
-        raise refusal("a leaf's value is not finite")
-    counts = nodes.field("data_count")[nodes.leaves].astype(np.int64)
-    hessians = nodes.field("sum_hess")[nodes.leaves]
+def _rounds(foreign: ForeignModel, nodes: Nodes, splits: np.ndarray) -> list[FittedTree]:
+    """The trees round by round. One whose leaves are vectors becomes a tree for each output."""
+    values, counts, hessians = (
+        nodes.field(n)[nodes.leaves] for n in ("value", "n_rows", "hessian")
+    )
+    expect(np.isfinite(values), "a leaf's value is not finite")
+    expect((counts >= 0) & np.isfinite(hessians), "a leaf's size is not valid")
+    counts = counts.astype(np.int64)
 
-    firsts = np.maximum(foreign.header("target_id"), foreign.header("class_id")).clip(0).tolist()
-    by_output: list[list[FittedTree]] = [[] for _ in range(outputs)]
+    by_output: list[list[FittedTree]] = [[] for _ in foreign.base_scores]
     for t, (start, stop) in enumerate(itertools.pairwise(nodes.first_split.tolist())):
         leaves = slice(start + t, stop + t + 1)
-        for output, own in enumerate(values[leaves].T, firsts[t]):
+        for output, own in enumerate(values[leaves].T, foreign.trees[t].output):
+            if not 0 <= output < len(by_output):
+                raise ValueError("a tree adds to a score that does not exist")
             tree = FittedTree(output, splits[start:stop], own, counts[leaves], hessians[leaves])
             by_output[output].append(tree)
-    if len(set(map(len, by_output))) > 1:
-        raise refusal("its last round is incomplete")
+    expect(len(set(map(len, by_output))) == 1, "the last round is incomplete")
     return [tree for trees in zip(*by_output, strict=True) for tree in trees]

@@ -1,62 +1,275 @@
-"""LightGBM's models."""
+"""Reading LightGBM's models, from the text that `save_model` writes."""
 
+import itertools
 import json
 import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
-from gbdt_gpu.export.extra import require
-from gbdt_gpu.interop.foreign import DAMAGED, Foreign, refusal
+from gbdt_gpu.export.lightgbm_format import (
+    CATEGORICAL,
+    MISSING_LEFT,
+    NAN_IS_MISSING,
+    ZERO,
+    ZERO_IS_MISSING,
+)
+from gbdt_gpu.interop.foreign import (
+    LEAF,
+    ForeignModel,
+    ForeignTree,
+    RefusalError,
+    damage_refused,
+    expect,
+    expect_known,
+    set_bits,
+)
+from gbdt_gpu.model import links
+from gbdt_gpu.model.tasks import Classification, Ranking, Regression, Task
+from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.values import canonical
 
-ZERO = float(np.float32(1e-35))  # LightGBM reads any value of at most this size as 0
-ZERO_IS_MISSING = {"4", "6"}  # the values of `decision_type` that say so
+RANKING = ("lambdarank", "rank_xendcg")
+MULTICLASS = ("multiclass", "multiclassova")
+LINKS = {  # by objective
+    **dict.fromkeys(
+        ("regression", "regression_l1", "huber", "fair", "quantile", "mape", "custom", *RANKING),
+        links.identity,
+    ),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), links.exp),
+    **dict.fromkeys(("binary", "cross_entropy", "xentropy", "multiclassova"), links.logistic),
+    "multiclass": links.softmax,
+}
+HEADER_FIELDS = {
+    "tree", "version", "num_class", "num_tree_per_iteration", "label_index", "max_feature_idx",
+    "objective", "average_output", "boost_from_average", "feature_names", "monotone_constraints",
+    "feature_infos", "tree_sizes",
+}  # fmt: skip
+PANDAS_KEY = "pandas_categorical:"
 
 
-def from_object(model: Any) -> Foreign:
+def from_object(model: Any, category_columns: Sequence[str | int] | None) -> ForeignModel:
+    """Read a `Booster` or an estimator. `category_columns` is that of `import_model`."""
     booster = model if hasattr(model, "model_to_string") else model.booster_
-    return _foreign(
-        booster.model_to_string(),
-        lambda: require("treelite").frontend.from_lightgbm(booster),
+    classes, regressor = (
         getattr(model, "classes_", None),
+        booster is not model and is_regressor(model),
+    )
+    return _read(booster.model_to_string(), category_columns, classes, regressor)
+
+
+def from_bytes(content: bytes, category_columns: Sequence[str | int] | None) -> ForeignModel:
+    """Read the content of a model file."""
+    with damage_refused():
+        return _read(content.decode().replace("\r\n", "\n"), category_columns, None, False)
+
+
+def _read(
+    text: str, category_columns: Sequence[str | int] | None, classes: Any, regressor: bool
+) -> ForeignModel:
+    header, blocks, footer = _sections(text)
+    objective, *options = header.get("objective", "custom").split()
+    if "sqrt" in options:
+        raise RefusalError("gbdt_gpu has no link that squares the scores (reg_sqrt)")
+    if objective not in LINKS:
+        raise RefusalError(f"gbdt_gpu has no link like that of its objective, {objective!r}")
+    is_old = header.get("version", "v2") == "v2"
+    if is_old and "average_output" in header and LINKS[objective] != links.identity:
+        raise RefusalError(
+            "it is a random forest from LightGBM 2, whose releases differ on whether its leaves "
+            "come before or after the link"
+        )
+    settings = dict(option.split(":") for option in options)
+    expect_known(settings, {"sigmoid", "num_class"})
+    factor = float(settings.get("sigmoid", 1))  # on the scores, before the link
+    n_outputs = int(header.get("num_tree_per_iteration", header["num_class"]))
+    expect(n_outputs == int(header["num_class"]), "the number of classes is wrong")
+    expect(0 < n_outputs <= len(blocks), "an output has no tree")
+    scale = factor / (len(blocks) // n_outputs if "average_output" in header else 1)
+    trees = [_tree(_fields(block), t % n_outputs, scale) for t, block in enumerate(blocks)]
+
+    names, infos = header["feature_names"].split(" "), header["feature_infos"].split(" ")
+    n_columns = int(header["max_feature_idx"]) + 1
+    expect(len(names) == len(infos) == n_columns, "the number of columns is wrong")
+    known_codes = _known_codes(infos, trees)
+
+    lists = _category_lists(footer)
+    if category_columns is not None:
+        owners: list[int] | None = _positions(category_columns, names, len(lists))
+    else:
+        declared = re.findall(r"\d+", "".join(re.findall(r"\n\[categorical_feature: .*", footer)))
+        owners = _owners(lists, infos, {*known_codes, *map(int, declared)})
+    values = {c: dict(enumerate(own)) for c, own in zip(owners or (), lists, strict=False)}
+    return ForeignModel(
+        trees,
+        np.zeros(n_outputs),
+        *_link_and_task(objective, n_outputs, classes, regressor),
+        n_columns,
+        None if names == [f"Column_{index}" for index in range(n_columns)] else names,
+        _edges,
+        {c: {code: code for code in sorted(own)} for c, own in known_codes.items()} | values,
+        conventions=Conventions(
+            integers_as_float32=not lists,  # with lists, an array's integers may be categories
+            spaces_as_underscores=True,
+            code_columns=tuple(
+                sorted(c for c, own in known_codes.items() if own and c not in values)
+            ),
+            unplaced_categories=tuple(map(tuple, lists)) if owners is None else (),
+            offset_factor=factor,
+        ),
     )
 
 
-def from_file(path: Path) -> Foreign:
-    return _foreign(
-        path.read_text("utf-8"), lambda: require("treelite").frontend.load_lightgbm_model(path)
+def _sections(text: str) -> tuple[dict[str, str], list[str], str]:
+    """Part a file into its header's fields, the text of each tree, and what follows the trees."""
+    # LightGBM 2.0 and 2.1 go straight from the trees to the importances.
+    body, ending, footer = (
+        text.partition("\nend of trees\n")
+        if "\nend of trees\n" in text
+        else text.partition("\n\nfeature importances:\n")
     )
+    last = footer.strip().rpartition("\n")[2]
+    closed = last in ("", "end of parameters") or last.startswith(PANDAS_KEY)
+    never_closed = "feature importances:\n" in ending + footer and text.endswith("\n")  # version 2
+    expect(bool(ending) and (closed or never_closed), "it ends too soon")
+
+    head, *blocks = re.split(r"(?m)^(?=Tree=)", body + "\n")
+    header = _fields(head)
+    expect_known(header, HEADER_FIELDS)
+    if not blocks:
+        raise RefusalError("it has no trees")
+    numbers = [block.partition("\n")[0] for block in blocks]
+    expect(numbers == [f"Tree={t}" for t in range(len(blocks))], "a tree is missing")
+    if "tree_sizes" in header:
+        sizes = list(map(int, header["tree_sizes"].split()))
+        # The blank lines after the last tree vary with the version.
+        whole = len(sizes) == len(blocks) and sizes[:-1] == list(map(len, blocks[:-1]))
+        expect(
+            whole and 0 < sizes[-1] - len(blocks[-1].rstrip("\n")) <= 3, "a tree's size is wrong"
+        )
+    return header, blocks, footer
 
 
-def _foreign(text: str, load: Callable[[], Any], classes: np.ndarray | None = None) -> Foreign:
-    def lines(start: str) -> list[str]:
-        return re.findall(f"\n{start}(.*)", text)
+def _fields(text: str) -> dict[str, str]:
+    """The lines of the form name=value, and those that are only a name."""
+    return dict(line.partition("=")[::2] for line in text.split("\n") if line)
 
-    if not lines("end of trees") or not lines("feature_names=") or not lines("feature_infos="):
-        raise refusal(DAMAGED)
-    if "1" in lines("is_linear="):
-        raise refusal("its leaves hold linear models (linear_tree)")
-    if any(ZERO_IS_MISSING.intersection(line.split()) for line in lines("decision_type=")):
-        raise refusal("it treats zeros as missing values (zero_as_missing)")
-    names, infos = (lines(start)[0].split(" ") for start in ("feature_names=", "feature_infos="))
-    unnamed = names == [f"Column_{index}" for index in range(len(names))]
-    lists = json.loads([*lines("pandas_categorical:"), "null"][0]) or []
-    declared = re.findall(r"\d+", "".join(lines(r"\[categorical_feature: ")))
-    categories = {
-        column: {code: code for code in sorted(map(int, info.split(":"))) if code >= 0}
-        for column, info in enumerate(infos)
-        if info != "none" and not info.startswith("[")
-    }
-    owners = _owners(lists, infos, {*categories, *map(int, declared)})
-    categories |= {column: dict(enumerate(own)) for column, own in zip(owners, lists, strict=True)}
-    return Foreign(load(), _edges, None if unnamed else names, categories, classes)
+
+def _link_and_task(
+    objective: str, n_outputs: int, classes: Any, regressor: bool
+) -> tuple[links.Link, Task]:
+    """What the scores mean. A regressor may use a classifier's objective, to predict a share."""
+    link = LINKS[objective]
+    if regressor:
+        return link, Regression(n_outputs)
+    if objective in RANKING and classes is None:
+        return link, Ranking()
+    if objective not in MULTICLASS:
+        if objective != "binary" and classes is None:
+            return link, Regression(n_outputs)
+        if link != links.logistic:
+            raise RefusalError("it is a classifier whose objective gives no probabilities")
+        link = links.two_classes
+    return link, Classification(np.arange(max(n_outputs, 2)) if classes is None else classes)
+
+
+def _tree(fields: dict[str, str], output: int, scale: float) -> ForeignTree:
+    """Read one tree. Its splits become the first nodes, and its leaves the rest."""
+    if fields.get("is_linear", "0") != "0":
+        raise RefusalError("its leaves hold linear models (linear_tree)")
+    if "default_value" in fields or "num_cat" not in fields:
+        raise RefusalError("it is damaged, or so old that LightGBM itself no longer reads it")
+    value = np.array(fields["leaf_value"].split(), np.float64)
+    n_leaves, n_splits = len(value), len(value) - 1
+    expect(0 < n_leaves == int(fields["num_leaves"]), "a tree's size is wrong")
+
+    def by_split(name: str, dtype: Any) -> np.ndarray:
+        items = fields[name].split() if n_splits else []
+        return np.concatenate([np.array(items, dtype), np.zeros(n_leaves, dtype)])
+
+    def by_leaf(name: str, dtype: Any) -> np.ndarray:
+        items: Any = fields.get(name, "").split() or [0] * n_leaves  # not every version has them
+        return np.concatenate([np.zeros(n_splits, dtype), np.array(items, dtype)])
+
+    left, right = (by_split(name, np.int64) for name in ("left_child", "right_child"))
+    expect((left < max(n_splits, 1)) & (right < max(n_splits, 1)), "a split's child does not exist")
+    left, right = (np.where(child < 0, n_splits + ~child, child) for child in (left, right))
+    left[n_splits:] = LEAF
+
+    kinds, threshold = by_split("decision_type", np.int8), by_split("threshold", np.float64)
+    categorical = kinds & CATEGORICAL != 0
+    expect((kinds >= 0) & (kinds < NAN_IS_MISSING + ZERO_IS_MISSING), "a split's type is unknown")
+    if (kinds[~categorical] & ZERO_IS_MISSING).any():
+        raise RefusalError("it treats zeros as missing values (zero_as_missing)")
+    # A column that had no missing value in training reads NaN as zero.
+    missing_left = np.where(kinds & NAN_IS_MISSING, kinds & MISSING_LEFT != 0, threshold >= 0)
+    listed = {}
+    if categorical.any():
+        words = np.array(fields["cat_threshold"].split(), np.uint32)
+        bounds = np.array(fields["cat_boundaries"].split(), np.uint32)
+        numbers = threshold[categorical]  # which bitset each split has
+        expect(np.array_equal(np.sort(numbers), range(len(bounds) - 1)), "a bitset is missing")
+        expect((bounds[:-1] <= bounds[1:]) & (bounds[-1] == len(words)), "a bitset is cut short")
+        bitsets = [words[start:stop] for start, stop in itertools.pairwise(bounds)]
+        nodes = np.flatnonzero(categorical).tolist()
+        listed = {node: set_bits(bitsets[int(threshold[node])]) for node in nodes}
+    with np.errstate(all="ignore"):
+        value = np.concatenate([np.zeros(n_splits), value * scale])
+    return ForeignTree(
+        output,
+        left,
+        right,
+        by_split("split_feature", np.int64),
+        threshold,
+        missing_left & ~categorical,
+        by_split("split_gain", np.float64),
+        by_leaf("leaf_count", np.int64),
+        by_leaf("leaf_weight", np.float64),
+        value[:, None],
+        listed,
+    )
 
 
 def _edges(thresholds: np.ndarray) -> np.ndarray:
+    """Move the thresholds near zero, so that whatever LightGBM reads as 0 stays together."""
     beside_zero = np.where(thresholds < 0, np.nextafter(-ZERO, -np.inf), ZERO)
     return np.where(np.abs(thresholds) <= ZERO, beside_zero, thresholds)
+
+
+def _known_codes(infos: list[str], trees: list[ForeignTree]) -> dict[int, set[int]]:
+    """The codes of each categorical column. After continued training, `infos` lacks some."""
+    known = {
+        column: {code for code in map(int, info.split(":")) if code >= 0}
+        for column, info in enumerate(infos)
+        if info != "none" and not info.startswith("[")
+    }
+    for tree in trees:
+        for node, codes in tree.listed_codes.items():
+            known.setdefault(int(tree.column[node]), {0}).update(codes.tolist())
+    return known
+
+
+def _category_lists(footer: str) -> list[list[Any]]:
+    """The levels of each pandas category column in training, in the order of the columns."""
+    last = footer.strip().rpartition("\n")[2]
+    lists = json.loads(last.removeprefix(PANDAS_KEY)) if last.startswith(PANDAS_KEY) else None
+    expect([isinstance(own, list) for own in lists or ()], "the pandas categories are not lists")
+    return [list(map(canonical, own)) for own in lists or ()]
+
+
+def _positions(columns: Sequence[str | int], names: list[str], count: int) -> list[int]:
+    """The columns that the user says were pandas categories."""
+    known: dict[Any, int] = {name: index for index, name in enumerate(names)}
+    known |= {index: index for index in range(len(names))}
+    wanted = [each.replace(" ", "_") if isinstance(each, str) else each for each in columns]
+    if not set(wanted) <= known.keys() or len({known[each] for each in wanted}) != count:
+        raise RefusalError(
+            f"category_columns must be the {count} of its columns that were pandas categories, "
+            f"not {list(columns)}"
+        )
+    return sorted({known[each] for each in wanted})
 
 
 def _largest_code(info: str) -> float:
@@ -68,31 +281,27 @@ def _largest_code(info: str) -> float:
     return max(values) if whole and not info.startswith("[-") else np.inf
 
 
-def _owners(lists: list[list[Any]], infos: list[str], declared: set[int]) -> list[int]:
-    """The column of each pandas category list. The file gives only their order.
+def _owners(lists: list[list[Any]], infos: list[str], declared: set[int]) -> list[int] | None:
+    """The column of each pandas category list, or None if the file leaves that open.
 
-    They are usually the categorical columns. But an ordered category is a numeric column, and a
-    column of integers may be declared categorical, so look for the only columns that fit.
+    It gives only their order. They are usually the `declared` categorical columns. But an ordered
+    category is a numeric column, and a column of integers may be declared, so look for the only
+    columns whose codes fit: first among those that use most of their list, and then among all.
     """
     largest = [_largest_code(info) for info in infos]
     tests: list[Callable[[int, int], bool]] = [
-        lambda column, count: column in declared and largest[column] < count,
-        lambda column, count: largest[column] in (-1, count - 1),
-        lambda column, count: largest[column] < count,
+        lambda column, count: column in declared,
+        lambda column, count: column in declared or 2 * (largest[column] + 1) > count,
+        lambda column, count: True,
     ]
 
     def earliest(test: Callable[[int, int], bool], order: Iterable[int], step: int) -> list[int]:
-        columns = iter(order)
-        return [next((c for c in columns if test(c, len(own))), -1) for own in lists[::step]]
+        columns, counts = iter(order), map(len, lists[::step])
+        return [next((c for c in columns if largest[c] < n and test(c, n)), -1) for n in counts]
 
-    answers = set()
     for test in tests:
         forwards = earliest(test, range(len(infos)), 1)
-        if -1 not in forwards and forwards == earliest(test, range(len(infos))[::-1], -1)[::-1]:
-            answers.add(tuple(forwards))
-    if len(answers) != 1:
-        raise refusal(
-            "it does not say which columns its pandas categories belong to. Train it with the "
-            "categorical columns, and no others, as unordered pandas categories"
-        )
-    return list(answers.pop())
+        if -1 not in forwards:
+            backwards = earliest(test, range(len(infos))[::-1], -1)
+            return forwards if forwards == backwards[::-1] else None
+    raise ValueError("its pandas categories fit none of its columns")

@@ -1,4 +1,4 @@
-"""Another library's splits as splits on bins, with no change in where any value goes.
+"""Turning another library's splits into splits on bins, with no change in where a value goes.
 
 A feature has 255 bins for values. A column that needs more takes further, derived features.
 """
@@ -8,70 +8,87 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.interop.foreign import Foreign, refusal
+from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, expect
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.conventions import OTHER_CODE
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
-from gbdt_gpu.tables.values import canonical
+from gbdt_gpu.tables.values import Value, canonical
 from gbdt_kernels.rules.records import BINS, SPLIT
 
 VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2
+MOST_UNLISTED_CODES = 1 << 12  # that get a category of their own; see `_categories`
 
 
 class Rebinning:
-    """Its results are `schema`, `splits`, `derived` and `bin_mapper()`."""
+    """Works out the `schema`, `splits`, `derived` features and `bin_mapper()` of a foreign model.
 
-    def __init__(self, foreign: Foreign, nodes: Nodes, names: Sequence[str | None]) -> None:
+    A split's *place* is its index in `splits`.
+    """
+
+    def __init__(self, foreign: ForeignModel, nodes: Nodes, names: Sequence[str] | None) -> None:
         def by_split(name: str) -> np.ndarray:
             return nodes.field(name)[nodes.splits]
 
         self.splits = np.zeros(len(nodes.splits), SPLIT)
         for field, numbers in nodes.shape.items():
             self.splits[field] = numbers
-        self.splits["gain"] = by_split("gain")
-        self.splits["missing_right"] = by_split("default_left") == 0
+        self.splits["gain"] = np.nan_to_num(by_split("gain"), posinf=0, neginf=0)
+        self.splits["missing_right"] = ~by_split("missing_left")
         self.derived: list[Derived] = []
-        self._edges: list[np.ndarray] = [np.empty(0)] * len(names)
-        self._limits = foreign.edges(by_split("threshold").astype(np.float64))
-        self._lists = nodes.category_lists()
-        self._listed_go_right = by_split("category_list_right_child") != 0
+        self._foreign, self._lists = foreign, nodes.listed_codes()
+        self._edges: dict[int, np.ndarray] = {}  # by feature; a sparse table may have millions
 
-        tested = by_split("split_index")
-        if ((tested < 0) | (tested >= len(names))).any() or np.isnan(self._limits).any():
-            raise refusal("a split's column or threshold is damaged")
+        tested, thresholds = by_split("column"), by_split("threshold")
+        thresholds[list(self._lists)] = 0  # a categorical split has none
+        expect(~np.isnan(thresholds), "a threshold is not a number")
+        self._limits = foreign.edges(thresholds)
         order = np.argsort(tested, kind="stable")
-        by_column = np.split(order, np.searchsorted(tested[order], np.arange(1, len(names))))
-        columns = []
-        for index, (name, places) in enumerate(zip(names, by_column, strict=True)):
-            values = foreign.categories.get(index) or {c: c for c in self._plain_codes(places)}
-            known = {c: v for c, cell in values.items() if (v := canonical(cell)) is not None}
-            if known:
-                columns.append(Column(name, "category", tuple(known.values())))
+        used, starts = np.unique(tested[order], return_index=True)
+        places_of = dict(zip(used.tolist(), np.split(order, starts[1:]), strict=False))
+
+        columns = list(map(Column, names)) if names else [Column(None)] * foreign.n_columns
+        for index in sorted(places_of.keys() | foreign.categories.keys()):
+            expect(0 <= index < len(columns), "a split is on a column that does not exist")
+            places = places_of.get(index, order[:0])
+            if known := self._categories(index, places):
+                columns[index] = Column(columns[index].name, "category", tuple(known.values()))
+                expect(len(columns[index].codes) == len(known), "a category is repeated")
                 self._categorical(index, places, np.array(list(known)))
-            else:
-                columns.append(Column(name))
+            elif len(places):
                 self._numeric(index, places)
-        self.schema = Schema(tuple(columns))
+            else:  # a categorical column with no categories, which may hold anything
+                columns[index] = Column(columns[index].name, "empty")
+        self.schema = Schema(tuple(columns), foreign.conventions)
 
     def bin_mapper(self) -> BinMapper:
-        return BinMapper.of(self._edges)
+        features = sorted(self._edges)
+        edges = [self._edges[feature] for feature in features]
+        counts = np.zeros(self._foreign.n_columns + len(self.derived), np.int64)
+        counts[features] = list(map(len, edges))
+        return BinMapper.counted(np.concatenate([[], *edges]), counts)
 
-    def _plain_codes(self, places: np.ndarray) -> range:
-        """The categories of a column whose model records only the codes that its splits list.
-
-        Training may have had higher codes, which must not count as missing, so allow for many.
-        """
-        lists = [self._lists[place] for place in self._lists.keys() & set(places.tolist())]
+    def _categories(self, column: int, places: np.ndarray) -> dict[int, Value]:
+        """A column's categories by the library's code, or none if the column is numeric."""
+        recorded = self._foreign.categories.get(column, {})
+        if known := {c: v for c, cell in recorded.items() if (v := canonical(cell)) is not None}:
+            return known
+        lists = [self._lists[place] for place in places.tolist() if place in self._lists]
         if not lists:
-            return range(0)
-        return range(max(VALUE_BINS, 2 * int(np.concatenate(lists).max(initial=0))))
+            return {}
+        # The model records only the codes that its splits list. Any other is OTHER_CODE, but the
+        # likely ones are kept apart, since a LightGBM file can route only the codes that it names.
+        listed = np.concatenate(lists)
+        likely = min(max(VALUE_BINS - 1, 2 * int(listed.max(initial=0))), MOST_UNLISTED_CODES)
+        return {code: code for code in [*np.union1d(listed, range(likely)).tolist(), OTHER_CODE]}
 
     def _derive(self, derived: Derived) -> int:
+        """Add a derived feature, and give its number."""
         self.derived.append(derived)
-        self._edges.append(np.empty(0))
-        return len(self._edges) - 1
+        return self._foreign.n_columns + len(self.derived) - 1
 
     def _numeric(self, column: int, places: np.ndarray) -> None:
+        """Make a column's thresholds its edges, with a copy of the column for each 254 more."""
         limits, splits = self._limits[places], self.splits
         edges = np.unique(limits[limits < np.inf])
         features = [column]
@@ -84,8 +101,11 @@ class Rebinning:
         splits["feature"][places], splits["bin"][places] = np.take(features, copy), edge + 1
 
     def _categorical(self, column: int, places: np.ndarray, codes: np.ndarray) -> None:
-        """`codes` are the library's, for each of the column's categories."""
+        """Turn a column's splits into sets of bins. `codes` are the library's, by category."""
         self._edges[column] = np.arange(min(len(codes) - 1, MOST_EDGES)) + 0.5
+        conventions = self._foreign.conventions
+        if conventions and column in conventions.code_columns and set(places) - self._lists.keys():
+            raise RefusalError(f"it splits column {column} both as numbers and as categories")
         sides = ((place, self._goes_left(place, codes)) for place in places.tolist())
         if len(codes) <= VALUE_BINS:
             for place, left in sides:
@@ -103,11 +123,13 @@ class Rebinning:
             self._look_up(column, kinds, sharing)
 
     def _goes_left(self, place: int, codes: np.ndarray) -> np.ndarray:
+        """Whether a split sends each of `codes` left."""
         if place not in self._lists:  # an ordered category, which the library split as a number
             return codes <= self._limits[place]
-        return np.isin(codes, self._lists[place].astype(np.int64)) ^ self._listed_go_right[place]
+        return np.isin(codes, self._lists[place]) ^ self._foreign.listed_go_right
 
     def _look_up(self, column: int, kinds: np.ndarray, sharing: dict[int, np.ndarray]) -> None:
+        """Add a feature that gives each category's kind, and put the `sharing` splits on it."""
         keys = np.arange(len(kinds), dtype=np.int64) + 1
         feature = self._derive(CategoryLookup((column,), keys, kinds.astype(np.float64)))
         self._edges[feature] = np.arange(kinds.max()) + 0.5
@@ -115,6 +137,7 @@ class Rebinning:
             self._send_left(place, feature, kinds[left])
 
     def _send_left(self, place: int, feature: int, values: np.ndarray) -> None:
+        """Make a split categorical, with these of a feature's values on its left."""
         split, left = self.splits[place], np.zeros(BINS, bool)
         left[0], left[values + 1] = not split["missing_right"], True
         split["feature"], split["categorical"] = feature, True

@@ -78,13 +78,16 @@ class Model:
         return trees
 
     def checked_offset(self, offset: Any, n_rows: int) -> np.ndarray | None:
-        """The offset that was passed to predict, as [row, output]."""
+        """What the offset that was passed to predict adds to the scores, as [row, output]."""
         if offset is None and self.uses_offset:
             raise ValueError(
                 "This model was fitted with an offset, so it needs one to predict. "
                 "Pass offset=..., with zeros for none."
             )
-        return self.link.offset_by_output(check_offset(offset, n_rows), self.n_outputs)
+        offset = self.link.offset_by_output(check_offset(offset, n_rows), self.n_outputs)
+        if offset is None or not (theirs := self.schema.conventions):
+            return offset
+        return theirs.offset_factor * offset - theirs.offset_replaces_base * self.base_scores
 
     def features_of(self, table: Table) -> Blocks:
         return WithDerived(table, self.derived) if self.derived else table

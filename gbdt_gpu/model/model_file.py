@@ -20,11 +20,12 @@ from gbdt_gpu.model.plain_data import from_plain, to_plain
 from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
 from gbdt_gpu.tables import Schema
+from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.derived import Derived, kind_of_entry
 from gbdt_gpu.version import __version__
 from gbdt_kernels.rules.records import BINS, SPLIT, Forest
 
-FORMAT = 1
+FORMAT = 2  # the newest; a file is marked with the oldest that can hold its model
 HEADER = "model.json"
 SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain", "categories")
 # These say how to run and not what to fit. Without them, every device writes the same bytes.
@@ -49,7 +50,7 @@ def to_bytes(saved: Saved) -> bytes:
     """The content of a model file, which is the same whatever device fitted the model."""
     model, forest = saved.fit.model, saved.fit.model.forest
     header = {
-        "format": FORMAT,
+        "format": 2 if model.schema.conventions else 1,
         "library_version": __version__,
         "estimator": saved.estimator,
         "parameters": {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING},
@@ -64,6 +65,8 @@ def to_bytes(saved: Saved) -> bytes:
         "target_name": saved.target_name,
         "metadata": to_plain(saved.metadata),
     }
+    if conventions := model.schema.conventions:
+        header["conventions"] = {k: to_plain(v) for k, v in vars(conventions).items()}
     arrays: dict[str, Any] = {
         "base_scores": model.base_scores,
         "edge_counts": model.bin_mapper.bins.astype(np.int64) - 2,
@@ -164,6 +167,16 @@ def _expect(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
+def _read_schema(header: dict[str, Any]) -> Schema:
+    schema = Schema.from_json(header["schema"])
+    if "conventions" not in header:
+        return schema
+    conventions = Conventions(**{k: from_plain(v) for k, v in header["conventions"].items()})
+    known = set(conventions.code_columns) <= set(np.flatnonzero(schema.categorical).tolist())
+    _expect(known and np.isfinite(conventions.offset_factor), "the conventions are not valid")
+    return dataclasses.replace(schema, conventions=conventions)
+
+
 def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     """Kernels check no index, so everything that becomes one is checked here."""
 
@@ -174,7 +187,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         _expect(content.shape == shape, f"{name} has the wrong shape")
         return content.astype(dtype.base, casting="equiv")
 
-    schema, base_scores = Schema.from_json(header["schema"]), array("base_scores", "f8")
+    schema, base_scores = _read_schema(header), array("base_scores", "f8")
 
     def read_derived(number: int, plain: dict[str, Any]) -> Derived:
         entry = {name: from_plain(value) for name, value in plain.items()}

@@ -102,8 +102,8 @@ class Predictor:
         step = max(1, CELLS_PER_READ // (len(used) if sparse else every.stop))
         for start in range(0, table.n_rows, step):
             rows = slice(start, min(start + step, table.n_rows))
-            if sparse:
-                yield rows, matrix[rows].toarray("F").T
+            if is_sparse(table.source):
+                yield rows, table.source.densified(matrix[rows], "F").T
                 continue
             blocks = [block.T for _, block in host_blocks(model.features_of(table), rows, every)]
             values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

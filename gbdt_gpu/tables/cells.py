@@ -9,6 +9,7 @@ import numpy as np
 from gbdt_gpu.tables.values import Value, canonical, ticks, unusable
 
 Rows = slice | np.ndarray
+PLAIN_TYPES = (str, int, float, np.integer, np.floating)
 
 
 @dataclass
@@ -18,10 +19,16 @@ class Coded:
     codes: np.ndarray
     levels: list[Value | None]
     categorical: bool = False  # the container's own type says so
+    level_type: str | None = None  # see `Column.level_type`
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: Any, categorical: bool = False) -> "Coded":
-        return cls(codes, list(map(canonical, levels)), categorical)
+        values, types = list(map(canonical, levels)), set(map(type, levels))
+        # Outside a categorical type, a boolean is a number to every library.
+        odd = {t for t in types if not issubclass(t, PLAIN_TYPES) or (t is bool and categorical)}
+        pairs = zip(levels, values, strict=True) if odd else ()
+        names = {type(c).__name__ for c, v in pairs if type(c) in odd and type(v) in PLAIN_TYPES}
+        return cls(codes, values, categorical, max(names, default=None))
 
     def counts(self, rows: Rows = slice(None)) -> np.ndarray:
         """How many of the rows hold each level."""

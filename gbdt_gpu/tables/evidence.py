@@ -22,12 +22,14 @@ class Evidence:
     extremes: list[Value] = field(default_factory=list)
     sample: np.ndarray | None = None  # see `origins`
     floats: bool = False  # held as floats, as the joined column would be, so it has no origin
+    level_type: str | None = None  # see `Column.level_type`
 
     def add(self, other: "Evidence") -> None:
         for value, count in other.counts.items():
             self.counts[value] = self.counts.get(value, 0) + count
         self.categorical |= other.categorical
         self.floats |= other.floats
+        self.level_type = max(filter(None, [self.level_type, other.level_type]), default=None)
         self.extremes = _extremes(self.extremes + other.extremes)
         if len(kinds := kinds_of(self.extremes)) == 1:
             self.sample = origins.joined(self.sample, other.sample, *kinds)
@@ -36,7 +38,9 @@ class Evidence:
         if not self.extremes:
             # The sort is stable, so ties stay in the order of their values.
             ordered = sorted(_in_order(self.counts), key=self.counts.__getitem__, reverse=True)
-            return Column(name, "category", tuple(ordered)) if ordered else Column(name, "empty")
+            if not ordered:
+                return Column(name, "empty")
+            return Column(name, "category", tuple(ordered), level_type=self.level_type)
         if self.categorical:
             raise KindError(
                 "has a categorical type in some parts of the table and not in others. "
@@ -76,7 +80,8 @@ def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> Evidence:
             found[level] = found.get(level, 0) + count
     kinds = kinds_of(found)
     if not kinds or listed or cells.categorical or kinds == {"text"}:
-        return Evidence(found, bool(kinds) and (listed or cells.categorical))
+        categorical = bool(kinds) and (listed or cells.categorical)
+        return Evidence(found, categorical, level_type=cells.level_type)
     ordered = _in_order(found)
     evidence = Evidence(extremes=[ordered[0], ordered[-1]])
     if len(kinds) == 1:

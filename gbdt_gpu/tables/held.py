@@ -1,5 +1,7 @@
 """A table whose cells have been read already."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gbdt_gpu.tables.cells import Cells, Coded, Reader, Rows, Typed
@@ -18,7 +20,7 @@ class Held(Source):
 
         def read(rows: Rows) -> Cells:
             if isinstance(cells, Coded):
-                return Coded(cells.codes[rows], cells.levels, cells.categorical)
+                return replace(cells, codes=cells.codes[rows])
             null = None if cells.null is None else cells.null[rows]
             return Typed(cells.values[rows], null, cells.time_of_day)
 

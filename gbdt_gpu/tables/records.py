@@ -36,9 +36,10 @@ class Records(Source):
                 "Pass each row as a list of its values, in the order of training."
             )
         key_of = dict(zip(self.names or (), self._keys, strict=True))
-        keys = [key_of.get(name, name) for name in names]
-        if not key_of.keys() >= set(names):
-            _check_spelling(names, key_of)
+        spelled = schema.names_among(key_of)
+        keys = [key_of.get(name, name) for name in spelled]
+        if not key_of.keys() >= set(spelled):
+            _check_spelling(spelled, key_of)
         for number, row in enumerate(self._rows):
             if row.keys().isdisjoint(keys):
                 raise ValueError(

@@ -1,13 +1,15 @@
 """What training learned about each column."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, groupby, repeat, starmap
 from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.values import TIME_KINDS, Time, Value, kinds_of
 
 KINDS = ("number", "category", "empty", *TIME_KINDS)
@@ -18,13 +20,15 @@ class Column:
     """One column. An "empty" one had no value in training, so it may hold anything later.
 
     `origin` is subtracted before rounding to float64. It is zero unless distinct training values
-    would otherwise have become equal.
+    would otherwise have become equal. `level_type` names the type that the categories had, such as
+    "Interval", if they are held as text or numbers but were neither. Only exports need it.
     """
 
     name: str | None
     kind: str = "number"
     categories: tuple[Value, ...] = ()
     origin: int = 0
+    level_type: str | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def codes(self) -> dict[Value, int]:
@@ -36,17 +40,27 @@ class Column:
         return kinds_of(self.categories) or {self.kind}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.name, self.kind, self.categories, self.origin)
+        return Column, (self.name, self.kind, self.categories, self.origin, self.level_type)
 
 
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
+    conventions: Conventions | None = None  # of an imported model's library
 
     @cached_property
     def names(self) -> list[str] | None:
         names = [column.name for column in self.columns if column.name is not None]
         return names or None
+
+    def names_among(self, available: Collection[str]) -> list[str]:
+        """The columns' names as a table with the `available` names spells them."""
+        names = self.names or []
+        if not (self.conventions and self.conventions.spaces_as_underscores):
+            return names
+        spelling = {name.replace(" ", "_"): name for name in available}
+        spelling |= {name: name for name in available}
+        return [spelling.get(name, name) for name in names]
 
     @cached_property
     def categorical(self) -> np.ndarray:
@@ -73,7 +87,7 @@ class Schema:
         return tuple(i for i, own in accepts if own & {"datetime", "time"} and "text" not in own)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns,)
+        return Schema, (self.columns, self.conventions)
 
     def to_json(self) -> list[dict[str, Any]]:
         runs = ((_column_to_json(column), len(list(run))) for column, run in groupby(self.columns))
@@ -96,12 +110,15 @@ def _column_to_json(column: Column) -> dict[str, Any]:
         "kind": column.kind,
         "categories": [_value_to_json(value) for value in column.categories],
         "origin": column.origin,
+        **({"level_type": column.level_type} if column.level_type else {}),
     }
 
 
 def _column_from_json(entry: Any) -> Column:
     categories = tuple(_value_from_json(value) for value in entry["categories"])
-    column = Column(entry["name"], entry["kind"], categories, entry["origin"])
+    column = Column(
+        entry["name"], entry["kind"], categories, entry["origin"], entry.get("level_type")
+    )
     if not (
         isinstance(column.name, str | None)
         and column.kind in KINDS

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -103,8 +103,19 @@ class Matrix(Source):
 class SparseMatrix(Matrix):
     """A SciPy matrix in compressed rows."""
 
+    absent = 0.0  # the value of an entry that is not stored; NaN for some imported models
+
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
-        return self.array[rows, columns].toarray()
+        return self.densified(self.array[rows, columns])
+
+    def densified(self, part: Any, order: str = "C") -> np.ndarray:
+        """A sparse part of the table as an array, with `absent` where it has no entry."""
+        dense = part.toarray(order)
+        if self.absent == 0:
+            return dense
+        stored, entries = np.zeros_like(dense, bool), part.tocoo()
+        stored[entries.row, entries.col] = True
+        return np.where(stored, as_floats(dense), self.absent)
 
     def inexact_columns(self) -> Iterable[int]:
         if not _has_long_integers(self.array):
@@ -112,7 +123,11 @@ class SparseMatrix(Matrix):
         return np.unique(self.array.indices[_inexact(self.array.data)]).tolist()
 
 
-def is_sparse(source: Source) -> bool:
+class CompressedArray(SparseMatrix):
+    """A user's dense array, held as a sparse one. What it leaves out is zero for every model."""
+
+
+def is_sparse(source: Source) -> TypeGuard[SparseMatrix]:
     """Whether a table is better binned by its entries than by its cells."""
     cells = source.n_rows * source.n_columns
     return (

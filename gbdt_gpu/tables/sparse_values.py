@@ -9,7 +9,7 @@ from scipy.sparse import csc_array, csr_array, hstack
 from gbdt_gpu.tables import Source, Table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.tables.derived import Derived, WithDerived, host_blocks
-from gbdt_gpu.tables.sources import MOST_DENSITY, SparseMatrix
+from gbdt_gpu.tables.sources import MOST_DENSITY, CompressedArray, SparseMatrix
 from gbdt_kernels.rules.records import BINS
 
 
@@ -21,7 +21,7 @@ def compressed(source: Source) -> Source:
     array: Any = getattr(source, "array", None)
     short = type(array) is np.ndarray and array.dtype in ("f4", "f8") and len(array) < BINS
     if short and np.count_nonzero(array) <= MOST_DENSITY * array.size:
-        return SparseMatrix(csr_array(array))
+        return CompressedArray(csr_array(array))
     return source
 
 
@@ -31,7 +31,10 @@ def sparse_values(
     derived: Sequence[Derived] = (),
     wanted: np.ndarray | None = None,
 ) -> csc_array:
-    """A copy of some rows' features as floats, with no zero stored. Those not `wanted` are zero."""
+    """A copy of some rows' features as floats. Those not `wanted` have no entries.
+
+    An entry that is not stored has the source's `absent` value, and a zero is stored only if not.
+    """
     source, own = table.source, len(table.schema.columns)
     assert isinstance(source, SparseMatrix)
     width = own + len(derived)
@@ -50,17 +53,26 @@ def sparse_values(
     values = csc_array(matrix)
     values.sum_duplicates()
     values.data = as_floats(values.data)
-    values.eliminate_zeros()
-    values = _placed(values, np.flatnonzero(plain), width)
+    if source.absent == 0:
+        values.eliminate_zeros()
+    places = np.flatnonzero(plain)
     if computed:
         blocks = WithDerived(table, derived)
         columns = [
-            csc_array(block)
+            csc_array(block) if source.absent == 0 else _present(block)
             for feature in computed
             for _, block in host_blocks(blocks, rows, slice(feature, feature + 1))
         ]
-        values = values + _placed(hstack(columns, format="csc"), computed, width)
-    return compact(values)
+        places = np.append(places, computed)
+        order = np.argsort(places)
+        values, places = hstack([values, *columns], format="csc")[:, order], places[order]
+    return compact(_placed(values, places, width))
+
+
+def _present(block: np.ndarray) -> csc_array:
+    """The cells that are not NaN as entries, zeros and all."""
+    present = ~np.isnan(block)
+    return csc_array((block[present], np.nonzero(present)), shape=block.shape)
 
 
 def compact(matrix: csc_array) -> csc_array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.tables import imported
 from gbdt_gpu.tables.cells import Reader, Rows
 from gbdt_gpu.tables.encoding import KindError, Naming, encode, encode_value
 from gbdt_gpu.tables.records import Records
@@ -77,6 +78,10 @@ def read_table(source: Source, schema: Schema) -> Table:
     if isinstance(source, Records):
         source = source.under(schema)
     positions = _positions(source, schema)
+    if schema.conventions:
+        source = imported.converted(source, schema.conventions)
+        if schema.conventions.recodes:
+            return Table(source, schema, imported.encoders(source, schema, positions))
     cells_in_all = source.n_rows * source.n_columns
     if isinstance(source, Matrix) and cells_in_all > CELLS_PER_RECODING * len(schema.recoded):
         return Table(source, schema, {})
@@ -121,6 +126,7 @@ def _positions(source: Source, schema: Schema) -> Sequence[int]:
         return range(source.n_columns)
     if source.names == names:
         return range(source.n_columns)
+    names = schema.names_among(source.names)
     positions = {name: position for position, name in enumerate(source.names)}
     if missing := [name for name in names if name not in positions]:
         raise ValueError(f"These columns were in the training data and are missing: {missing}.")

@@ -192,7 +192,6 @@ def test_every_use_of_a_model(monkeypatch):
 
 
 def test_an_imported_model_with_more_thresholds_than_bins():
-    pytest.importorskip("treelite")
     X = np.nan_to_num(table()[0])
     forest = RandomForestRegressor(2, random_state=0).fit(X, X[:, 0])
     model = import_model(forest)

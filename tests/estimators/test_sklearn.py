@@ -82,7 +82,7 @@ def test_importing_and_a_small_fit_touch_neither_cuda_nor_optional_packages():
 import sys
 import gbdt_gpu
 
-optional = {"matplotlib", "onnx", "treelite", "dask", "duckdb", "typer", "polars", "torch"}
+optional = {"matplotlib", "onnx", "dask", "duckdb", "typer", "polars", "torch"}
 assert not optional & set(sys.modules), optional & set(sys.modules)
 gbdt_gpu.GBDTRegressor(n_estimators=1).fit([[0.0], [1.0]], [0, 1]).predict([[0.0]])
 cuda = {"cupy", "cuda.bindings", "numba.cuda", "gbdt_kernels.cuda.compiler"}

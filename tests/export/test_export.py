@@ -124,7 +124,8 @@ def assert_alike(theirs, ours):
 
 
 def test_every_link_is_covered():
-    assert set(links.LINKS) == set(onnx_writer.LINKS) == {case.split(",")[0] for case in CASES}
+    assert set(links.LINKS.values()) == set(onnx_writer.LINKS)
+    assert set(links.LINKS) == {case.split(",")[0] for case in CASES}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -301,10 +302,8 @@ def test_unfitted(method, tmp_path):
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     for module in ("onnx_writer", "onnx_graph"):
         monkeypatch.delitem(sys.modules, f"gbdt_gpu.export.{module}")
-    for package in ("onnx", "treelite"):
-        monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r"gbdt-gpu\[interop\]"):
         fitted("identity").to_onnx(tmp_path / "model.onnx")
     fitted("identity").to_lightgbm(tmp_path / "model.txt")
-    with pytest.raises(ImportError, match=r"gbdt-gpu\[interop\]"):
-        import_model(tmp_path / "model.txt")
+    assert import_model(tmp_path / "model.txt").n_iter_ == SMALL["n_estimators"]

@@ -111,10 +111,10 @@ def hard_rows(model, dtype, ends):
 def assert_alike(model, source, rows):
     # XGBoost sums in float32.
     tolerance = 1e-5 if isinstance(source, xgboost.XGBModel) else 1e-12
-    method = "predict_proba" if is_classifier(source) else "predict"
+    method = "predict_proba" if is_classifier(model) else "predict"
     ours, theirs = getattr(model, method)(rows), getattr(source, method)(rows)
     np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
-    if is_classifier(source):
+    if is_classifier(model):
         np.testing.assert_array_equal(model.predict(rows), source.predict(rows))
 
 
@@ -274,10 +274,30 @@ def test_lightgbm_ordered_constant_and_integer_categories():
     assert_alike(import_model(source), source, rows)
 
 
-def test_lightgbm_categories_that_could_be_either_column():
-    rows = pd.DataFrame({"flag": Y > 0, "size": pd.cut(Y, 2, labels=["small", "large"])})
-    with pytest.raises(ValueError, match="which columns"):
-        import_model(lgb().fit(rows, Y))
+@pytest.mark.parametrize("levels", [["S", "M", "L"], [2, 0, 1], [1.5, 10.0, 20.0]])
+def test_lightgbm_ordered_categories_that_could_be_either_column(levels, tmp_path):
+    rows, y = frame()
+    codes = np.arange(ROWS) % 3
+    rows.insert(0, "children", np.arange(ROWS) // 3 % 3)
+    rows.insert(1, "size", pd.Categorical.from_codes(codes, levels, ordered=True))
+    source = lgb().fit(rows, y + rows.children + 2 * codes)
+    import_model(source).save(tmp_path / "model.gbdt")
+    model, wanted = load(tmp_path / "model.gbdt"), source.predict(rows)
+    shuffled = rows.assign(size=rows["size"].cat.reorder_categories(levels[::-1])).iloc[:, ::-1]
+    for table in (shuffled, shuffled[:1], rows.astype({"town": object})):
+        np.testing.assert_allclose(model.predict(table), wanted[: len(table)], atol=1e-12)
+    model.to_lightgbm(tmp_path / "model.txt")
+    assert_alike(model, lightgbm.Booster(model_file=tmp_path / "model.txt"), rows)
+
+    plain = rows.astype({"shop": int})
+    with pytest.raises(ValueError, match="category_columns"):
+        model.predict(plain)
+    with pytest.raises(ValueError, match="category_columns"):
+        model.to_onnx(tmp_path / "model.onnx")
+    told = import_model(source, category_columns=["shop", "size", 3])
+    np.testing.assert_allclose(told.predict(plain), wanted, atol=1e-12)
+    with pytest.raises(ValueError, match="the 3 of its columns"):
+        import_model(source, category_columns=["size"])
 
 
 def test_files_and_boosters(tmp_path):
@@ -333,7 +353,7 @@ def test_counts_hessians_and_gains():
     [
         (lgb(linear_tree=True), "number", "linear_tree"),
         (lgb(zero_as_missing=True), "number", "zero_as_missing"),
-        (lgb(reg_sqrt=True), "number", "signed_square"),
+        (lgb(reg_sqrt=True), "number", "reg_sqrt"),
         (xgb(booster="gblinear", max_depth=None), "number", "gblinear"),
         (xgb(missing=-999), "number", "-999"),
         (xgb("Classifier", objective="binary:hinge"), "flag", "hinge"),

@@ -81,4 +81,6 @@ class SparseStore(TableStore):
         derived: Sequence[Derived],
     ) -> Array:
         values = sparse_values(table, rows, derived)
-        return SparseBins.of(values, bin_mapper, backend.threads, table.schema.categorical)
+        assert isinstance(table.source, SparseMatrix)
+        categorical, absent = table.schema.categorical, table.source.absent
+        return SparseBins.of(values, bin_mapper, backend.threads, categorical, absent)
