@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, ClassVar
 
+import narwhals as nw
 import numpy as np
-import polars as pl
 from threadpoolctl import threadpool_limits
 
 import gbdt_gpu
@@ -154,6 +154,45 @@ class Falcata(LightGBM):
     name = package = "falcata"
     devices = ("cuda",)
     extra: ClassVar = {"device_type": "cuda", "quant_mode": "stochastic"}
+
+
+class Bonsai(Library):
+    name = package = "bonsai"
+    objectives: ClassVar = {"squared_error": "mse", "log_loss": "logloss"}
+
+    def suits(self) -> bool:
+        ours, X, y = self.settings, self.case.train.X, self.case.train.y
+        plain = not (ours.max_features or ours.monotonic_cst) and ours.subsample == 1
+        return plain and ours.loss in self.objectives and y.ndim == 1 and isinstance(X, np.ndarray)
+
+    def ingest(self, rows: Rows, like: Any = None) -> Any:
+        ours, X, y = self.settings, _float32(rows.X), _float32(rows.y)
+        own = {"max_bin": ours.max_bins, "device": ours.device, "n_threads": ours.n_jobs}
+        return self.module.Dataset(X, y, reference=like, **own)
+
+    def boost(self, data: Any, validation: Any = None) -> Any:
+        ours, many = self.settings, self.classes > 1
+        grower = "depthwise" if ours.max_depth else "leafwise"
+        mapped = {
+            "dispatch.grower_name": "cuda_" * (ours.device == "cuda") + grower,
+            "dispatch.objective_name": "softmax" if many else self.objectives[ours.loss],
+            "objective.n_classes": self.classes if many else None,
+            "parallel.n_threads": ours.n_jobs,
+            "booster.n_iters": ours.n_estimators,
+            "booster.learning_rate": ours.learning_rate,
+            "tree.max_leaves": ours.max_leaf_nodes,
+            "tree.max_depth": ours.max_depth or min(ours.max_leaf_nodes, 255),
+            "tree.min_data_in_leaf": ours.min_samples_leaf,
+            "tree.min_child_hess": 1e-3,
+            "tree.lambda_l1": ours.l1_regularization,
+            "tree.lambda_l2": ours.l2_regularization,
+            "tree.feature_fraction": ours.max_features_per_tree,
+        }
+        return self.module.train(_given(mapped), data, eval_set=validation)
+
+    def predict(self, model: Any, X: Any) -> Any:
+        regression = self.case.task == "regression"
+        return (model.predict if regression else model.predict_proba)(_float32(X))
 
 
 class XGBoost(Library):
@@ -327,7 +366,16 @@ class ScikitLearn(Library):
 
 PEERS = {
     peer.name: peer
-    for peer in (LightGBM, QuantizedLightGBM, CudaLightGBM, Falcata, XGBoost, CatBoost, ScikitLearn)
+    for peer in (
+        LightGBM,
+        QuantizedLightGBM,
+        CudaLightGBM,
+        Falcata,
+        Bonsai,
+        XGBoost,
+        CatBoost,
+        ScikitLearn,
+    )
 }
 
 
@@ -355,8 +403,14 @@ def to_device(array: np.ndarray) -> Any:
 
 def _for_lightgbm(X: Any) -> Any:
     """It reads Polars' numbers but not its categories, so a user converts such a frame."""
-    categories = isinstance(X, pl.DataFrame) and not all(each.is_numeric() for each in X.dtypes)
+    categories = nw.dependencies.is_polars_dataframe(X) and not all(
+        each.is_numeric() for each in X.dtypes
+    )
     return X.to_pandas() if categories else X
+
+
+def _float32(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)
 
 
 def _given(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -6,20 +6,25 @@ its rows. The test loss of ranking is 1 - NDCG@10.
 """
 
 import argparse
+import importlib
 import json
+import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-import polars as pl
 
 import cases
 import timing
 from cases import Case, Rows
 from peers import LightGBM, Product, queries
 
-FRAMES = {"pandas": lambda frame: frame, "polars": pl.from_pandas}
+FRAMES = {
+    "pandas": lambda frame: frame,
+    "polars": lambda frame: importlib.import_module("polars").from_pandas(frame),
+}
 
 
 def repeated(rows: Rows, times: int) -> Rows:
@@ -43,7 +48,7 @@ def matched(args: argparse.Namespace) -> None:
                     replace(rows, X=FRAMES[frame](rows.X))
                     for rows in (repeated(case.train, times), case.test)
                 )
-                race.run([name], replace(case, train=train, test=test), [LightGBM.name])
+                race.run([name], replace(case, train=train, test=test), args.peers)
             race.summarise()
 
 
@@ -82,10 +87,29 @@ def defaults(args: argparse.Namespace) -> None:
         )
 
 
+def saved_bytes(product: Product) -> bytes:
+    rows = product.case.train
+    with tempfile.TemporaryDirectory() as folder:
+        product.matched().fit(rows.X, rows.y, **queries(rows)).save(path := Path(folder, "model"))
+        return path.read_bytes()
+
+
+def identical(args: argparse.Namespace) -> None:
+    table = timing.Table(f"{args.rounds} rounds on {args.device}", ["Set", "The CPU's model file"])
+    verdicts = []
+    for name in args.sets:
+        case = load(args, name).but(n_estimators=args.rounds)
+        verdicts.append(saved_bytes(Product(case)) == saved_bytes(Product(case.but(device="cpu"))))
+        table.row(name, "yes" if verdicts[-1] else "NO")
+    sys.exit(not all(verdicts))
+
+
 def main() -> None:
-    parser = timing.parser(__doc__)
+    parser = timing.parser(__doc__, peers=True)
+    parser.set_defaults(peers=[LightGBM.name])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--defaults", action="store_true", help="on one thread, unless --threads")
+    parser.add_argument("--identical", action="store_true", help="compare the model with the CPU's")
     parser.add_argument("--sets", nargs="+", help="default: all")
     parser.add_argument("--frames", nargs="+", choices=FRAMES, default=FRAMES)
     parser.add_argument("--times", nargs="+", type=int, default=[1, 10], help="copies of the rows")
@@ -94,7 +118,7 @@ def main() -> None:
         parser.set_defaults(threads=1)
     args = parser.parse_args()
     args.sets = args.sets or list(cases.real_tasks(args.folder))
-    (defaults if args.defaults else matched)(args)
+    (identical if args.identical else defaults if args.defaults else matched)(args)
 
 
 if __name__ == "__main__":

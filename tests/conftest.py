@@ -2,11 +2,12 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
-from gbdt_kernels.cuda import discovery
+from gbdt_kernels.cuda import cubins, discovery
 
 # Tests start other interpreters, which must import this checkout too.
 ROOT = Path(__file__).parents[1]
@@ -26,7 +27,9 @@ class Gpu(NamedTuple):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cards", default="h100,turing", help="to emulate: h100, ada or turing")
+    parser.addoption(
+        "--cards", default="h100,turing", help="to emulate: h100, turing, ada, blackwell"
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -40,13 +43,13 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: uses the `gpu` fixture")
+    config.addinivalue_line("markers", "gpu: uses a real or an emulated GPU")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "gpu" in item.fixturenames:
+        if {"gpu", "machine"} & set(item.fixturenames):
             item.add_marker("gpu")
 
 
@@ -78,6 +81,21 @@ def machine():
         pytest.skip("this process has loaded the real CuPy")
     with opened("h100") as machine:
         yield machine
+
+
+@pytest.fixture
+def new_machine(machine, monkeypatch):
+    """As `machine`, but its GPU has never been checked, and "auto" takes it for any table."""
+    verdicts = machine.verdicts = {}
+    monkeypatch.setattr("gbdt_gpu.backends.self_check._trusted", set())
+    monkeypatch.setattr("gbdt_gpu.backends.GPU_WORK_PER_THREAD", 0)
+    cache = SimpleNamespace(
+        digest=cubins.digest,
+        read=verdicts.get,
+        write=lambda name, *kept: verdicts.update({name: kept}),
+    )
+    monkeypatch.setattr("gbdt_gpu.backends.self_check.cubins", cache)
+    return machine
 
 
 @pytest.fixture

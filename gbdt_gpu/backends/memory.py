@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from gbdt_kernels.cuda.errors import OutOfDeviceMemory
+from gbdt_kernels.cuda.errors import DeviceError, OutOfDeviceMemory
 from gbdt_kernels.rules.records import BINS, ROW_PADDING, Forest
 
 Result = TypeVar("Result")
@@ -63,14 +63,18 @@ def if_out_of_memory(attempt: Callable[[], Result], otherwise: Callable[[], Resu
 
 
 def with_cpu_fallback(work: str, run: Callable[[str], Result], device: str, wanted: str) -> Result:
-    """Call `run(device)`. With "auto", warn and call `run("cpu")` if the GPU's memory runs out."""
-
-    def on_the_cpu() -> Result:
+    """Call `run(device)`. With "auto", warn and call `run("cpu")` if the GPU fails or fills up."""
+    if wanted != "auto":
+        return run(device)
+    try:
+        return run(device)
+    except OutOfDeviceMemory:
         message = f"{work} ran out of GPU memory, so it starts again and runs on the CPU."
-        warnings.warn(f"{message} The result is the same.", stacklevel=4)
-        return run("cpu")
-
-    return if_out_of_memory(lambda: run(device), on_the_cpu) if wanted == "auto" else run(device)
+    except DeviceError as error:
+        message = f"{error} {work} starts again and runs on the CPU."
+    gc.collect()  # as above
+    warnings.warn(f"{message} The result is the same.", stacklevel=3)
+    return run("cpu")
 
 
 def histogram_budget(device: str) -> int:

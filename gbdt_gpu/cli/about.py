@@ -11,7 +11,7 @@ import gbdt_gpu
 from gbdt_gpu.cli.options import Device
 
 _PACKAGES = ("numpy", "numba", "scikit-learn", "narwhals", "duckdb")
-_GPU_PACKAGES = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "numba-cuda")
+_GPU_PACKAGES = ("cupy-cuda12x", "cupy-cuda13x", "cupy")
 
 
 def demo(device: Device = "auto") -> None:
@@ -34,10 +34,11 @@ def demo(device: Device = "auto") -> None:
 def info() -> None:
     """Show versions and devices, and why a GPU is not usable."""
     from gbdt_gpu.backends import describe_devices
+    from gbdt_kernels.cuda.cubins import TOOLS
 
     print(f"gbdt-gpu {gbdt_gpu.__version__}")
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
-    for package in _PACKAGES + _GPU_PACKAGES:
+    for package in dict.fromkeys(_PACKAGES + _GPU_PACKAGES + TOOLS):
         if found := next(iter(metadata.distributions(name=package)), None):
             print(f"{package} {found.version}")
     print("Devices:", *describe_devices(), sep="\n  ")

@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": ("scoring", "Score a model on a file that has the true values."),
     "report": ("scoring", "Write one web page of metrics and charts."),
     "info": ("about", "Show versions and devices, and why a GPU is not usable."),
+    "check": ("checking", "Check a GPU against the CPU, time it, and print a report."),
     "warmup": ("about", "Compile every kernel now, so that no later run waits."),
 }
 

@@ -1,13 +1,13 @@
 """A table's bins on one device, with the schema and edges that made them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from gbdt_gpu.backends import Backend, open_backend
+from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
@@ -45,6 +45,11 @@ class Bins:
             X_binned = backend.upload(X_binned)
         return replace(self, X_binned=X_binned, device=backend.name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle through the host, since CuPy would load the bins on whichever GPU is current."""
+        on_host = self.to_device(open_backend("cpu", 1))
+        return _unpickled, ([getattr(on_host, each.name) for each in fields(self)], self.device)
+
     def take(self, backend: Backend, rows: np.ndarray) -> "Bins":
         """Copy some rows. `backend` is of the device that holds them."""
         codes = {column: own[rows] for column, own in self.codes.items()}
@@ -77,6 +82,19 @@ class Bins:
         else:  # a worker may hold none of a subset's rows
             more = backend.xp.zeros((len(values), X_binned.shape[1]), np.uint8)
         return backend.xp.concatenate([X_binned, more])
+
+
+def _unpickled(values: list[Any], device: str) -> Bins:
+    """Put bins back on their GPU. If this process cannot use it, they stay on the host."""
+    bins = Bins(*values)
+
+    def move(device: str) -> Bins:
+        with open_backend(device, 1) as backend:
+            return bins.to_device(backend)
+
+    if device != "cpu":
+        device = choose_device("auto", 0, bins.settings.n_jobs, int(device.removeprefix("cuda:")))
+    return memory.with_cpu_fallback("The Dataset", move, device, "auto")
 
 
 def code_type(schema: Schema, column: int) -> np.dtype:

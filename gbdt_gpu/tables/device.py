@@ -19,17 +19,20 @@ class DeviceMatrix(Matrix):
                 "X is on a GPU, and reading it there needs CuPy. "
                 "Install gbdt-gpu[cuda12] or gbdt-gpu[cuda13], or move X to the CPU."
             ) from error
-        from gbdt_kernels.cuda.device import Device
+        from gbdt_kernels.cuda.device import Device, selected
 
-        if torch is None:
-            super().__init__(array if isinstance(array, cupy.ndarray) else cupy.asarray(array))
-        else:
-            with cupy.cuda.Device(array.device.index):  # or CuPy would copy it to the current GPU
-                super().__init__(cupy.asarray(array))
+        if not isinstance(array, cupy.ndarray):
+            with selected(_holder(cupy, array, torch)):  # or CuPy would copy it to the current GPU
+                array = cupy.asarray(array)
+        super().__init__(array)
         self.device = self.array.device.id
         self._cupy, self._torch, self._device = cupy, torch, Device(self.array.device.id)
         self._device.synchronize()  # any stream of the user's may still be writing the array
         self._lookups: dict[Column, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the table as the host's, since another process may lack the GPU or the room."""
+        return Matrix, (self.on_host(slice(None), slice(None)),)
 
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
         with self._device.in_use():  # or the copy would stay in the user's pool
@@ -51,6 +54,14 @@ class DeviceMatrix(Matrix):
 
     def like_input(self, result: Any) -> Any:
         return result if self._torch is None else self._torch.from_dlpack(result)
+
+
+def _holder(cupy: Any, array: Any, torch: Any) -> int:
+    """The GPU that holds another library's array. An empty array has no address."""
+    if torch:
+        return array.device.index
+    address = array.__cuda_array_interface__["data"][0]
+    return cupy.cuda.runtime.pointerGetAttributes(address).device if address else 0
 
 
 def _lookup(column: Column, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

@@ -39,3 +39,44 @@ def test_the_crossover_is_the_first_size_that_the_gpu_wins(card, monkeypatch, ca
 def test_a_fit_is_timed_in_a_new_process(card):
     options = card.argparse.Namespace(columns=2, rounds=1, threads=1)
     assert isinstance(card.in_new_process("cpu", 100, options), float)
+
+
+@pytest.fixture
+def trial(card):
+    import card_trial
+
+    return card_trial
+
+
+def test_a_trial_keeps_each_result_and_outlives_a_failure(trial, monkeypatch, tmp_path):
+    commands = {"fails": "echo one; exit 3", "hangs": "echo two; sleep 600", "passes": "echo three"}
+    steps = [trial.Step(name, 1, command) for name, command in commands.items()]
+    monkeypatch.setattr(trial, "steps", lambda _: steps)
+    monkeypatch.setattr(sys, "argv", ["card_trial.py", str(tmp_path), "--seconds", "4"])
+    with pytest.raises(SystemExit, match="True"):
+        trial.main()
+    rows = (tmp_path / "summary.md").read_text().splitlines()[2:]
+    outcomes = [row.split(" | ")[1] for row in rows]
+    assert outcomes == ["failed with status 3", "ran out of time", "passed"]
+    assert (tmp_path / "hangs.txt").read_text().endswith("\ntwo\n")
+
+
+def test_a_trial_runs_a_real_step(trial, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(sys, "argv", ["card_trial.py", str(tmp_path), "--steps", "check"])
+    with pytest.raises(SystemExit, match="True"):
+        trial.main()
+    assert (tmp_path / "check.txt").read_text().endswith("cuda:0 did not pass.\n")
+
+
+def test_the_model_gives_each_kernel_its_time(card, machine, monkeypatch, capsys):
+    import gpu_model
+
+    command = "gpu_model.py 900 9 4 --after 1 --trees 1 --host"
+    monkeypatch.setattr(sys, "argv", command.split())
+    gpu_model.main()
+    *table, _, host = capsys.readouterr().out.splitlines()[1:]
+    times = {name: int(time) for name, _, time, *_ in map(str.split, table)}
+    assert times.pop("all") == pytest.approx(sum(times.values()), abs=len(times) / 2)
+    assert times["histogram.sum_histograms-4"] > gpu_model.LAUNCH_MICROSECONDS
+    assert host.startswith("Host, measured: ")

@@ -9,6 +9,7 @@ from unittest import mock
 
 from emulator import arrays, heap, kernels
 from emulator.machine import CudaError, machine
+from gbdt_gpu.backends import self_check
 from gbdt_kernels.cuda import cubins
 
 capturing = set()  # streams
@@ -76,8 +77,14 @@ def _synchronize():
         raise CudaError(900, "operation not permitted when stream is capturing")
 
 
+def _attribute(number, ordinal):
+    major, minor = divmod(machine.capability, 10)
+    names = {16: "MultiProcessorCount", 97: "MaxSharedMemoryPerBlockOptin"}
+    return machine.facts[names[number]] if number in names else {75: major, 76: minor}[number]
+
+
 def _properties(ordinal):
-    major, minor = (machine.facts[f"ComputeCapability{part}"] for part in ("Major", "Minor"))
+    major, minor = divmod(machine.capability, 10)
     name = f"emulated {machine.card}".encode()
     return {"name": name, "major": major, "minor": minor, "totalGlobalMem": heap.CAPACITY}
 
@@ -110,10 +117,11 @@ vars(cupy).update(
         ),
         runtime=SimpleNamespace(
             CUDARuntimeError=CudaError,
+            deviceGetAttribute=_attribute,
             deviceSynchronize=_synchronize,
             driverGetVersion=lambda: machine.driver_version,
             getDevice=lambda: machine.current,
-            getDeviceCount=lambda: machine.count,
+            getDeviceCount=machine.count_gpus,
             getDeviceProperties=_properties,
             pointerGetAttributes=_pointer_attributes,
             setDevice=machine.start,
@@ -133,13 +141,19 @@ def ptx_for(build):
 
 @contextlib.contextmanager
 def emulated_gpu(card="h100"):
-    """Within this, `import cupy` gives the stand-in, and `device="cuda"` is one of CARDS."""
+    """Within this, `import cupy` gives the stand-in, and `device="cuda"` is one of CARDS.
+
+    It skips the product's self-check, which is slow here and has tests of its own.
+    """
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy
     machine.reset(card)
     heap.heap.leave(heap.CAPACITY)
     try:
-        with mock.patch.object(cubins, "cubin_for", ptx_for):
+        with (
+            mock.patch.object(cubins, "cubin_for", ptx_for),
+            mock.patch.object(self_check, "_trusted", {0, 1}),
+        ):
             yield machine
     finally:
         del sys.modules["cupy"]

@@ -2,17 +2,12 @@
 
 import threading
 
-# As CuPy names a device's attributes.
-NAMES = (
-    "ComputeCapabilityMajor", "ComputeCapabilityMinor", "MultiProcessorCount",
-    "MaxSharedMemoryPerBlockOptin",
-)  # fmt: skip
-CARDS = {
-    "h100": dict(zip(NAMES, (9, 0, 132, 227 << 10), strict=True)),
-    "ada": dict(zip(NAMES, (8, 9, 58, 99 << 10), strict=True)),  # an L4
-    "turing": dict(zip(NAMES, (7, 5, 40, 64 << 10), strict=True)),  # a T4
+CARDS = {  # compute capability, multiprocessors, and KiB of shared memory for a block
+    "h100": (90, 132, 227),
+    "turing": (75, 40, 64),  # a T4
+    "ada": (89, 58, 99),  # an L4
+    "blackwell": (120, 84, 99),  # an RTX 5080
 }
-CLOCKS = {"ClockRate": 1, "MemoryClockRate": 1, "GlobalMemoryBusWidth": 8}
 
 
 class CudaError(RuntimeError):
@@ -25,7 +20,11 @@ class Machine:
     """Tests may change any attribute. `reset` puts them back."""
 
     def reset(self, card):
-        self.card, self.facts, self.count = card, CARDS[card] | CLOCKS, 1
+        self.card, self.count, (self.capability, processors, shared) = card, 1, CARDS[card]
+        self.facts = {  # as CuPy names a device's attributes
+            "MultiProcessorCount": processors, "MaxSharedMemoryPerBlockOptin": shared << 10,
+            "ClockRate": 1, "MemoryClockRate": 1, "GlobalMemoryBusWidth": 8,
+        }  # fmt: skip
         self.driver_version = 13000
         self.started = set()
         self.refusals = {}  # ordinal -> the error that starting it raises
@@ -37,6 +36,13 @@ class Machine:
     @property
     def current(self):
         return getattr(self._thread, "ordinal", 0)
+
+    def count_gpus(self):
+        if self.driver_version < 13000:
+            raise CudaError(35, "cudaErrorInsufficientDriver")
+        if not self.count:
+            raise CudaError(100, "cudaErrorNoDevice")
+        return self.count
 
     def has_context(self):
         return hasattr(self._thread, "ordinal")

@@ -41,6 +41,7 @@ class CudaGrower(Grower):
     def __init__(self, device: Device, inputs: GrowerInputs, cores: int, pool_bytes: int) -> None:
         self._device, self._rows = device, inputs.rows
         self._n_rows = int(inputs.settings[0].rows)
+        self._constrained = bool(inputs.settings[0].constrained)
         self._exponent_stats = cupy.zeros((2, 3), np.int64)
         self._values = Bundle({"": ((int(inputs.settings[0].max_leaves),), np.float64)})
         self.leaves = cupy.zeros(inputs.X_binned.shape[1], np.int32)
@@ -148,7 +149,7 @@ class CudaGrower(Grower):
             device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
             *self._bind_histogram(),
         ]
-        numbers = Kernel("scan.scan_numbers", threads=SCAN_THREADS)
+        numbers = Kernel("scan.scan_numbers", self._constrained, SCAN_THREADS)
         self._scanning = [device.prepare(numbers, growth, blocks=2 * processors)]
         if len(positions):
             categories = Kernel("scan.scan_categories", threads=BINS)

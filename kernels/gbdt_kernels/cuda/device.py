@@ -19,6 +19,7 @@ from gbdt_kernels.cuda.signatures import Build, Kernel, View, flatten
 
 ALIGNMENT = 256  # as CUDA's own allocations
 OUT_OF_MEMORY = 2  # as a status of CUDA's runtime or of its driver
+MAJOR, MINOR, MOST_SHARED_BYTES, PROCESSORS = 75, 76, 97, 16  # CUDA's numbers for attributes
 THREADS_PER_PROCESSOR = 2048  # in a full grid, whose kernel then strides over its work
 MOST_COMPILERS = 4  # with more, the longest kernel decides the wait
 _capturing = threading.Lock()  # CUDA refuses to wait for a GPU while any thread captures a graph
@@ -99,10 +100,13 @@ class Device:
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
-        facts = cupy.cuda.Device(ordinal).attributes
-        self.capability = facts["ComputeCapabilityMajor"], facts["ComputeCapabilityMinor"]
-        self.shared_bytes: int = facts["MaxSharedMemoryPerBlockOptin"]
-        self.processors: int = facts["MultiProcessorCount"]
+        # CuPy's own `compute_capability` would start this GPU, and GPU 0 too.
+        runtime = cupy.cuda.runtime
+        major, minor, self.shared_bytes, self.processors = (
+            runtime.deviceGetAttribute(attribute, ordinal)
+            for attribute in (MAJOR, MINOR, MOST_SHARED_BYTES, PROCESSORS)
+        )
+        self.capability = major, minor
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -141,6 +145,11 @@ class Device:
                     "process holds it in exclusive mode."
                 ) from error
             raise
+
+    def start(self) -> None:
+        """Give this process its context on the GPU, or say why it cannot have one."""
+        with self._explaining(), selected(self.ordinal):
+            pass
 
     def synchronize(self) -> None:
         """Wait for every stream."""

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from numpy import int32, int64, uint32
 
+from gbdt_kernels.rules.fixed_point import histogram_grad_hess, limb_of
 from gbdt_kernels.rules.planner import child_rows
-from gbdt_kernels.rules.primitives import Array, cast, rule
+from gbdt_kernels.rules.primitives import Array, Record, cast, rule
 from gbdt_kernels.rules.records import BLOCK, Layout, Tree, record_type
 
 WARP = 32
@@ -57,7 +58,7 @@ class Growth(NamedTuple):
     candidate_columns: Array  # int32 by feature: its block, or a column of its own if categorical
     known: Array  # int32: the nodes that have been searched, two for each expansion
     tiers: Array  # int32 by known node: scratch for the plan
-    entries: Array  # int64: row, g and h in a word; nodes of even depth use the first half
+    entries: Array  # int64: see `entry_of`; nodes of even depth use the first half
     pool: Array  # int64 [slot, line * LINE]; raw sums, where the CPU keeps running totals
     kept_slots: int  # the rest of the pool serves one wave at a time
     groups: int  # of features that share a block's shared memory; 0 for a sparse table
@@ -69,6 +70,15 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
     """As `divmod`, in 32 bits, where a GPU divides four times as fast as in 64."""
     quotient = cast(uint32(dividend) // uint32(divisor), int64)
     return quotient, dividend - quotient * divisor
+
+
+@rule
+def entry_of(state: Record, grad_hess: Array, row: int, limb: int) -> int:
+    """Pack a row's number with one limb of its gradient and of its hessian."""
+    g, h = histogram_grad_hess(state, grad_hess[state.output, row])
+    return (
+        row << 32 | (limb_of(g, limb, state.limbs) & 0xFFFF) << 16 | limb_of(h, limb, state.limbs)
+    )
 
 
 @rule

@@ -6,11 +6,19 @@ from numpy import int32, int64, uint32
 
 from gbdt_kernels.cuda.buffers import atomic_add, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import FULL_BLOCK, LINE, ROWS_PER_THREAD, Growth, chunk_span, divide
-from gbdt_kernels.cuda.instructions import pick_bytes
+from gbdt_kernels.cuda.growth import (
+    FULL_BLOCK,
+    LINE,
+    ROWS_PER_THREAD,
+    Growth,
+    chunk_span,
+    divide,
+    entry_of,
+)
+from gbdt_kernels.cuda.instructions import fresh_thread_index, pick_bytes
 from gbdt_kernels.cuda.threads import locate, steps
-from gbdt_kernels.rules.fixed_point import LIMB_BITS, histogram_grad_hess, limb_of
-from gbdt_kernels.rules.primitives import Array, Record, cast, rule
+from gbdt_kernels.rules.fixed_point import LIMB_BITS
+from gbdt_kernels.rules.primitives import Array, cast, rule
 from gbdt_kernels.rules.records import BLOCK, COUNT, NO_SLOT, G, H
 
 # For `pick_bytes`: a word's bytes twice over, and one byte followed by zeros.
@@ -18,7 +26,15 @@ EVERY_BYTE, ONE_BYTE = 0x7654321076543210, 0x4440
 
 
 @rule
-def _add_word(cells: Array, word: int, g: int, h: int, count: int) -> None:
+def _clear(cells: Array, bins: int) -> None:
+    t, width = fresh_thread_index(), cells.shape[2]
+    for bin_ in steps(t // width, bins, FULL_BLOCK // width):
+        for which in range(3):
+            cells[bin_, which, t & width - 1] = 0
+
+
+@rule
+def _add_word(cells: Array, word: int, g: int, h: int) -> None:
     """Add a row to the bins in one word.
 
     Each row of a warp starts at another byte of its word, so no two atomics share a bank.
@@ -31,44 +47,34 @@ def _add_word(cells: Array, word: int, g: int, h: int, count: int) -> None:
         lane = first + (turn + k & BLOCK - 1)
         atomic_add(line[G], lane, g)
         atomic_add(line[H], lane, h)
-        if count:
-            atomic_add(line[COUNT], lane, count)
+        atomic_add(line[COUNT], lane, 1)
 
 
 @rule
-def _add_top_limbs(cells: Array, entries: Array, start: int, stop: int, words: Array) -> None:
-    """Add the limbs that the entries carry. This is the hot loop."""
-    batch, bins = local_array(ROWS_PER_THREAD, int64), local_array(ROWS_PER_THREAD, int64)
-    blocks = cells.shape[2] // BLOCK
-    own, step = cuda.threadIdx.x & blocks - 1, FULL_BLOCK // blocks
+def _add_rows(
+    growth: Growth, cells: Array, start: int, stop: int, words: Array, grad_hess: Array, limb: int
+) -> None:
+    """Add one limb of some entries. This is the hot loop."""
+    entries, bins = local_array(ROWS_PER_THREAD, int64), local_array(ROWS_PER_THREAD, int64)
+    state, blocks = growth.tree.state[0], cells.shape[2] // BLOCK
+    own, step, is_top = cuda.threadIdx.x & blocks - 1, FULL_BLOCK // blocks, limb == state.limbs - 1
     for at in steps(start + cuda.threadIdx.x // blocks, stop, ROWS_PER_THREAD * step):
         for k in range(ROWS_PER_THREAD):
-            batch[k] = entries[min(at + k * step, stop - 1)]
+            entries[k] = growth.entries[min(at + k * step, stop - 1)]
         for k in range(ROWS_PER_THREAD):
-            bins[k] = words[(batch[k] >> 32) * blocks + own]
+            bins[k] = words[(entries[k] >> 32) * blocks + own]
+        if not is_top:  # the stored entries have only the top limb
+            for k in range(ROWS_PER_THREAD):
+                entries[k] = entry_of(state, grad_hess, entries[k] >> 32, limb)
         for k in range(ROWS_PER_THREAD):
             if k == 0 or at + k * step < stop:  # or the compiler would put off the first loads
-                _add_word(cells, bins[k], cast(batch[k], int32) >> 16, batch[k] & 0xFFFF, 1)
-
-
-@rule
-def _add_lower_limbs(
-    cells: Array, entries: Array, start: int, stop: int, words: Array,
-    state: Record, grad_hess: Array, limb: int,
-) -> None:  # fmt: skip
-    """Add one of the further limbs that a wide tree has, from the rows' own gradients."""
-    blocks = cells.shape[2] // BLOCK
-    for at in steps(start + cuda.threadIdx.x // blocks, stop, FULL_BLOCK // blocks):
-        row = entries[at] >> 32
-        g, h = histogram_grad_hess(state, grad_hess[state.output, row])
-        g, h = limb_of(g, limb, state.limbs), limb_of(h, limb, state.limbs)
-        _add_word(cells, words[row * blocks + (cuda.threadIdx.x & blocks - 1)], g, h, 0)
+                _add_word(cells, bins[k], cast(entries[k], int32) >> 16, entries[k] & 0xFFFF)
 
 
 @rule
 def _flush(growth: Growth, cells: Array, number: int, group: int, limb: int) -> None:
     """Move a group's shared cells to a search's slot. A thread takes some bins of one feature."""
-    t, width, shift = cuda.threadIdx.x, cells.shape[2], limb * LIMB_BITS
+    t, width, shift = fresh_thread_index(), cells.shape[2], limb * LIMB_BITS
     search, first_line, lane = growth.searches[number], growth.layout.first_line, t & width - 1
     sums, store = growth.pool[search.slot], (search.chunks == 1) & (limb == 0)
     block, end = (group * width + lane) // BLOCK, len(first_line) - 1
@@ -79,10 +85,10 @@ def _flush(growth: Growth, cells: Array, number: int, group: int, limb: int) -> 
         if store:
             sums[place + G * BLOCK], sums[place + H * BLOCK] = g, h
             sums[place + COUNT * BLOCK] = count
-        elif g | h | count:
+        elif count:
             atomic_add(sums, place + G * BLOCK, g)
             atomic_add(sums, place + H * BLOCK, h)
-            atomic_add(sums, place + COUNT * BLOCK, count)
+            atomic_add(sums, place + COUNT * BLOCK, 0 if limb else count)
 
 
 def sum_histograms(group_blocks: int) -> Callable[..., None]:
@@ -105,17 +111,10 @@ def sum_histograms(group_blocks: int) -> Callable[..., None]:
             start, stop = chunk_span(growth, number, chunk)
             for limb in range(limbs):
                 # A thread clears only the cells that it flushed, so no barrier comes between.
-                for bin_ in steps(t // width, most_bins, FULL_BLOCK // width):
-                    for which in range(3):
-                        cells[bin_, which, t & width - 1] = 0
+                _clear(cells, most_bins)
                 cuda.syncthreads()
-                if has_word and limb == limbs - 1:
-                    _add_top_limbs(cells, growth.entries, start, stop, words[group])
-                elif has_word:
-                    _add_lower_limbs(
-                        cells, growth.entries, start, stop, words[group], state, grad_hess,
-                        limb,
-                    )  # fmt: skip
+                if has_word:
+                    _add_rows(growth, cells, start, stop, words[group], grad_hess, limb)
                 cuda.syncthreads()
                 _flush(growth, cells, number, group, limb)
 

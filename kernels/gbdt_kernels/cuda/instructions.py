@@ -1,4 +1,4 @@
-"""PTX instructions for which numba-cuda has no function. Each takes and gives int32."""
+"""PTX instructions for which numba-cuda has no function. They work on int32."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,11 @@ WORD = ir.IntType(32)
 FIRST_WITH_REDUX = 800  # Ampere, as __CUDA_ARCH__ numbers it
 
 
-def _emit(builder: Any, text: str, *arguments: Any, whole_warp: bool) -> Any:
+def _emit(builder: Any, text: str, *arguments: Any, pinned: bool) -> Any:
+    """Emit an instruction. The compiler may not move, merge or drop one that is `pinned`."""
     kind = ir.FunctionType(WORD, [WORD] * len(arguments))
-    code = ir.InlineAsm(kind, text, "=r" + ",r" * len(arguments), side_effect=whole_warp)
-    return builder.call(code, arguments, attrs=["convergent" if whole_warp else "readnone"])
+    code = ir.InlineAsm(kind, text, "=r" + ",r" * len(arguments), side_effect=pinned)
+    return builder.call(code, arguments, attrs=["convergent" if pinned else "readnone"])
 
 
 @intrinsic
@@ -23,9 +24,20 @@ def pick_bytes(typing: Any, low: Any, high: Any, picks: Any) -> Any:
     """Make a word of four of these eight bytes. Each hex digit of `picks` names one."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _emit(builder, "prmt.b32 $0, $1, $2, $3;", *values, whole_warp=False)
+        return _emit(builder, "prmt.b32 $0, $1, $2, $3;", *values, pinned=False)
 
     return types.int32(types.int32, types.int32, types.int32), lower
+
+
+@intrinsic
+def fresh_thread_index(typing: Any) -> Any:
+    """Read `threadIdx.x` anew, so that what follows from it is not kept in registers meanwhile."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        index = _emit(builder, "mov.u32 $0, %tid.x;", pinned=True)
+        return builder.and_(index, WORD(1023))  # which shows that it is not negative
+
+    return types.int32(), lower
 
 
 def _reduction(operation: str, combine: Callable[[Any, Any, Any], Any]) -> Any:
@@ -38,11 +50,11 @@ def _reduction(operation: str, combine: Callable[[Any, Any, Any], Any]) -> Any:
         with builder.if_else(has_redux) as (reduce, shuffle):
             with reduce:
                 text = f"redux.sync.{operation}.s32 $0, $1, -1;"
-                builder.store(_emit(builder, text, value, whole_warp=True), result)
+                builder.store(_emit(builder, text, value, pinned=True), result)
             with shuffle:
                 for apart in (16, 8, 4, 2, 1):
                     text = f"shfl.sync.bfly.b32 $0, $1, {apart}, 31, -1;"
-                    value = combine(builder, value, _emit(builder, text, value, whole_warp=True))
+                    value = combine(builder, value, _emit(builder, text, value, pinned=True))
                 builder.store(value, result)
         return builder.load(result)
 

@@ -4,7 +4,7 @@ from numpy import int32
 
 from gbdt_kernels.cuda.buffers import atomic_add, atomic_max, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import UNPLANTED, Growth
+from gbdt_kernels.cuda.growth import UNPLANTED, Growth, entry_of
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import (
@@ -12,13 +12,11 @@ from gbdt_kernels.rules.fixed_point import (
     TOP,
     TOTAL,
     exponents,
-    histogram_grad_hess,
-    limb_of,
     middle_gradient,
     set_precision,
 )
 from gbdt_kernels.rules.planner import learns_from
-from gbdt_kernels.rules.primitives import Array, Record, rule
+from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import G, H
 
 
@@ -64,21 +62,13 @@ def choose_precision(growth: Growth, exponent_stats: Array) -> None:
     growth.control[0].tasks = UNPLANTED
 
 
-@rule
-def _entry(state: Record, grad_hess: Array, row: int) -> int:
-    """Pack a row with the top limbs of its gradient and hessian."""
-    g, h = histogram_grad_hess(state, grad_hess[state.output, row])
-    top = state.limbs - 1
-    return row << 32 | (limb_of(g, top, state.limbs) & 0xFFFF) << 16 | limb_of(h, top, state.limbs)
-
-
 def fill_entries(growth: Growth, grad_hess: Array) -> None:
     """Write the root's entries: one for each row in the tree's sample."""
     fill = shared_array(2, int32)  # the block's sampled rows, and where they start
     settings, state, t = growth.tree.settings[0], growth.tree.state[0], cuda.threadIdx.x
     if settings.sample_below == DRAWS:
         for row in steps(cuda.grid(1), settings.rows, cuda.gridsize(1)):
-            growth.entries[row] = _entry(state, grad_hess, row)
+            growth.entries[row] = entry_of(state, grad_hess, row, state.limbs - 1)
         return
     for first in steps(cuda.blockIdx.x * cuda.blockDim.x, settings.rows, cuda.gridsize(1)):
         if t == 0:
@@ -92,4 +82,4 @@ def fill_entries(growth: Growth, grad_hess: Array) -> None:
             fill[1] = atomic_add(growth.fills, 0, fill[0])
         cuda.syncthreads()
         if place >= 0:
-            growth.entries[fill[1] + place] = _entry(state, grad_hess, row)
+            growth.entries[fill[1] + place] = entry_of(state, grad_hess, row, state.limbs - 1)

@@ -1,5 +1,7 @@
 """Subtracting histograms, and finding the best split of each block of features."""
 
+from collections.abc import Callable
+
 from numpy import int32, int64
 
 from gbdt_kernels.cuda.buffers import atomic_max, local_array, shared_array
@@ -39,12 +41,12 @@ def _load_run(
 @rule
 def _share_totals(cells: Array, sums: Array, run: int, lane: int) -> None:
     """Leave in `sums` each lane's running totals by run, and its missing bin."""
-    for which in range(3):
-        total = 0
-        for at in range(RUN_BINS):
-            total += cells[3 * at + which]
-        sums[which, run, lane] = total
-        if run == 0:
+    g = h = count = 0
+    for at in range(RUN_BINS):
+        g, h, count = g + cells[3 * at + G], h + cells[3 * at + H], count + cells[3 * at + COUNT]
+    sums[G, run, lane], sums[H, run, lane], sums[COUNT, run, lane] = g, h, count
+    if run == 0:
+        for which in range(3):
             sums[which, MISSING_ROW, lane] = cells[3 * MISSING + which]
     cuda.syncthreads()
     if run < 3:
@@ -85,54 +87,60 @@ def _best_in_run(
     return best, place
 
 
-def scan_numbers(growth: Growth) -> None:
-    """Search the numeric features: a block for eight of them, a thread for a run of one's bins."""
-    sums = shared_array((3, SUM_ROWS, BLOCK), int64)
-    warp_keys = shared_array(WARPS, int64)
-    cells = local_array(RUN_CELLS, int64)
-    tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
-    lane, run, blocks = t & BLOCK - 1, t // BLOCK, len(layout.first_line) - 1
-    units = 2 * growth.control[0].tasks * blocks
-    # A block that takes several takes siblings in turn, while the smaller is still in its cache.
-    each = 2 * divide(units // 2 + cuda.gridDim.x - 1, cuda.gridDim.x)[0]
-    each = 1 if units <= cuda.gridDim.x else each
-    for unit in range(cuda.blockIdx.x * each, min(cuda.blockIdx.x * each + each, units)):
-        task, block = divide(unit >> 1, blocks)
-        number = 2 * task + (unit & 1)
-        search, position = growth.searches[number], block * BLOCK + lane
-        node, own = tree.nodes[search.node], growth.pool[search.slot]
-        sibling = growth.pool[growth.searches[number ^ 1].slot]
-        start = (layout.first_line[block] + run * RUN_BINS) * LINE + lane
-        bins = layout.bins[position] - run * RUN_BINS
-        feature, direction = layout.features[position], layout.directions[position]
-        numeric = not layout.categorical[position]
-        if not node.searched:
-            continue
-        _load_run(own, sibling, node.subtracted, start, bins, cells)
-        _share_totals(cells, sums, run, lane)
+def scan_numbers(constrained: bool) -> Callable[..., None]:
+    """Make the kernel for one form of the gain. With both, it would be too long to unroll."""
 
-        all_g, all_h = sums[G, RUNS - 1, lane], sums[H, RUNS - 1, lane]
-        gain, place = ZERO, 0
-        if bins > 0 and numeric and may_split_on(tree, layout, node, position):
-            whole = open_search(tree, node, all_g, all_h, ZERO)
-            gain, place = _best_in_run(whole, cells, sums, run, lane, direction)
-        missing_left, last = place // RUN_BINS, place % RUN_BINS
-        key = split_key(gain, feature, missing_left, run * RUN_BINS + last)
-        g, h, count = _before_run(sums, run, lane, missing_left)
-        missing_count, leader = sums[COUNT, MISSING_ROW, lane], warp_max_key(key)
-        if cuda.laneid == 0:
-            warp_keys[t >> 5] = leader
-        cuda.syncthreads()
-        if key == warp_max_key(warp_keys[t & WARPS - 1]) and key:
-            for at in range(RUN_BINS):
-                if at <= last:
-                    g, h = g + cells[3 * at + G], h + cells[3 * at + H]
-                    count += cells[3 * at + COUNT]
-            best = growth.candidates[number, block]
-            best.key, best.g, best.h, best.categorical = key, all_g, all_h, False
-            best.left_g, best.left_h, best.left_count = g, h, count
-            best.missing_count = missing_count
-            atomic_max(growth.best_keys, number, key)
+    def scan(growth: Growth) -> None:
+        """Search numeric features: a block for eight of them, a thread for a run of one's bins."""
+        sums = shared_array((3, SUM_ROWS, BLOCK), int64)
+        warp_keys = shared_array(WARPS, int64)
+        cells = local_array(RUN_CELLS, int64)
+        tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
+        lane, run, blocks = t & BLOCK - 1, t // BLOCK, len(layout.first_line) - 1
+        units = 2 * growth.control[0].tasks * blocks
+        # A block with several units takes siblings in turn, while the smaller is in its cache.
+        each = 2 * divide(units // 2 + cuda.gridDim.x - 1, cuda.gridDim.x)[0]
+        each = 1 if units <= cuda.gridDim.x else each
+        for unit in range(cuda.blockIdx.x * each, min(cuda.blockIdx.x * each + each, units)):
+            task, block = divide(unit >> 1, blocks)
+            number = 2 * task + (unit & 1)
+            search, position = growth.searches[number], block * BLOCK + lane
+            node, own = tree.nodes[search.node], growth.pool[search.slot]
+            sibling = growth.pool[growth.searches[number ^ 1].slot]
+            start = (layout.first_line[block] + run * RUN_BINS) * LINE + lane
+            bins = layout.bins[position] - run * RUN_BINS
+            feature, direction = layout.features[position], layout.directions[position]
+            numeric = not layout.categorical[position]
+            if not node.searched:
+                continue
+            _load_run(own, sibling, node.subtracted, start, bins, cells)
+            _share_totals(cells, sums, run, lane)
+
+            all_g, all_h = sums[G, RUNS - 1, lane], sums[H, RUNS - 1, lane]
+            gain, place = ZERO, 0
+            if bins > 0 and numeric and may_split_on(tree, layout, node, position):
+                whole = open_search(tree, node, all_g, all_h, ZERO)
+                if whole.constrained == constrained:  # it is, but now the compiler knows
+                    gain, place = _best_in_run(whole, cells, sums, run, lane, direction)
+            missing_left, last = place // RUN_BINS, place % RUN_BINS
+            key = split_key(gain, feature, missing_left, run * RUN_BINS + last)
+            g, h, count = _before_run(sums, run, lane, missing_left)
+            missing_count, leader = sums[COUNT, MISSING_ROW, lane], warp_max_key(key)
+            if cuda.laneid == 0:
+                warp_keys[t >> 5] = leader
+            cuda.syncthreads()
+            if key == warp_max_key(warp_keys[t & WARPS - 1]) and key:
+                for at in range(RUN_BINS):
+                    g += select(at <= last, cells[3 * at + G], 0)
+                    h += select(at <= last, cells[3 * at + H], 0)
+                    count += select(at <= last, cells[3 * at + COUNT], 0)
+                best = growth.candidates[number, block]
+                best.key, best.g, best.h, best.categorical = key, all_g, all_h, False
+                best.left_g, best.left_h, best.left_count = g, h, count
+                best.missing_count = missing_count
+                atomic_max(growth.best_keys, number, key)
+
+    return scan
 
 
 def scan_categories(growth: Growth, positions: Array) -> None:

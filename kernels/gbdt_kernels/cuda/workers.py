@@ -24,10 +24,12 @@ _lock = threading.Lock()
 
 def _take_worker() -> Any:
     with _lock:
-        if _idle:
+        while _idle:
             worker, timer = _idle.popitem()
             timer.cancel()
-            return worker
+            if worker.poll() is None:
+                return worker
+            worker.communicate()  # which closes its pipes
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
