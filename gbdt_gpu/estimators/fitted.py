@@ -38,7 +38,7 @@ class Fitted(Pickling):
 
     @property
     def _fitted(self) -> FitResult:
-        if not self.__sklearn_is_fitted__():
+        if "_fit" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fit
 

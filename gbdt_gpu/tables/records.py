@@ -5,7 +5,7 @@ import datetime as dt
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gbdt_gpu.tables.schema import Column, Schema
 from gbdt_gpu.tables.sources import Source
 
 
+@final
 class Records(Source):
     """Rows as dicts. The columns are all the keys that occur, and an absent key is a null."""
 

@@ -75,7 +75,7 @@ class EncodedTable(Table):
 
 def read_table(source: Source, schema: Schema) -> Table:
     """Read a table for prediction or validation, with each column as it was in training."""
-    if isinstance(source, Records):
+    if type(source) is Records:
         source = source.under(schema)
     positions = _positions(source, schema)
     if schema.conventions:

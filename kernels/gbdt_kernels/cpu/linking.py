@@ -43,6 +43,13 @@ PASSES = (
 class _CalleeLibrary(JITCodeLibrary):
     """One function's IR as Numba lowered it, and a list of the libraries that it calls."""
 
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            # Pasting a routine into its only caller would gain nothing, and optimise it twice.
+            if function.blocks and self.name in function.name and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self.codegen._data_layout
 
@@ -144,13 +151,10 @@ def register_callee(function: Function, inline: bool) -> Function:
         flags.error_model, flags.nrt, flags.forceinline = "numpy", False, inline
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         context = _callee_context()
-        library = _CalleeLibrary(context.codegen(), function.__qualname__)
-        callee = _CalleeCompiler(
+        library = _CalleeLibrary(context.codegen(), function.__name__)
+        return _CalleeCompiler(
             cpu_target.typing_context, context, library, argument_types, None, flags, {}
         ).compile_extra(function)
-        if not inline:
-            library.get_function(callee.fndesc.mangled_name).add_function_attribute("noinline")
-        return callee
 
     class Template(templates.AbstractTemplate):
         key = function

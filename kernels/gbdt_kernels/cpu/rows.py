@@ -91,13 +91,17 @@ def measure_exponents(
             part_exponent_stats[0, which, NONZERO] += part_exponent_stats[part, which, NONZERO]
 
 
-@kernel
-def exponentiate(values: Array) -> None:
-    for at in range(len(values)):
-        values[at] = exp64(values[at])
+def _in_place(function: Callable[[Number], Number]) -> Callable[[Array], None]:
+    """A kernel that applies a rule of `elementary` to each value of a flat array."""
+
+    def apply(values: Array) -> None:
+        whole = len(values) // WIDTH * WIDTH
+        for first in range(0, whole, WIDTH):
+            values[lanes(first, WIDTH)] = function(values[lanes(first, WIDTH)])
+        for at in range(whole, len(values)):
+            values[at] = function(values[at])
+
+    return kernel(named_after(function, apply))
 
 
-@kernel
-def take_logarithms(values: Array) -> None:
-    for at in range(len(values)):
-        values[at] = log64(values[at])
+exponentiate, take_logarithms = _in_place(exp64), _in_place(log64)
