@@ -1,4 +1,4 @@
-"""Time a fresh process that imports a library and fits a small table, and the first fit ever."""
+"""Time a fresh process that imports a library and fits a small table, and what compiling adds."""
 
 import os
 import subprocess
@@ -24,7 +24,7 @@ def run(program: str, **environment: str) -> None:
 def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--repeats", type=int, default=5, help="the least time counts")
-    parser.add_argument("--no-compile", action="store_true", help="skip the first fit ever")
+    parser.add_argument("--no-compile", action="store_true", help="skip the empty caches")
     args = parser.parse_args()
     program = partial(PROGRAM.format, threads=args.threads)
     ours = program(
@@ -44,6 +44,10 @@ def main() -> None:
             first, _ = timing.timed(run, ours, NUMBA_CACHE_DIR=empty, XDG_CACHE_HOME=empty)
         table.row("**gbdt_gpu**, with an empty cache", first, first / peer)
         table.row("of which compiling", first - seconds)
+        with tempfile.TemporaryDirectory() as empty:
+            warmup = f"import gbdt_gpu; gbdt_gpu.warmup({args.device!r})"
+            whole, _ = timing.timed(run, warmup, NUMBA_CACHE_DIR=empty, XDG_CACHE_HOME=empty)
+        table.row("`warmup`, with an empty cache", whole)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -24,57 +25,28 @@ MOVED = {
     "tasks.Ranking": "model.tasks.Ranking",
     "tasks.Regression": "model.tasks.Regression",
 }
-RENAMED_ATTRIBUTES = {
-    "dataset.Dataset": {},
-    "derived.Derived": {},
-    "model.Model": {"binning": "bin_mapper"},
-    "run.Fit": {"recipe": "params"},
-}
 # These are packages now, whose `__init__` imports nothing.
 STILL_THERE = {"binning", "dataset", "model"}
 
 
-def _old_classes_of(module: str) -> Callable[[str], type]:
-    """A module's `__getattr__`, which finds the classes that were once in it."""
-
-    def find(name: str) -> type:
-        old = f"{module}.{name}".removeprefix("gbdt_gpu.")
-        if old not in MOVED:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        home, _, name = MOVED[old].rpartition(".")
-        present = getattr(importlib.import_module(f"gbdt_gpu.{home}"), name)
-        return _renaming(present, RENAMED_ATTRIBUTES[old]) if old in RENAMED_ATTRIBUTES else present
-
-    return find
-
-
-def _renaming(present: Any, names: dict[str, str]) -> type:
-    """A class whose instances turn into `present` ones as they are unpickled."""
-
-    class Old(present):
-        def __setstate__(self, state: dict[str, Any]) -> None:
-            self.__dict__.update({names.get(name, name): value for name, value in state.items()})
-            object.__setattr__(self, "__class__", present)  # which may be frozen
-            _retype(self)
-
-    return Old
-
-
-def _retype(instance: Any) -> None:
-    """A link was its name, and a lookup without keys stood for a copy of a column."""
+def _upgrade_model(state: dict[str, Any]) -> None:
     from gbdt_gpu.model.links import link_named
+
+    state["bin_mapper"], state["link"] = state.pop("binning"), link_named(state["link"])
+
+
+def _upgrade_fit(state: dict[str, Any]) -> None:
+    state["params"] = state.pop("recipe")
+
+
+def _upgrade_derived(state: dict[str, Any]) -> type | None:
+    """A lookup without keys stood for a copy of its column."""
     from gbdt_gpu.tables.derived import ColumnCopy
 
-    state = vars(instance)
-    if "link" in state:
-        state["link"] = link_named(state["link"])
-    if state.get("keys", ()) is None:
-        object.__setattr__(instance, "__class__", ColumnCopy)
-    if "store" in state and "bins" not in state:
-        _part_store_from_bins(state)
+    return ColumnCopy if state["keys"] is None else None
 
 
-def _part_store_from_bins(dataset: dict[str, Any]) -> None:
+def _upgrade_dataset(dataset: dict[str, Any]) -> None:
     """A Dataset's store held its bins too."""
     from gbdt_gpu.dataset.bins import Bins
 
@@ -84,9 +56,40 @@ def _part_store_from_bins(dataset: dict[str, Any]) -> None:
     dataset["bins"] = Bins(*(old[name] for name in names))
 
 
+# Each changes an old instance's attributes in place, and may return another class for it.
+UPGRADES: dict[str, Callable[[dict[str, Any]], type | None]] = {
+    "dataset.Dataset": _upgrade_dataset,
+    "derived.Derived": _upgrade_derived,
+    "model.Model": _upgrade_model,
+    "run.Fit": _upgrade_fit,
+}
+
+
+def _upgrading(present: Any, upgrade: Callable[[dict[str, Any]], type | None]) -> type:
+    """A class whose instances turn into `present` ones as they are unpickled."""
+
+    class Old(present):
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            vars(self).update(state)
+            object.__setattr__(self, "__class__", upgrade(vars(self)) or present)  # may be frozen
+
+    return Old
+
+
+def _find_old_class(module: str, name: str) -> Any:
+    """What stands for a class that was once in `module`. This is that module's `__getattr__`."""
+    if (old := f"{module}.{name}") not in MOVED:
+        raise AttributeError(f"module 'gbdt_gpu.{module}' has no attribute {name!r}")
+    home, _, name = MOVED[old].rpartition(".")
+    present = getattr(importlib.import_module(f"gbdt_gpu.{home}"), name)
+    if old == "binning.Binning":  # it is called, and 0.1 passes only its edges, padded
+        return lambda edges, *starts: present(edges, *starts) if starts else present.of(edges)
+    return _upgrading(present, UPGRADES[old]) if old in UPGRADES else present
+
+
 def register_old_modules() -> None:
     """Let `pickle` find each old name. The classes are imported only when it asks for them."""
     for old in {"stores", *(old.rpartition(".")[0] for old in MOVED)}:
         name = f"gbdt_gpu.{old}"
         module = importlib.import_module(name) if old in STILL_THERE else ModuleType(name)
-        vars(sys.modules.setdefault(name, module))["__getattr__"] = _old_classes_of(name)
+        vars(sys.modules.setdefault(name, module))["__getattr__"] = partial(_find_old_class, old)

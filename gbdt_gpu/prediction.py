@@ -64,7 +64,7 @@ def _compile_together(sparse: bool) -> None:
 def _predict(
     model: Model, data: Any, offset: Any, finish: Finish, device: str, n_jobs: int | None
 ) -> Any:
-    """A few rows on the host take a short path, since a server pays for every microsecond."""
+    """As `predict`. A few host rows take a short path, since a server counts microseconds."""
     plain = (
         offset is None and not model.uses_offset and isinstance(data, Table) and data.device is None
     )
@@ -130,6 +130,7 @@ def _read(model: Model, X: Any) -> Any:
 
 
 def _chunk_rows(features: int, bytes_per_row: int) -> int:
+    """How many rows' bins and results fit in BYTES_PER_CHUNK."""
     return max(1, BYTES_PER_CHUNK // (features + bytes_per_row))
 
 
@@ -160,6 +161,7 @@ class Prediction:
         self._n_jobs = n_jobs if cells >= CELLS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
+        """Run the whole model, and give what `finish` makes of the scores, row by row."""
         offset, bytes_per_row = self._check_offset(offset), self._result_bytes
         with self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
@@ -185,6 +187,7 @@ class Prediction:
             yield result
 
     def leaves(self) -> Any:
+        """Each row's leaf in each tree, as [row, tree]."""
         bytes_per_row = 4 * len(self._model.forest.outputs)
         with self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
@@ -217,6 +220,7 @@ class Prediction:
     def _chunks(
         self, backend: Backend, bytes_per_row: int, features: np.ndarray | None
     ) -> Iterator[tuple[slice, Array]]:
+        """Cover the table with spans of rows, each with its bins on the device."""
         features = np.arange(len(self._model.bin_mapper)) if features is None else features
         step = _chunk_rows(len(features), bytes_per_row)
         if not self._sparse:
@@ -234,6 +238,7 @@ class Prediction:
         bytes_per_row: int,
         features: np.ndarray | None = None,
     ) -> Any:
+        """Join what `compute` gives for each chunk of rows."""
         result = None
         for rows, X_binned in self._chunks(backend, bytes_per_row, features):
             part = self._placed(backend, compute(rows, X_binned).T)
@@ -244,14 +249,17 @@ class Prediction:
         return self._deliver(result)
 
     def _placed(self, backend: Backend, part: Any) -> Any:
+        """Move a result to the host, unless the table is on the GPU."""
         return part if self._on_gpu or isinstance(part, np.ndarray) else backend.download(part)
 
     def _deliver(self, result: Any) -> Any:
+        """Give a GPU result the user's own array type."""
         if isinstance(result, np.ndarray) or isinstance(self._data, Dataset):
             return result
         return self._data.like_input(result)
 
     def _X_binned(self, backend: Backend, rows: slice) -> Array:
+        """The bins of some rows, dense on the device or sparse on the host."""
         if isinstance(self._data, Dataset):
             data = self._data if rows == slice(0, self._n_rows) else self._data.subset(rows)
             return data._bins_for(backend, self._model)

@@ -22,12 +22,12 @@ COLUMNS_PER_TASK = 16  # a cache line of a float32 row
 
 
 def fit_bin_mapper(table: Table, rows: np.ndarray | None, max_bins: int, threads: int) -> BinMapper:
-    """Learn from `rows`, or from all of them if it is None."""
+    """Choose each column's edges from a sample of `rows`, or of all rows if it is None."""
     return cut_sample(table, sample_rows(table.n_rows, rows), max_bins, threads)
 
 
 def cut_sample(table: Table, sample: slice | np.ndarray, max_bins: int, threads: int) -> BinMapper:
-    """Learn from just these rows."""
+    """Choose each column's edges from exactly the rows in `sample`."""
     if is_sparse(table.source):
         return _cut_sparse(table, sample, max_bins)
     columns, categorical = table.schema.columns, table.schema.categorical
@@ -54,11 +54,12 @@ def cut_sample(table: Table, sample: slice | np.ndarray, max_bins: int, threads:
 
 
 def _category_edges(column: Column, max_bins: int) -> np.ndarray:
-    """Codes go by falling frequency, so it is the rarest categories that share the last bin."""
+    """Give each code a bin. Codes go by falling frequency, so the rarest share the last."""
     return np.arange(min(len(column.categories), max_bins) - 1) + 0.5
 
 
 def _cut_sparse(table: Table, sample: slice | np.ndarray, max_bins: int) -> BinMapper:
+    """As `cut_sample`, reading only a sparse table's entries."""
     categorical = table.schema.categorical
     matrix = sparse_values(table, sample, wanted=np.flatnonzero(~categorical))
     (n_rows, width), starts, values = matrix.shape, matrix.indptr, matrix.data
@@ -79,7 +80,7 @@ def _cut_sparse(table: Table, sample: slice | np.ndarray, max_bins: int) -> BinM
 
 
 def sample_rows(n_rows: int, rows: np.ndarray | None) -> slice | np.ndarray:
-    """The rows with the smallest hashes of their places, so chunking changes nothing."""
+    """Choose about SAMPLE_ROWS rows by a hash of their places, so chunking changes nothing."""
     count = n_rows if rows is None else len(rows)
     if count <= SAMPLE_ROWS:
         return slice(0, n_rows) if rows is None else rows

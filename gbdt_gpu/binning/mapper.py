@@ -1,7 +1,7 @@
 """Each feature's bin edges."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,15 @@ from gbdt_kernels.rules.records import BINS, MISSING, ROW_PADDING
 
 
 def padded(rows: int) -> int:
-    """An odd multiple of the padding, so that the same row of each column has its own cache set."""
+    """The length of an array over `rows` rows.
+
+    It is an odd multiple of the padding, so that the same row of each column has its own cache set.
+    """
     return (-(-rows // ROW_PADDING) | 1) * ROW_PADDING
 
 
 def floor_to_float32(values: np.ndarray) -> np.ndarray:
+    """Round each value down to a float32."""
     with np.errstate(over="ignore"):
         nearest = values.astype(np.float32)
         return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)
@@ -23,25 +27,23 @@ def floor_to_float32(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class BinMapper:
-    """A value's bin is one more than the number of its feature's edges that are less than it.
+    """The bin edges of every feature.
 
-    Feature f has the edges from `starts[f]` to `starts[f + 1]`.
+    A value's bin is one more than the number of its feature's edges that are less than it. Feature
+    f has the edges from `starts[f]` to `starts[f + 1]`.
     """
 
     edges: np.ndarray  # float64, feature after feature; none is +infinity
-    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
-
-    def __post_init__(self) -> None:
-        if self.edges.ndim == 2:  # a model that version 0.1 pickled has them padded
-            self.__dict__.update(BinMapper.of(self.edges).__dict__)
+    starts: np.ndarray  # int64
 
     @classmethod
     def counted(cls, edges: np.ndarray, counts: Any) -> "BinMapper":
+        """Build one from all the edges, end to end, and the number that each feature has."""
         return cls(edges, np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]))
 
     @classmethod
     def of(cls, features: Iterable[np.ndarray]) -> "BinMapper":
-        """From each feature's edges, which may be padded with infinity."""
+        """Build one from each feature's edges, which may be padded with infinity."""
         own = [edges[edges < np.inf] for edges in features]
         return cls.counted(np.concatenate([[], *own]), list(map(len, own)))
 
@@ -70,7 +72,7 @@ class BinMapper:
 
     @cached_property
     def bins(self) -> np.ndarray:
-        """Of each feature, counting the missing bin."""
+        """The number of bins of each feature, counting the missing bin."""
         return 2 + np.diff(self.starts)
 
     @cached_property
@@ -94,7 +96,7 @@ class BinMapper:
         return floor_to_float32(self._padded)
 
     def edges_for(self, dtype: np.dtype) -> np.ndarray:
-        """[feature, BINS], padded with infinity, as dense tables are binned.
+        """The edges as [feature, BINS], padded with infinity, for binning values of `dtype`.
 
         Rounded down, float32 edges divide float32 values just as the exact edges do.
         """

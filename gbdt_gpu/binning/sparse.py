@@ -18,7 +18,10 @@ WORK_PER_TASK = 1 << 20  # entries to bin, or cells to fill: enough to repay a t
 
 @dataclass(frozen=True, eq=False)
 class SparseBins:
-    """An entry is a bin XOR its feature's bin of zero, so an absent one is in the bin of zero."""
+    """The bins of a sparse table, compressed by column.
+
+    An entry is a bin XOR its feature's bin of zero, so an absent one is in the bin of zero.
+    """
 
     codes: csc_array  # uint8 [row, feature]; no zero is stored, and rows are in order
     zero_bins: np.ndarray
@@ -54,13 +57,14 @@ class SparseBins:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the dense form: [feature, padded row]."""
+        """The shape of the dense form: [feature, padded row]."""
         return len(self.zero_bins), padded(self.codes.shape[0])
 
     def take(self, rows: np.ndarray) -> "SparseBins":
         return replace(self, codes=compact(self.codes[rows]))
 
     def beside(self, more: "SparseBins") -> "SparseBins":
+        """These features, followed by those of `more`."""
         return SparseBins(
             compact(hstack([self.codes, more.codes], format="csc")),
             np.concatenate([self.zero_bins, more.zero_bins]),
@@ -68,7 +72,7 @@ class SparseBins:
         )
 
     def dense(self, features: np.ndarray, first: int, width: int, threads: int) -> np.ndarray:
-        """uint8 [feature, row] of `width` rows. Rows past the last are all zero."""
+        """The bins of `width` rows from `first`, as uint8 [feature, row], padded with zeros."""
         codes, X_binned = self.codes, np.empty((len(features), width), np.uint8)
 
         def densify(span: slice) -> None:
@@ -80,6 +84,7 @@ class SparseBins:
 
 
 def _tasks(features: int, work: int) -> list[slice]:
+    """Divide the features into spans of about WORK_PER_TASK."""
     return spans(features, -(-features // (work // WORK_PER_TASK + 1)))
 
 

@@ -1,4 +1,4 @@
-"""A fitted ensemble: host arrays only, so that it pickles and opens on any machine."""
+"""A fitted ensemble of trees, as NumPy arrays that open on any machine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,8 @@ from gbdt_kernels.rules.records import SPLIT, Forest
 
 
 class FittedTree(NamedTuple):
+    """One tree: the score that it adds to, its splits in order, and its leaves."""
+
     output: int
     splits: np.ndarray  # SPLIT
     values: np.ndarray  # by leaf, as are the rest; shrinkage is applied
@@ -23,6 +25,7 @@ class FittedTree(NamedTuple):
 
 
 def forest_of(trees: Sequence[FittedTree]) -> Forest:
+    """Lay trees end to end, as the kernels read them."""
     return Forest(
         # Joining bytes is many times faster than having NumPy match each tree's fields.
         splits=np.frombuffer(bytearray().join(tree.splits.tobytes() for tree in trees), SPLIT),
@@ -34,9 +37,10 @@ def forest_of(trees: Sequence[FittedTree]) -> Forest:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A row's scores are `base_scores`, plus its offset, plus each tree's leaf in turn.
+    """All that prediction needs: how to read a table, the trees, and the link.
 
-    Splits and bins are of *features*: the schema's columns, and then those in `derived`.
+    A row's scores are `base_scores`, plus its offset, plus each tree's leaf in turn. Splits and
+    bins are of *features*: the schema's columns, and then those in `derived`.
     """
 
     schema: Schema
@@ -50,6 +54,7 @@ class Model:
     leaf_hessians: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def with_trees(self, trees: Sequence[FittedTree]) -> "Model":
+        """A copy with these trees in place of its own."""
         return replace(
             self,
             forest=forest_of(trees),
@@ -59,7 +64,7 @@ class Model:
 
     @property
     def n_outputs(self) -> int:
-        """Which is also the number of trees in a round."""
+        """The number of scores for each row, which is also the number of trees in a round."""
         return len(self.base_scores)
 
     @property
@@ -90,6 +95,7 @@ class Model:
         return theirs.offset_factor * offset - theirs.offset_replaces_base * self.base_scores
 
     def features_of(self, table: Table) -> Blocks:
+        """A table's columns, followed by the model's derived features."""
         return WithDerived(table, self.derived) if self.derived else table
 
     def feature_columns(self) -> list[tuple[int, ...]]:
@@ -97,7 +103,10 @@ class Model:
         return [(c,) for c in range(len(self.schema.columns))] + [d.columns for d in self.derived]
 
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
-        """Total an amount for each split by the user's columns. A pair shares it equally."""
+        """Total an amount for each split by the user's columns.
+
+        A feature that is derived from several columns divides its amount equally among them.
+        """
         by_feature = np.bincount(self.forest.splits["feature"], amounts, len(self.bin_mapper))
         totals = by_feature[: len(self.schema.columns)].astype(np.float64)
         for derived, amount in zip(self.derived, by_feature[len(totals) :], strict=True):

@@ -79,6 +79,7 @@ LINKS: dict[str, Link] = {}
 
 
 def link_named(name: str) -> Link:
+    """The link that a model file names."""
     if name not in LINKS:
         raise ValueError("the link is unknown")
     return LINKS[name]

@@ -33,6 +33,8 @@ RUNNING = ("device", "n_jobs", "verbose", "callbacks")
 
 
 class Saved(NamedTuple):
+    """What a model file holds. `estimator` is the name of the class that wrote it."""
+
     estimator: str
     parameters: dict[str, Any]
     fit: FitResult
@@ -120,6 +122,7 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
 
 @contextlib.contextmanager
 def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn any error from reading a file's content into one that says it is damaged."""
     try:
         yield
     except (
@@ -130,7 +133,7 @@ def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _storable(parameter: Any) -> Any:
-    """A function or a splitter is kept as its name, which `fit` refuses until it is set again."""
+    """A parameter as JSON. A function or a splitter becomes its name, which `fit` refuses."""
     try:
         return to_plain(parameter)
     except TypeError:
@@ -178,7 +181,10 @@ def _read_schema(header: dict[str, Any]) -> Schema:
 
 
 def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
-    """Kernels check no index, so everything that becomes one is checked here."""
+    """Read the trees and all that they need.
+
+    Kernels check no index, so everything that becomes one is checked here.
+    """
 
     def array(name: str, dtype: Any, count: int | None = None) -> np.ndarray:
         content = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)

@@ -12,6 +12,8 @@ from gbdt_gpu.tables.limits import MAX_LEAVES
 
 
 class Allowed(NamedTuple):
+    """One kind of value that a parameter takes: its description, and a test for it."""
+
     words: str
     test: Callable[[Any], object]
 
@@ -107,12 +109,13 @@ ALLOWED: dict[str, list[Allowed]] = {
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
-    """Those that are not listed can only be checked against the data, where they are used."""
+    """Refuse a bad value of any parameter in ALLOWED. Others are checked where they are used."""
     for name in parameters.keys() & ALLOWED.keys():
         check(name, parameters[name], ALLOWED[name])
 
 
 def check(name: str, value: Any, options: list[Allowed]) -> None:
+    """Refuse a value that fits none of `options`, naming them all."""
     if not any(option.test(value) for option in options):
         *others, last = (option.words for option in options)
         words = f"{', '.join(others)} or {last}" if others else last

@@ -21,7 +21,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def to_plain(value: Any) -> Any:
-    """What JSON lacks becomes {kind: data}. Raises TypeError for what only a pickle could hold."""
+    """Convert a value for JSON. A type that JSON lacks becomes {kind: data}.
+
+    Raises TypeError for what only a pickle could hold.
+    """
     match value:
         case np.ndarray() | np.generic():
             return to_plain(value.tolist())
@@ -51,6 +54,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(data: Any) -> Any:
+    """Undo `to_plain`."""
     if isinstance(data, list):
         return [from_plain(item) for item in data]
     if isinstance(data, dict):

@@ -16,7 +16,7 @@ Finish = Callable[[Arithmetic, Array], Array]
 
 @dataclass(frozen=True)
 class ResolvedParams:
-    """The fields have the parameters' names, and no "auto" but in `min_child_weight`."""
+    """The parameters that a fit used, with no "auto" left but in `min_child_weight`."""
 
     n_estimators: int
     learning_rate: float
@@ -39,7 +39,7 @@ class ResolvedParams:
 
 @dataclass(frozen=True)
 class FitResult:
-    """All that fitting leaves behind."""
+    """A model, its task, and the record of its fit. `loss_state` is what the loss learned."""
 
     model: Model
     task: Task
@@ -48,13 +48,13 @@ class FitResult:
     loss_state: dict[str, Any] = field(default_factory=dict)
 
     def predictions(self, arithmetic: Arithmetic, scores: Array) -> Array:
-        """The `Finish` of `predict`."""
+        """From scores to what `predict` gives. Like the next two, it is a `Finish`."""
         return self.task.predictions(arithmetic, self.model.link, scores)
 
     def probabilities(self, arithmetic: Arithmetic, scores: Array) -> Array:
-        """The `Finish` of `predict_proba`."""
+        """From scores to what `predict_proba` gives."""
         return self.model.link.function(arithmetic, scores)
 
     def decisions(self, arithmetic: Arithmetic, scores: Array) -> Array:
-        """The `Finish` of `decision_function`."""
+        """From scores to what `decision_function` gives."""
         return scores[0] if len(scores) == 1 else scores

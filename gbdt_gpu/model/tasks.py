@@ -15,6 +15,8 @@ from gbdt_kernels.rules.primitives import Array
 
 
 class Task(ABC):
+    """Translates between the user's `y` and the model's targets and scores."""
+
     classes: np.ndarray | None = None
 
     @abstractmethod
@@ -37,6 +39,8 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class Regression(Task):
+    """Each column of `y` is a number to predict."""
+
     count: int  # of targets
 
     def encode(self, y: np.ndarray) -> np.ndarray:
@@ -85,10 +89,13 @@ class Multilabel(Task):
 
 @dataclass(frozen=True, eq=False)
 class Classification(Task):
+    """Each value of `y` is one of `classes`, which are in rising order."""
+
     classes: np.ndarray
 
     @classmethod
     def of(cls, y: np.ndarray) -> "Classification":
+        """Find the classes in `y`, and refuse a `y` that cannot be classes."""
         distinct = _distinct(y)
         if any(isinstance(label, float) and label % 1 for label in distinct.tolist()):
             raise ValueError(
@@ -145,12 +152,14 @@ class Classification(Task):
 
 
 def _by_target(y: np.ndarray, count: int) -> np.ndarray:
+    """`y` as [target, row], if it has `count` values in each row."""
     if y.size != len(y) * count:
         raise ValueError(f"y must have {count} values a row, but has shape {y.shape}.")
     return y.reshape(len(y), -1).T
 
 
 def _distinct(y: np.ndarray) -> np.ndarray:
+    """The distinct labels in rising order."""
     if y.dtype != object:
         return np.unique(y)
     try:

@@ -14,8 +14,8 @@ CELLS_PER_STEP = 1 << 16  # (tree, row) pairs in one NumPy call, whose arrays th
 INPUTS_PER_CHUNK = 1 << 20
 ROWS_PER_CHUNK = 2048
 FEW_TESTS = 30_000  # (split, row) pairs that are all tested sooner than the trees are walked
-MOST_REPLAYED = 80  # splits in a tree; a deeper tree is walked sooner
-LEAST_ROWS_REPLAYED = 48
+MAX_REPLAYED = 80  # splits in a tree; a deeper tree is walked sooner
+MIN_ROWS_REPLAYED = 48
 
 
 class Walker:
@@ -47,7 +47,7 @@ class Walker:
         self._jump = np.append(np.where(passing_go_left, left, right), leaves) - self._on_failure
 
         # For replaying: the k-th split of every tree, with a leaf's test where a tree has none.
-        self._replays = sizes.max() <= MOST_REPLAYED
+        self._replays = sizes.max() <= MAX_REPLAYED
         if self._replays:
             k = np.arange(sizes.max())[:, None]
             nodes = np.where(k < sizes, first_split + k, len(splits))[..., None]
@@ -91,7 +91,7 @@ class Walker:
             if n_rows * self._n_splits <= FEW_TESTS:
                 self._add(self._test_all(inputs), own)
                 continue
-            find = self._replay if self._replays and n_rows >= LEAST_ROWS_REPLAYED else self._walk
+            find = self._replay if self._replays and n_rows >= MIN_ROWS_REPLAYED else self._walk
             trees = max(1, CELLS_PER_STEP // (n_rows * self._outputs)) * self._outputs
             for first in range(0, len(self._roots), trees):
                 self._add(find(inputs, slice(first, first + trees)), own)

@@ -79,6 +79,7 @@ class Typed:
         return result if self.null is None else np.where(self.null, np.nan, result)
 
     def coded(self) -> Coded:
+        """The same cells as indices into their distinct values."""
         levels, codes = _factorize(self.values)
         if self.null is not None:
             codes = np.where(self.null, -1, codes)
@@ -112,6 +113,7 @@ def from_array(array: np.ndarray) -> Cells:
 
 
 def from_objects(cells: list[Any]) -> Cells:
+    """Read a list of Python objects of any types."""
     if set(map(type, cells)) <= {float, type(None)}:
         return Typed(np.array(cells, dtype=np.float64))
     try:
@@ -123,6 +125,7 @@ def from_objects(cells: list[Any]) -> Cells:
 
 
 def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in rising order, and each value's index among them."""
     if values.dtype.kind in "iu" and len(values):
         low, high = int(values.min()), int(values.max())
         # A table over the range is several times faster than a sort.

@@ -1,4 +1,4 @@
-"""Recognise the user's container."""
+"""Recognising the user's container."""
 
 import sys
 from collections import Counter
@@ -15,6 +15,7 @@ from gbdt_gpu.tables.values import EXACT_INTEGERS
 
 
 def is_dask(value: Any) -> bool:
+    """Whether `X` is a Dask collection."""
     return hasattr(value, "__dask_graph__")
 
 
@@ -82,6 +83,7 @@ def _from_array(array: np.ndarray) -> Source:
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> Source:
+    """Wrap a dict from each column's name to its values."""
     arrays = [c if isinstance(c, np.ndarray) else _to_array(c) for c in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
         if array.ndim == 0:
@@ -98,6 +100,7 @@ def _from_mapping(columns: Mapping[Any, Any]) -> Source:
 
 
 def _to_array(data: Any) -> np.ndarray:
+    """As `np.asarray`, but a list keeps its objects where NumPy would alter them."""
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Features that a model computes from the user's columns, and numbers after them."""
+"""Features that a model computes from the user's columns. They are numbered after those."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -109,13 +109,17 @@ KINDS: dict[str, type[Derived]] = {"copy": ColumnCopy, "lookup": CategoryLookup}
 
 
 def kind_of_entry(entry: dict[str, Any]) -> type[Derived]:
+    """The kind of feature that an entry in a model file's header describes."""
     return KINDS[entry.get("kind") or ("lookup" if entry["lookup"] else "copy")]
 
 
 def category_keys(
     schema: Schema, columns: Sequence[int], codes: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """A digit for each column: 0 for missing or unseen, or else the category's code plus 1."""
+    """Join each row's categories in `columns` into one integer.
+
+    It has a digit for each column: 0 for missing or unseen, or else the category's code plus 1.
+    """
     keys = np.zeros(len(codes[0]), np.int64)
     for column, own in zip(columns, codes, strict=True):
         digits = np.where(np.isnan(own), 0, own + 1).astype(np.int64)
@@ -137,11 +141,13 @@ def host_blocks(
 
 
 def host_column(table: Table, rows: slice | np.ndarray, column: int) -> np.ndarray:
+    """The floats of some rows of one column, as a NumPy array."""
     ((_, block),) = host_blocks(table, rows, slice(column, column + 1))
     return block[:, 0]
 
 
 def table_of(features: Sequence[np.ndarray]) -> Table:
+    """A table of numbers whose columns are these arrays."""
     return learn_table(as_source(np.array(features, np.float64).T))
 
 

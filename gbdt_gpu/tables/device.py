@@ -11,6 +11,8 @@ from gbdt_gpu.tables.sources import Matrix
 
 
 class DeviceMatrix(Matrix):
+    """A CuPy array or a PyTorch tensor on a GPU. Its blocks stay there."""
+
     def __init__(self, array: Any, torch: Any = None) -> None:
         try:
             import cupy

@@ -31,6 +31,7 @@ class KindError(ValueError):
 
 
 def encode_value(value: Value | None, column: Column) -> float:
+    """One cell's float: its number or its category's code, or NaN if missing or unseen."""
     if value is None or column.kind == "empty":
         return math.nan
     if kind_of(value) not in column.accepts:
@@ -48,6 +49,7 @@ def encode_value(value: Value | None, column: Column) -> float:
 
 
 def encode(cells: Cells, column: Column) -> np.ndarray:
+    """As `encode_value`, for many cells of one column."""
     if column.kind == "empty":
         size = len(cells.codes if isinstance(cells, Coded) else cells.values)
         return np.full(size, np.nan, np.float32)
@@ -69,4 +71,5 @@ def level_table(cells: Coded, column: Column, counts: np.ndarray) -> np.ndarray:
 
 
 def code_type(column: Column) -> type[np.floating]:
+    """The narrower float type that holds all of a column's values exactly."""
     return np.float32 if 0 < len(column.categories) <= 2**24 else np.float64

@@ -19,12 +19,16 @@ _POLARS_NUMBERS = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UIn
 
 
 class Frame(Source):
+    """A data frame of any library, whose column labels become text."""
+
     def __init__(self, native: Any, labels: Sequence[Any]) -> None:
         super().__init__(native.shape, list(map(str, labels)))
         self.native = native
 
 
 class PandasFrame(Frame):
+    """A pandas DataFrame."""
+
     def __init__(self, native: Any) -> None:
         super().__init__(native, native.columns.tolist())
 
@@ -52,6 +56,8 @@ class PandasFrame(Frame):
 
 
 class PolarsFrame(Frame):
+    """A Polars DataFrame."""
+
     def __init__(self, native: Any) -> None:
         super().__init__(native, native.columns)
 
@@ -73,6 +79,8 @@ class PolarsFrame(Frame):
 
 
 class ArrowFrame(Frame):
+    """An Arrow Table or RecordBatch."""
+
     def __init__(self, native: Any) -> None:
         super().__init__(native, native.column_names)
 

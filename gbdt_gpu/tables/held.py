@@ -9,7 +9,7 @@ from gbdt_gpu.tables.sources import Source
 
 
 class Held(Source):
-    """Plain arrays on the host, so it pickles without its container, and hashes no text again."""
+    """A table as plain arrays of cells, which pickles alone and hashes no text again."""
 
     def __init__(self, columns: list[Cells], names: list[str] | None, n_rows: int) -> None:
         super().__init__((n_rows, len(columns)), names)

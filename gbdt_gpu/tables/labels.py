@@ -41,6 +41,7 @@ def per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def one_per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """A flat array with one entry for each row of X."""
     array = per_row(values, name, n_rows)
     if array.size != n_rows:
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}.")
@@ -48,6 +49,7 @@ def one_per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def finite_floats(array: np.ndarray, name: str) -> np.ndarray:
+    """Convert to float64, and refuse anything that is not a finite number."""
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}. Convert it to a unit.")
     try:
@@ -59,13 +61,14 @@ def finite_floats(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def require(valid: np.ndarray, values: np.ndarray, name: str, allowed: str) -> None:
-    """Name the first value that is not valid."""
+    """Raise an error that names the first value that is not `valid`, if there is one."""
     if not valid.all():
         first = tuple(np.argwhere(~valid)[0])
         raise ValueError(f"{name} must be {allowed}, but row {first[0]} has {values[first]}.")
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Check `sample_weight`, and give it as float64 by row."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
@@ -76,7 +79,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 
 def check_offset(offset: Any, n_rows: int) -> np.ndarray | None:
-    """As [row, output]."""
+    """Check an offset, and give it as float64 [row, output]."""
     if offset is None:
         return None
     return finite_floats(per_row(offset, "offset", n_rows), "offset").reshape(n_rows, -1)
@@ -92,6 +95,7 @@ def weighted_rows(weights: np.ndarray | None) -> np.ndarray | None:
 
 
 def check_present(y: np.ndarray, name: str = "y") -> None:
+    """Refuse labels of any type that are missing or infinite."""
     if y.dtype.kind == "f":
         require(np.isfinite(y), y, name, "a value, not NaN or infinity")
     elif y.dtype.kind in "mM":
@@ -107,7 +111,7 @@ def _is_missing(label: Any) -> bool:
 
 
 def check_ids(ids: Any, name: str, n_rows: int) -> np.ndarray:
-    """Ids of any type, as numbers."""
+    """Check ids of any type, and number them as `renumbered` does."""
     ids = one_per_row(ids, name, n_rows)
     check_present(ids, name)
     if ids.dtype != object:
@@ -117,13 +121,14 @@ def check_ids(ids: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def renumbered(ids: np.ndarray) -> np.ndarray:
-    """From 0, in the order of first appearance, so that the ids' type changes nothing."""
+    """Number ids from 0 in order of first appearance, so that their type changes nothing."""
     starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
     _, first, of_run = np.unique(ids[starts], return_index=True, return_inverse=True)
     return np.repeat(np.argsort(np.argsort(first))[of_run], np.diff(starts, append=len(ids)))
 
 
 def check_positions(position: Any, n_rows: int) -> np.ndarray:
+    """Check where each row was shown, and give it as int32."""
     positions = finite_floats(one_per_row(position, "position", n_rows), "position")
     valid = (positions >= 0) & (positions <= MAX_POSITION) & (positions % 1 == 0)
     require(valid, positions, "position", f"an integer from 0 to {MAX_POSITION:,}")

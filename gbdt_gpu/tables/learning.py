@@ -1,4 +1,4 @@
-"""Infer the schema of a training table, from the whole of it or from its parts."""
+"""Inferring the schema of a training table, from the whole of it or from its parts."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ import numpy as np
 
 from gbdt_gpu.tables.cells import Coded, Reader, Typed
 from gbdt_gpu.tables.encoding import Naming, level_table
-from gbdt_gpu.tables.evidence import Evidence, of_coded, of_typed
 from gbdt_gpu.tables.schema import Column, Schema
 from gbdt_gpu.tables.sources import Matrix, Source, SparseMatrix
+from gbdt_gpu.tables.stats import ColumnStats, of_coded, of_typed
 from gbdt_gpu.tables.table import Encoder, Table, encoder
 
 
@@ -21,7 +21,7 @@ class Summary:
 
     names: list[str] | None
     n_columns: int
-    evidence: dict[int, Evidence]  # the other columns are a matrix's, and so are numbers
+    stats: dict[int, ColumnStats]  # the other columns are a matrix's, and so are numbers
     floats: bool  # whether those others are floats
 
 
@@ -35,22 +35,22 @@ def summarize(
         floats = source.array.dtype.kind == "f"
         if not floats and not isinstance(source, SparseMatrix):
             inspected = range(source.n_columns)  # another part may have long integers in any
-    evidence = {}
+    stats = {}
     for index in inspected:
         with Naming(names[index], index):
-            evidence[index], _ = _inspect(source.reader(index), index in listed, rows, alone=False)
-    return Summary(source.names, source.n_columns, evidence, floats)
+            stats[index], _ = _inspect(source.reader(index), index in listed, rows, alone=False)
+    return Summary(source.names, source.n_columns, stats, floats)
 
 
 def schema_of(summaries: Iterable[Summary]) -> Schema:
     """The schema that `learn_table` would give the parts joined. They are read one at a time."""
-    first, totals, floats = None, defaultdict[int, Evidence](Evidence), False
+    first, totals, floats = None, defaultdict[int, ColumnStats](ColumnStats), False
     for number, summary in enumerate(summaries):
         first = first or summary
         _check_columns(first, summary, number)
         floats |= summary.floats
-        for index, evidence in summary.evidence.items():
-            totals[index].add(evidence)
+        for index, stats in summary.stats.items():
+            totals[index].add(stats)
     if first is None:
         raise ValueError("The table has no rows.")
     names = _names(first)
@@ -72,8 +72,8 @@ def learn_table(
     for index in _inspected(source, listed):
         with Naming(names[index], index):
             reader = source.reader(index)
-            evidence, coded = _inspect(reader, index in listed, rows, alone=True)
-            columns[index] = column = evidence.column(names[index])
+            stats, coded = _inspect(reader, index in listed, rows, alone=True)
+            columns[index] = column = stats.column(names[index])
             encoders[index] = _recoder(*coded, column) if coded else encoder(reader, column)
     # A device's columns are encoded on the device.
     return Table(source, Schema(tuple(columns)), encoders if source.device is None else {})
@@ -84,11 +84,12 @@ def _names(part: Source | Summary) -> list[Any]:
 
 
 def _numbers(part: Source | Summary) -> list[Column]:
-    """Unnamed columns, of which there may be millions, share one object."""
+    """A numeric `Column` for each column. Unnamed ones, which may be millions, share one."""
     return list(map(Column, part.names)) if part.names else [Column(None)] * part.n_columns
 
 
 def _inspected(source: Source, listed: set[int]) -> Iterable[int]:
+    """The columns whose cells must be read. A matrix's others are plain numbers."""
     if isinstance(source, Matrix):
         return sorted(listed.union(source.inexact_columns()))
     return range(source.n_columns)
@@ -96,8 +97,8 @@ def _inspected(source: Source, listed: set[int]) -> Iterable[int]:
 
 def _inspect(
     reader: Reader, listed: bool, rows: np.ndarray | None, alone: bool
-) -> tuple[Evidence, tuple[Coded, np.ndarray] | None]:
-    """Cells that had to be counted come back too, with their counts."""
+) -> tuple[ColumnStats, tuple[Coded, np.ndarray] | None]:
+    """Examine one column. Cells that had to be counted come back too, with their counts."""
     cells, counted = reader(slice(None)), slice(None) if rows is None else rows
     if isinstance(cells, Typed) and not listed:
         null = None if cells.null is None else cells.null[counted]
@@ -108,13 +109,14 @@ def _inspect(
 
 
 def _recoder(coded: Coded, counts: np.ndarray, column: Column) -> Encoder:
-    """Keep the codes, narrowed, so that a fit hashes its strings once."""
+    """An encoder that keeps the codes, narrowed, so that a fit hashes its strings once."""
     table = level_table(coded, column, counts)
     codes = coded.codes.astype(np.min_scalar_type(-len(table)))
     return lambda rows: table.take(codes[rows])
 
 
 def _check_columns(first: Summary, other: Summary, number: int) -> None:
+    """Refuse a part whose columns are not those of the first."""
     if _names(first) == _names(other):
         return
     if first.n_columns != other.n_columns and not (first.names and other.names):
@@ -133,6 +135,7 @@ def _check_columns(first: Summary, other: Summary, number: int) -> None:
 
 
 def _listed_columns(features: Any, source: Source) -> set[int]:
+    """The positions of the columns that `categorical_features` lists."""
     if features is None or (isinstance(features, str) and features == "auto"):
         return set()
     if isinstance(features, str) or not np.iterable(features):

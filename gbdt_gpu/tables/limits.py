@@ -11,5 +11,6 @@ MAX_LEAVES = 1 << 20
 
 
 def check_limit(what: str, count: int) -> None:
+    """Refuse a count that is over its entry in LIMITS."""
     if count > LIMITS[what]:
         raise ValueError(f"There are {count:,} {what}, and the limit is {LIMITS[what]:,}.")

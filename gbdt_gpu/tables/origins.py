@@ -15,7 +15,7 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 def sample_cells(cells: Typed, alone: bool) -> np.ndarray | None:
-    """Integers, or times in nanoseconds. Cells that are `alone` need none unless some collide."""
+    """Sample integers, or times in nanoseconds. If `alone`, do so only if some collide."""
     if cells.kind == "number":
         exact = alone and _is_exact(cells.values)
         return None if exact else sample(cells.present(), 1, alone)
@@ -25,7 +25,7 @@ def sample_cells(cells: Typed, alone: bool) -> np.ndarray | None:
 
 
 def sample(values: np.ndarray, per_unit: int, alone: bool = False) -> np.ndarray | None:
-    """The distinct values whose floats have the least hashes: those that collide come together."""
+    """Choose the distinct values whose floats hash lowest, so colliding ones come together."""
     values = np.sort(values)
     values = values[np.append(True, values[1:] != values[:-1])]
     if per_unit == 1:
@@ -52,6 +52,7 @@ def joined(first: np.ndarray | None, second: np.ndarray | None, kind: str) -> np
 
 
 def per_unit(kind: str) -> int:
+    """How many of a sample's integers make one unit of the column's floats."""
     return 1 if kind == "number" else NANOSECONDS
 
 

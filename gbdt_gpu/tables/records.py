@@ -92,7 +92,7 @@ def _check_spelling(names: list[str], keys: Mapping[str, Any]) -> None:
 
 
 def _parsed_time(cell: Any, column: Column) -> Any:
-    """JSON has no times, so read ISO 8601 text as one. Other text gets the usual error later."""
+    """Read ISO 8601 text as a time, which JSON lacks. Other text gets its error later."""
     if isinstance(cell, str):
         with contextlib.suppress(ValueError):
             return (dt.time if "time" in column.accepts else dt.datetime).fromisoformat(cell)

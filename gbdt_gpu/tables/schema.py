@@ -32,6 +32,7 @@ class Column:
 
     @cached_property
     def codes(self) -> dict[Value, int]:
+        """Each category's code."""
         return dict(zip(self.categories, range(len(self.categories)), strict=True))
 
     @cached_property
@@ -45,6 +46,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
+    """The columns of the training table, in order."""
+
     columns: tuple[Column, ...]
     conventions: Conventions | None = None  # of an imported model's library
 
@@ -95,6 +98,7 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
+        """Read and check the schema of a model file."""
         # Like entries share a Column, since a sparse table may have millions.
         runs = ((_column_from_json(entry), len(list(run))) for entry, run in groupby(data))
         columns = tuple(chain.from_iterable(starmap(repeat, runs)))

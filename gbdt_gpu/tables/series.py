@@ -45,6 +45,7 @@ def _is_typed(dtype: Any) -> bool:
 
 
 def _take(series: Any, rows: Rows) -> Any:
+    """Some rows of a series, by slice or by position."""
     native = series.to_native()
     if series.implementation.is_pyarrow() and not isinstance(rows, slice):
         native = _without_views(native).take(rows)
@@ -54,6 +55,7 @@ def _take(series: Any, rows: Rows) -> Any:
 
 
 def _read_typed(series: Any, dtype: Any) -> Cells:
+    """Read numbers, booleans or times with no loss of precision."""
     if dtype == nw.Time:
         native = series.to_native()
         if series.implementation.is_pyarrow():
@@ -72,6 +74,7 @@ def _read_typed(series: Any, dtype: Any) -> Cells:
 
 
 def _read_coded(series: Any, dtype: Any) -> Cells:
+    """Read text, categories or objects as codes, by the library's own hashing."""
     native = series.to_native()
     categorical = dtype in (nw.Categorical, nw.Enum)
     if series.implementation.is_pandas():
@@ -112,5 +115,5 @@ def _factorize_arrow(native: Any, categorical: bool) -> Cells:
 
 
 def _without_views(native: Any) -> Any:
-    """Arrow has few kernels for its string views."""
+    """Convert Arrow's string views, for which it has few kernels, to plain strings."""
     return native.cast("large_string") if native.type == "string_view" else native

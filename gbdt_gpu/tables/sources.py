@@ -46,6 +46,7 @@ class Source(ABC):
         return None
 
     def like_input(self, result: Any) -> Any:
+        """A GPU result in the user's own array type."""
         return result
 
 
@@ -70,6 +71,7 @@ class Matrix(Source):
         self.array = array
 
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
+        """Part of the matrix as a dense NumPy array of its own type."""
         return self.array[rows, columns]
 
     def reader(self, index: int) -> Reader:
@@ -79,13 +81,14 @@ class Matrix(Source):
         return self.array.tolist() if type(self.array) is np.ndarray else None
 
     def block(self, rows: Rows, columns: slice) -> Any:
+        """Part of the matrix as floats, with NaN where it is masked."""
         part = self.on_host(rows, columns)
         if type(part) is np.ndarray:
             return as_floats(part)
         return np.where(np.ma.getmaskarray(part), np.nan, as_floats(np.asarray(part)))
 
     def recode(self, rows: Rows, index: int, column: Column) -> Any:
-        """One column whose values are not the floats that the model wants."""
+        """Encode one column whose values are not yet the floats that the model wants."""
         return encode(self.reader(index)(rows), column)[:, None]
 
     def inexact_columns(self) -> Iterable[int]:

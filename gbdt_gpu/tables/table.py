@@ -112,6 +112,7 @@ def read_table(source: Source, schema: Schema) -> Table:
 
 
 def encoder(reader: Reader, column: Column) -> Encoder:
+    """A function from rows of one column to their floats."""
     return lambda rows: encode(reader(rows), column)
 
 

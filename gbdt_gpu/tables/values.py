@@ -66,6 +66,7 @@ def canonical(cell: Any) -> Value | None:
 
 
 def unusable(cell: Any) -> CellError:
+    """The error for a cell of a type that no column can hold."""
     return CellError(
         f"holds a {type(cell).__name__}, but each argument must be a string, a number, "
         "a date or a time"
@@ -73,12 +74,14 @@ def unusable(cell: Any) -> CellError:
 
 
 def kind_of(value: Value) -> str:
+    """A value's key in KIND_WORDS."""
     if isinstance(value, Time):
         return value.kind
     return "text" if isinstance(value, str) else "number"
 
 
 def kinds_of(values: Collection[Value]) -> set[str]:
+    """The kinds that occur among many values."""
     types = set(map(type, values))
     if Time in types:
         return set(map(kind_of, values))
@@ -109,6 +112,7 @@ def ticks(times: Any) -> tuple[Any, int]:
 
 
 def _time(cell: Any) -> Time | None:
+    """Convert any library's date, duration or time of day; or give None for NaT."""
     if isinstance(cell, dt.time):
         seconds = (cell.hour * 60 + cell.minute) * 60 + cell.second
         return Time("time", seconds * NANOSECONDS + cell.microsecond * 1000)

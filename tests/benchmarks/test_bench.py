@@ -102,5 +102,10 @@ def test_command_line(bench):
     assert len(last_cells(report, "| csv |")) == 2
 
 
+def test_serving(bench):
+    report = bench("serving.py --rounds 2 --rows 200 --repeats 1")
+    assert len(last_cells(report, "gbdt_gpu.runtime**")) == 1
+
+
 def test_startup(bench):
     assert len(last_cells(bench("startup.py --repeats 1 --no-compile"))) == 1

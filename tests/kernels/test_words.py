@@ -20,7 +20,7 @@ def test_sharing_changes_no_tree(seed, monkeypatch):
     X[rng.random(X.shape) < rng.choice([0, 0, 0.1], len(levels)) * (seed % 3 > 0)] = np.nan
     model = GBDTRegressor(n_estimators=3, max_leaf_nodes=60, min_samples_leaf=2, n_jobs=2)
     shared = model.fit(X, y).predict(X)
-    monkeypatch.setattr(words, "MOST_BLOCKS", 1)
+    monkeypatch.setattr(words, "MAX_BLOCKS", 1)
     assert_array_equal(shared, model.fit(X, y).predict(X))
 
 

@@ -29,7 +29,7 @@ RELEASED = sorted(Path(__file__).parents[1].glob("release_0_2/*.gbdt"))
 def each_way(request, monkeypatch):
     """Take one way down the trees, whatever the sizes, in several chunks and blocks of trees."""
     monkeypatch.setattr(walk, "FEW_TESTS", np.inf if request.param == "test_all" else -1)
-    monkeypatch.setattr(walk, "LEAST_ROWS_REPLAYED", 0 if request.param == "replay" else np.inf)
+    monkeypatch.setattr(walk, "MIN_ROWS_REPLAYED", 0 if request.param == "replay" else np.inf)
     monkeypatch.setattr(walk, "ROWS_PER_CHUNK", 70)
     monkeypatch.setattr(walk, "CELLS_PER_STEP", 300)
     monkeypatch.setattr(predictor, "CELLS_PER_READ", 700)

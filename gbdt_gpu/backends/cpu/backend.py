@@ -39,19 +39,22 @@ COLUMNS_PER_TILE = 64  # whose edges stay in cache
 
 
 def exp(values: Any) -> np.ndarray:
-    """NumPy's own functions round otherwise on different processors."""
+    """e ** values, with the same bits on every processor, which NumPy's own does not give."""
     result = np.array(values, np.float64, order="C")
     exponentiate(result.reshape(-1))
     return result
 
 
 def log(values: Any) -> np.ndarray:
+    """The natural logarithm, with the same bits on every processor."""
     result = np.array(values, np.float64, order="C")
     take_logarithms(result.reshape(-1))
     return result
 
 
 class CpuBackend(Backend):
+    """Runs the CPU's kernels on NumPy arrays. Its threads start on first use."""
+
     name = "cpu"
     xp = np
 

@@ -13,12 +13,14 @@ from gbdt_kernels.cpu.search import SCAN, SUM
 from gbdt_kernels.rules.fixed_point import NONZERO
 from gbdt_kernels.rules.planner import FINISHED, ORIGIN
 
-# A wrong guess costs a CPU real time, so it backs only this share of the splits still to be made.
+# A wrong guess costs a CPU real time, so it backs only this fraction of the splits to come.
 # With 31 leaves, 0.4 to 0.7 were about equal; with 255, 0.2 to 0.4.
-BOLDNESS = 0.4
+SPECULATED_FRACTION = 0.4
 
 
 class CpuClusterGrower(ClusterGrower, CpuGrower):
+    """Grows one worker's part of each tree, a wave of node expansions at a time."""
+
     expansions_per_leaf = EXPANSIONS_PER_LEAF
 
     def __init__(
@@ -53,6 +55,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         self._tasks = self._expanded = np.array([ORIGIN])
 
     def _work(self, output: int, step: int) -> np.ndarray:
+        """Run one step of the wave's searches, and return the slots of their histograms."""
         slots = np.empty(2 * len(self._tasks), np.int64)
         waves.work(
             self._thread_pool, self._tree, self._layout, self._words, self._space, self._row_space,
@@ -65,6 +68,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return self._work(output, SUM)
 
     def _add_up(self, slots: np.ndarray) -> None:
+        """Sum these slots' histograms over all the workers, in place."""
         pool = self._space.pool
         if len(slots) and (np.diff(slots) == 1).all():  # as they are until the pool is full
             self._sums.add_up(pool[slots[0] : slots[-1] + 1])
@@ -73,6 +77,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
             pool[slots] = histograms
 
     def _scan_wave(self, output: int) -> bool:
+        """Find the wave's splits and choose the next wave. Return whether there is one."""
         self._work(output, SCAN)
         known, priorities = (
             np.empty(2 * len(self._expanded), int),
@@ -82,7 +87,9 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         if needed == FINISHED:
             return False
         splits_left = self._max_leaves - 1 - int(self._tree.state["splits"][0])
-        likely = np.argsort(-priorities, kind="stable")[: math.ceil(BOLDNESS * splits_left)]
+        likely = np.argsort(-priorities, kind="stable")[
+            : math.ceil(SPECULATED_FRACTION * splits_left)
+        ]
         likely = known[likely[priorities[likely] > 0]]
         guesses = likely[~self._tree.nodes["expanded"][likely] & (likely != needed)]
         # Guesses must leave room for an expansion of each split that is still to be made.

@@ -14,22 +14,24 @@ STEPS_PER_TASK = 1 << 23  # times rows: some ten milliseconds, which is worth a 
 
 
 class CpuExplainer(Explainer):
+    """Computes SHAP values a vector of rows at a time, with spans of rows on threads."""
+
     rows_together = shap.WIDTH
 
     def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
         self._threads = backend.threads
 
-    def _add(self, X_binned: np.ndarray, values: np.ndarray, pairs: np.ndarray) -> None:
+    def _add(self, X_binned: np.ndarray, values: np.ndarray, interactions: np.ndarray) -> None:
         def add(rows: slice) -> None:
             shapes = [(height, shap.WIDTH) for height in self._scratch_heights]
             scratch = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes))
             turns = np.empty(shap.WIDTH, np.uint8)
             # Sums are kept apart until they are done, so that no two threads share a cache line.
-            results = values[..., rows], pairs[..., rows]
+            results = values[..., rows], interactions[..., rows]
             sums = [aligned_zeros(result.shape, np.float64) for result in results]
             shap.explain(self._paths, X_binned, rows.start, scratch, turns, *sums)
-            values[..., rows], pairs[..., rows] = sums
+            values[..., rows], interactions[..., rows] = sums
 
         # An odd count gives the same row of each player its own cache set.
         vectors = STEPS_PER_TASK // (shap.WIDTH * (len(self._paths.steps) + 1)) | 1

@@ -29,7 +29,7 @@ class HostGrower(Grower):
         self.leaves = self._row_space.leaves
 
     def _grow_with(self, kernel: Callable[..., bool], *arguments: Any) -> Grown:
-        """A kernel returns now and then, so that Python can take Ctrl-C."""
+        """Call a kernel until its tree is finished. It pauses so that Python can take Ctrl-C."""
         resume = False
         while not kernel(self._thread_pool, self._tree, *arguments, resume):
             resume = True
@@ -44,6 +44,8 @@ class HostGrower(Grower):
 
 
 class CpuGrower(HostGrower):
+    """Grows trees on a dense table, from a row-major copy of its bins."""
+
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
         super().__init__(thread_pool, inputs)
         self._X_binned, first_line = inputs.X_binned, inputs.widest.first_line

@@ -9,8 +9,8 @@ from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import workspace
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.sparse_cells import COLUMN, SEVERAL, SUMS, Cells, list_row_cells, sort_entries
-from gbdt_kernels.cpu.sparse_grow import LEAD, WIDTH, Space, Table, grow
-from gbdt_kernels.cpu.sparse_scan import MOST_LISTED, Scratch
+from gbdt_kernels.cpu.sparse_grow import LEAD, WIDTH, SparseColumns, SparseSpace, grow
+from gbdt_kernels.cpu.sparse_scan import MAX_LISTED, Scratch
 from gbdt_kernels.rules.records import BINS, Layout
 
 ENTRIES_PER_ROW = 2  # that a stripe needs, on average, to repay its own pass over the rows
@@ -18,10 +18,14 @@ ENTRIES_PER_STRIPE = 1 << 14  # fewer do not repay a thread
 
 
 class CpuSparseGrower(HostGrower):
+    """Grows trees on a sparse table, with work in proportion to its entries."""
+
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
         super().__init__(thread_pool, inputs)
         bins, n_rows, max_leaves = inputs.X_binned, self._n_rows, self._max_leaves
-        self._table = Table(bins.codes.indptr, bins.codes.indices, bins.codes.data, bins.zero_bins)
+        self._table = SparseColumns(
+            bins.codes.indptr, bins.codes.indices, bins.codes.data, bins.zero_bins
+        )
         self._cells = cells = _arrange(bins, int(inputs.settings[0].min_rows), len(thread_pool))
 
         stripes = len(cells.row_starts)
@@ -29,18 +33,18 @@ class CpuSparseGrower(HostGrower):
         # No more memory goes to the pool than a cell for each entry.
         slots = min(max_leaves, len(cells.rows) // (stripes * size) + 1)
         dense = workspace.histogram_space(BINS, 0, stripes)
-        self._space = Space(
+        self._space = SparseSpace(
             tags=aligned_zeros(self.leaves.shape, np.int32),
             node_tags=np.zeros(len(self._tree.nodes), np.int32),
             tag_leaves=np.zeros(max_leaves, np.int32),
             listed=aligned_zeros((n_rows + WIDTH,), np.uint32),
             pool=aligned_zeros((stripes, slots, size * SUMS), np.int64),
-            passing=aligned_zeros((stripes, size * SUMS), np.int64),
+            temporary=aligned_zeros((stripes, size * SUMS), np.int64),
             counts=np.zeros(len(cells.columns), np.int32),
             scratch=Scratch(
-                sides=aligned_zeros((stripes, MOST_LISTED * SUMS), np.int64),
-                insides=aligned_zeros((stripes, MOST_LISTED * SUMS), np.int64),
-                columns=aligned_zeros((stripes, MOST_LISTED), np.int64),
+                sides=aligned_zeros((stripes, MAX_LISTED * SUMS), np.int64),
+                insides=aligned_zeros((stripes, MAX_LISTED * SUMS), np.int64),
+                columns=aligned_zeros((stripes, MAX_LISTED), np.int64),
                 lines=aligned_zeros((stripes, BINS, *workspace.LINE), np.int64),
                 cells=dense.category_cells,
                 ranking=dense.ranking,
@@ -57,7 +61,10 @@ class CpuSparseGrower(HostGrower):
 
 
 def _arrange(table: SparseBins, min_rows: int, threads: int) -> Cells:
-    """The fullest columns come first, since they are the likeliest to set a high bar."""
+    """Deal the columns into stripes, and group their entries into histogram cells.
+
+    The fullest columns come first, since they are the likeliest to set a high gain to beat.
+    """
     codes, n_rows = table.codes, table.codes.shape[0]
     sizes = np.diff(codes.indptr)
     # One side of any split has nothing but entries.

@@ -14,13 +14,13 @@ def bin_values(values: Array, edges: Array, X_binned: Array, start: int) -> None
     """Write the bins of `values` [row, feature] to `X_binned` [feature, start + row]."""
     along = CACHE_LINE // values.itemsize  # features that share a line, and so share its fetching
     for first in range(0, len(values), TILE):
-        tile, coming = values[first : first + TILE], values[first + TILE : first + 2 * TILE]
+        tile, upcoming = values[first : first + TILE], values[first + TILE : first + 2 * TILE]
         for feature in range(values.shape[1]):
             fine = edges[feature]
             coarse = every_nth(fine, FAN - 1, FAN)
             column = X_binned[feature, start + first :]
-            for row in range(feature % along, len(coming), along):
-                prefetch(coming[row], feature)
+            for row in range(feature % along, len(upcoming), along):
+                prefetch(upcoming[row], feature)
             for row in range(len(tile)):
                 value = tile[row, feature]
                 passed = FAN * count_true(coarse < value)

@@ -70,12 +70,12 @@ class KernelCache(NullCache):
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
-    """It covers the source too, so a file from other source is replaced like a damaged one."""
+    """Hash an entry with the source, so that a stale one is replaced like a damaged one."""
     return hashlib.sha256(f"{source_digest('cpu')} {name}".encode() + payload).digest()
 
 
 def _write_whole(path: Path, content: bytes) -> None:
-    """Write under another name first, since other processes may be reading."""
+    """Write a file under another name and then move it, since others may be reading."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{uuid.uuid4().hex}")
     try:

@@ -25,6 +25,8 @@ OPTIONS = {
 
 
 class _Kernel(CPUDispatcher):
+    """Numba's dispatcher with our compiler and cache. See `kernel_with_strided` for `strided`."""
+
     def __init__(self, function: Any, strided: tuple[str, ...] = ()) -> None:
         super().__init__(function, {}, OPTIONS, KernelCompiler)
         self._cache = KernelCache(function)

@@ -18,6 +18,7 @@ def draw_below(seed: int, limit: int, chosen: Array) -> None:
 
 @kernel_with_strided("values")
 def transpose(values: Array, columns: Array) -> None:
+    """Copy `values` [row, feature] to `columns` [feature, row]."""
     for start in range(0, len(values), TILE):
         tile = values[start : start + TILE]
         for feature in range(len(columns)):
@@ -28,6 +29,7 @@ def transpose(values: Array, columns: Array) -> None:
 
 @rule
 def _between(low: float, high: float) -> float:
+    """An edge that divides two neighbouring values: their midpoint, if it is below `high`."""
     middle = float64(low) / 2 + float64(high) / 2
     return middle if low <= middle < high else float64(low)
 

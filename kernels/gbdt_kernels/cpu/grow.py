@@ -27,6 +27,7 @@ WORK_PER_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Py
 
 @rule
 def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace, seed: int) -> None:
+    """Choose a tree's precision and its sample of rows, and plant its root."""
     settings, state = tree.settings[0], tree.state[0]
     measure_exponents(
         thread_pool, grad_hess, middle_gradient(grad_hess, settings.rows), rows.part_exponent_stats

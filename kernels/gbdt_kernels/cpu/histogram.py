@@ -67,7 +67,9 @@ def _accumulate(
     wide: bool,
     cells: Array,
 ) -> None:
-    """Where speculation is restricted, as on many cloud machines, a load waits for the address of
+    """Add each row's packed gradient to the cell of each of the bins in its word.
+
+    Where speculation is restricted, as on many cloud machines, a load waits for the address of
     every earlier store. Fetching each row's word a turn early saves a third of the time there.
     """
     word = words[uint64(start * stride)]
@@ -92,6 +94,7 @@ def _accumulate(
 
 @rule
 def _store(lines: Array, line: int, first: bool, g: Number, h: Number, count: Number) -> None:
+    """Write the sums to one line of a histogram if `first`, or else add them to it."""
     block = lanes(0, BLOCK)
     if not first:
         g, h = g + lines[line, G][block], h + lines[line, H][block]
@@ -117,7 +120,7 @@ def _flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
 
 
 @rule
-def _peel(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> None:
+def _unbundle(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> None:
     """Sum a leading digit out of `cells[JOINT]`, and move its totals to `cells[BUNDLED]`.
 
     The bundled features' cells begin at line `top` of the histogram.
@@ -148,11 +151,11 @@ def _peel(words: Words, digit: Record, top: int, wide: bool, cells: Array) -> No
 def _flush_word(
     words: Words, word: int, cells: Array, wide: bool, first: bool, histogram: Array
 ) -> None:
-    """`histogram` begins at the word's first line."""
+    """Flush the cells of all a word's blocks to `histogram`, which begins at its first line."""
     host = words.first_block[word]
     top, bundled_top = words.first_line[host], words.first_line[host + 1]
     for at in range(words.first_digit[word + 1] - 1, words.first_digit[word] - 1, -1):
-        _peel(words, words.digits[at], bundled_top, wide, cells)
+        _unbundle(words, words.digits[at], bundled_top, wide, cells)
     for block in range(host, words.first_block[word + 1]):
         low, high, source = words.first_line[block], words.first_line[block + 1], cells[JOINT]
         lines, lowest = histogram[low - top : high - top], words.lowest[block]
@@ -173,7 +176,7 @@ def sum_rows(
     run, count = words.words[first_word // RUN], last_word - first_word
     top, packed = words.first_line[words.first_block[first_word]], tile[PACKED:]
     for start in range(0, max(len(rows), 1), TILE):
-        own, coming = rows[start : start + TILE], rows[start + TILE : start + 2 * TILE]
+        own, upcoming = rows[start : start + TILE], rows[start + TILE : start + 2 * TILE]
         size, own_grad_hess, own_words = len(own), tile[GRAD_HESS:], tile[WORDS:]
         if size and own[-1] - own[0] < size and own[-1] + BLOCK < len(grad_hess):  # no gaps
             own_grad_hess, own_words = grad_hess[own[0] :], run[own[0] * stride :]
@@ -181,13 +184,13 @@ def sum_rows(
             _gather(grad_hess, run, stride, own, tile)
         _pack(state, own_grad_hess, size, packed)
         burst, fetched = STRETCH // count + 1, 0
-        if len(coming) and (coming[-1] - coming[0]) * stride < DENSE * TILE:
-            coming = coming[:0]
+        if len(upcoming) and (upcoming[-1] - upcoming[0]) * stride < DENSE * TILE:
+            upcoming = upcoming[:0]
         for word in range(first_word, last_word):
             source = own_words[word % RUN :]
             used = words.last_lanes if word == len(words.first_block) - 2 else BLOCK
             for at in range(0, size, STRETCH):
-                for row in coming[fetched : fetched + burst]:
+                for row in upcoming[fetched : fetched + burst]:
                     prefetch(run, row * stride)
                     prefetch(grad_hess, row)
                 fetched, stop = fetched + burst, min(at + STRETCH, size)

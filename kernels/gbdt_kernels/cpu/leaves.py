@@ -20,6 +20,7 @@ DOUBLE = 2 * BLOCK
 def _sum_part(
     part: int, parts: int, tree: Tree, X_binned: Array, grad_hess: Array, space: RowSpace
 ) -> None:
+    """Find the leaves of one part's rows, and add their gradients to its partial sums."""
     settings, state, sums = tree.settings[0], tree.state[0], space.partial_sums[part]
     splits, leaves = tree.splits[: state.splits], space.leaves
     own = space.quantized[part]  # each row's gradient and hessian, side by side
@@ -63,6 +64,7 @@ def sum_leaves(
 
 @rule
 def add_leaves(values: Array, leaves: Array, scores: Array) -> None:
+    """Add to each score the value of its row's leaf, on this thread."""
     for at in range(len(leaves)):
         scores[at] += values[cast(leaves[at], uint32)]
 

@@ -46,7 +46,11 @@ class _CalleeLibrary(JITCodeLibrary):
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             # Pasting a routine into its only caller would gain nothing, and optimise it twice.
-            if function.blocks and self.name in function.name and "alwaysinline" not in function.attributes:
+            if (
+                function.blocks
+                and self.name in function.name
+                and "alwaysinline" not in function.attributes
+            ):
                 function.attributes.add("noinline")
         super().add_ir_module(module)
 
@@ -95,6 +99,8 @@ def _reachable(kernel: _KernelLibrary) -> list[Any]:
 
 
 class _CalleeCompiler(compiler.CompilerBase):
+    """Numba's compiler with only the passes in PASSES."""
+
     def define_pipelines(self) -> list[Any]:
         manager = PassManager("nopython")
         for each in PASSES:
@@ -115,7 +121,7 @@ class KernelCompiler(_CalleeCompiler):
 
 @contextlib.contextmanager
 def _garbage_collected_afterwards() -> Iterator[None]:
-    """Compiling makes millions of objects, and searching them as they grow costs a sixth more."""
+    """Pause the collector, which would search the compiler's objects over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -43,6 +43,7 @@ def _sort_flagged(part: int, parts: int, rows: Array, space: RowSpace) -> None:
 
 @routine
 def _merge_part(part: int, parts: int, rows: Array, spill: Array, lefts: Array) -> None:
+    """Copy one part's left and right rows from `spill` to their final places."""
     start, stop = span_of_part(len(rows), part, parts, WIDTH)
     before = total = 0
     for other in range(parts):
@@ -67,6 +68,7 @@ def _merge(thread_pool: Array, parts: int, rows: Array, space: RowSpace) -> int:
 def _split_part(
     part: int, parts: int, split: Record, column: Array, rows: Array, space: RowSpace
 ) -> None:
+    """Flag each of one part's rows by its side of the split, and take them apart."""
     start, stop = span_of_part(len(rows), part, parts, WIDTH)
     own, flags = rows[start:stop], space.flags[start:stop]
     if split.categorical:
@@ -94,6 +96,7 @@ def partition(thread_pool: Array, tree: Tree, parent: int, column: Array, space:
 
 @routine
 def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
+    """List one part's rows, and take apart those that are in the tree's sample."""
     start, stop = span_of_part(len(space.order), part, parts, WIDTH)
     own, flags = space.order[start:stop], space.flags[start:stop]
     for at in range(len(own)):

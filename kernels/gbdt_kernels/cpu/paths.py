@@ -9,35 +9,39 @@ SUBTREE = record_type(cover="f8", mean="f8", splits="i8", node="i8", first_step=
 
 @rule
 def _child(child: int, subtrees: Array, covers: Array, values: Array) -> tuple[float, float, int]:
+    """A child's cover, mean value and number of splits."""
     if child < 0:
         return covers[~child], values[~child], 0
     return subtrees[child].cover, subtrees[child].mean, subtrees[child].splits
 
 
 @rule
-def _weigh(splits: Array, covers: Array, values: Array, subtrees: Array, nodes: Array) -> None:
-    """From the leaves up. A node that no row reached is divided evenly."""
+def _sum_subtrees(
+    splits: Array, covers: Array, values: Array, subtrees: Array, nodes: Array
+) -> None:
+    """Find each subtree's cover and mean, from the leaves up. An empty node divides evenly."""
     for k in range(len(splits) - 1, -1, -1):
         own, left, right = subtrees[k], nodes[2 * k], nodes[2 * k + 1]
         left_cover, left_mean, left_splits = _child(splits[k].left, subtrees, covers, values)
         right_cover, right_mean, right_splits = _child(splits[k].right, subtrees, covers, values)
         own.cover, own.splits = left_cover + right_cover, 1 + left_splits + right_splits
-        left.share = left_cover / own.cover if own.cover else 0.5
-        right.share = right_cover / own.cover if own.cover else 0.5
+        left.cover_fraction = left_cover / own.cover if own.cover else 0.5
+        right.cover_fraction = right_cover / own.cover if own.cover else 0.5
         left.value = 1.0 if left_splits else left_mean
         right.value = 1.0 if right_splits else right_mean
-        own.mean = left.share * left_mean + right.share * right_mean
+        own.mean = left.cover_fraction * left_mean + right.cover_fraction * right_mean
 
 
 @rule
 def _link(nodes: Array, at: int, parent: int, player: int) -> None:
+    """Fill in what node `at` inherits from the path above it."""
     node, above, earlier = nodes[at], nodes[parent], parent
     while nodes[earlier].parent >= 0 and nodes[earlier].player != player:
         earlier = nodes[earlier].parent
     node.parent, node.earlier, node.player = parent, earlier, player
     node.players = above.players + (nodes[earlier].parent < 0)
     node.slot = (above.slot + 1) // 2 * 2 + 1 + at % 2  # two for each level
-    node.reach = nodes[earlier].reach * node.share
+    node.zero_fraction = nodes[earlier].zero_fraction * node.cover_fraction
 
 
 @kernel
@@ -49,10 +53,10 @@ def trace_paths(
     for tree in range(len(points)):
         first, last = forest.first_split[tree], forest.first_split[tree + 1]
         splits, values = forest.splits[first:last], forest.values[first + tree :]
-        _weigh(splits, covers[first + tree :], values, subtrees, nodes[2 * first :])
+        _sum_subtrees(splits, covers[first + tree :], values, subtrees, nodes[2 * first :])
         means[tree] = subtrees[0].mean if len(splits) else values[0]
         root = 2 * len(forest.splits) + tree
-        nodes[root].parent, nodes[root].reach = -1, 1.0
+        nodes[root].parent, nodes[root].zero_fraction = -1, 1.0
         subtrees[0].node, subtrees[0].first_step = root, 2 * first
         for k in range(len(splits)):
             split, step = splits[k], subtrees[k].first_step
@@ -70,10 +74,13 @@ def trace_paths(
 
 @kernel
 def tabulate_chances(nodes: Array, points: Array, places: Array, chances: Array) -> None:
-    """`points` is by node, and `places` [number of points, point] has each rule's values of t."""
+    """Write `Paths.chances`.
+
+    `points` is by node, and `places` [number of points, point] has each rule's values of t.
+    """
     first = 0
     for at in range(len(nodes)):
         nodes[at].first_chance = first
         for t in places[points[at], : points[at]]:
-            chances[first] = t / (t + nodes[at].reach * (1.0 - t))
+            chances[first] = t / (t + nodes[at].zero_fraction * (1.0 - t))
             first += 1

@@ -18,6 +18,7 @@ TREES_AT_ONCE = 16
 def _predict_part(
     part: int, parts: int, forest: Forest, X_binned: Array, scores: Array, scratch: Array
 ) -> None:
+    """Add every tree to one part's rows, a block of rows at a time."""
     start, stop = span_of_part(scores.shape[1], part, parts, ROW_PADDING)
     leaves, walkers = scratch[part], scratch[part, ROW_PADDING:]
     for first in range(start, stop, ROW_PADDING):
@@ -40,7 +41,7 @@ def predict(
 
 @kernel
 def apply(forest: Forest, X_binned: Array, leaves: Array, scratch: Array) -> None:
-    """Write `leaves` [tree, padded row]."""
+    """Write each row's leaf in each tree to `leaves` [tree, padded row]."""
     for first in range(0, leaves.shape[1], ROW_PADDING):
         for t in range(len(forest.outputs)):
             splits = forest.splits[forest.first_split[t] : forest.first_split[t + 1]]

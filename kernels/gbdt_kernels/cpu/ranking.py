@@ -28,7 +28,7 @@ ROWS_PER_PART = 512
 
 @rule
 def _own_queries(queries: Queries, part: int, parts: int) -> range:
-    """Those that begin in a part's share of the places."""
+    """The queries that begin in one part's span of the places."""
     places = len(queries.rows)
     start = queries.query_of[places * part // parts - 1] + 1 if part else 0
     return range(start, queries.query_of[places * (part + 1) // parts - 1] + 1)
@@ -36,7 +36,10 @@ def _own_queries(queries: Queries, part: int, parts: int) -> range:
 
 @rule
 def _sort_run(keys: Array, rows: Array, count: int, sorted_keys: Array, sorted_rows: Array) -> None:
-    """`keys` is padded with the lowest key. A tie finds its rank taken, and takes the next."""
+    """Sort a short run by falling key, by counting the keys above each.
+
+    `keys` is padded with the lowest key. A tie finds its rank taken, and takes the next.
+    """
     for at in range(count):
         sorted_rows[at] = -1
     for at in range(count):
@@ -50,6 +53,7 @@ def _sort_run(keys: Array, rows: Array, count: int, sorted_keys: Array, sorted_r
 
 @rule
 def _merge(source: Array, start: int, middle: int, stop: int, target: Array) -> None:
+    """Merge two sorted runs of [key or row, place], stably."""
     left, right = start, middle
     for at in range(start, stop):
         from_left = right == stop or (left < middle and source[0, left] >= source[0, right])
@@ -60,6 +64,7 @@ def _merge(source: Array, start: int, middle: int, stop: int, target: Array) -> 
 
 @routine
 def _rank_part(part: int, parts: int, queries: Queries, scores: Array, scratch: Array) -> None:
+    """Sort each of one part's queries: short runs by counting, and then by merging."""
     for query in _own_queries(queries, part, parts):
         start = queries.starts[query]
         count = queries.starts[query + 1] - start
@@ -84,7 +89,10 @@ def _rank_part(part: int, parts: int, queries: Queries, scores: Array, scratch: 
 
 @kernel
 def rank(thread_pool: Array, queries: Queries, scores: Array, scratch: Array) -> None:
-    """`scratch` is int64 [thread, 2, 2, padded length of the longest query]."""
+    """Order each query's documents by falling score.
+
+    `scratch` is int64 [thread, 2, 2, padded length of the longest query].
+    """
     parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)
     in_parallel(thread_pool, parts, bind(_rank_part, (queries, scores, scratch)))
 
@@ -136,5 +144,6 @@ def _emit_part(part: int, parts: int, queries: Queries, rows: Rows) -> None:
 
 @kernel
 def emit(thread_pool: Array, queries: Queries, rows: Rows) -> None:
+    """Make the sums over pairs the rows' gradients and hessians."""
     parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)
     in_parallel(thread_pool, parts, bind(_emit_part, (queries, rows)))

@@ -24,9 +24,10 @@ WALKERS = ROW_PADDING + WIDTH  # int32s of scratch
 def _walk(
     splits: Array, X_binned: Array, start: int, count: int, leaves: Array, walkers: Array
 ) -> None:
-    """All the rows take a step in turn, so that none waits on its own last one.
+    """Find the leaves of `count` rows in a tree that is too large to replay.
 
-    A walker is a split's number, and then a byte for its row.
+    All the rows take a step in turn, so that none waits on its own last one. A walker is a split's
+    number, and then a byte for its row.
     """
     for row in range(count):
         walkers[row] = row
@@ -55,6 +56,8 @@ def _outside_categories(split: Record, bins: Number) -> Number:
 
 
 def _finder(width: int) -> Callable[..., None]:
+    """A function that finds the leaves of up to `width` rows in one tree."""
+
     def find(
         splits: Array, X_binned: Array, start: int, count: int, leaves: Array, walkers: Array
     ) -> None:
@@ -77,7 +80,7 @@ def _finder(width: int) -> Callable[..., None]:
         leaves[lanes(0, width)] = cast(numbers, int32)
 
     find.__name__ = find.__qualname__ = f"find_{width}_leaves"
-    return routine(find)
+    return rule(find)
 
 
 find_leaves, find_few_leaves = _finder(ROW_PADDING), _finder(NARROW)

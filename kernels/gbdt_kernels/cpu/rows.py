@@ -60,6 +60,7 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[[Array, Rows,
 def _measure_part(
     part: int, parts: int, grad_hess: Array, middle: Number, part_exponent_stats: Array
 ) -> None:
+    """Gather the exponent statistics of one part's gradients and hessians."""
     start, stop = span_of_part(len(grad_hess), part, parts, ROW_PADDING)
     g_top = g_total = g_count = h_top = h_total = h_count = repeat(0, WIDTH)
     for first in range(start, stop, WIDTH):

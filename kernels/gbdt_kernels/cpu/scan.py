@@ -15,7 +15,7 @@ KEYS = 16  # sort keys that one compare ranks
 
 @rule
 def _best_bins(
-    search: Search, lines: Array, directions: Number, missing_left: int, coming: Array
+    search: Search, lines: Array, directions: Number, missing_left: int, upcoming: Array
 ) -> Number:
     """Each lane's greatest gain, and the first bin that has it."""
     block, drop = lanes(0, BLOCK), missing_left - 1
@@ -31,7 +31,7 @@ def _best_bins(
         stop -= 1
     for bin_ in range(start, stop):
         for which in range(3):
-            prefetch(coming[bin_, which], 0)
+            prefetch(upcoming[bin_, which], 0)
         g, h = lines[bin_, G][block] - missing_g, lines[bin_, H][block] - missing_h
         gain = split_gain(search, g, h, lines[bin_, COUNT][block] - missing_count, directions)
         top_bin, top = select(gain > top, repeat(int32(bin_), BLOCK), top_bin), max(top, gain)
@@ -43,6 +43,7 @@ def scan_categories(
     tree: Tree, layout: Layout, node: Record, position: int, lines: Array, cells: Array,
     ranking: Array, best: Record,
 ) -> None:  # fmt: skip
+    """Sort one categorical feature's bins, and improve `best` with its best set of them."""
     bins, lane = layout.bins[position], position % BLOCK
     for which in range(3):
         before = 0
@@ -65,11 +66,12 @@ def scan_categories(
 @routine
 def scan_block(
     tree: Tree, layout: Layout, node: Record, block: int, lines: Array, cells: Array,
-    ranking: Array, best: Record, coming: Array,
+    ranking: Array, best: Record, upcoming: Array,
 ) -> None:  # fmt: skip
-    """Improve `best`, and meanwhile fetch as many lines of `coming` into cache.
+    """Improve `best` with the best split of one block's features.
 
-    `cells` and `ranking` are scratch for categorical features.
+    Meanwhile, as many lines of `upcoming` are fetched into cache. `cells` and `ranking` are scratch
+    for categorical features.
     """
     numeric = 0  # a bit for each lane
     for lane in range(BLOCK):
@@ -85,7 +87,7 @@ def scan_block(
     directions = layout.directions[lanes(block * BLOCK, BLOCK)]
     any_missing = count_true(lines[MISSING, COUNT][lanes(0, BLOCK)] > 0) > 0
     for missing_left in range(1 + any_missing):
-        gains, bins = _best_bins(search, lines, directions, missing_left, coming)
+        gains, bins = _best_bins(search, lines, directions, missing_left, upcoming)
         for lane in range(BLOCK):
             feature, bin_ = layout.features[block * BLOCK + lane], bins[lane]
             key = split_key(gains[lane], feature, missing_left, bin_)

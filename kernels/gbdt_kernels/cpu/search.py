@@ -51,6 +51,7 @@ def _sum_partial(
     grad_hess: Array,
     rows: Array,
 ) -> None:
+    """Sum one part of a node's rows, for all features, into that thread's own histogram."""
     start, stop = span_of_part(len(rows), part, parts, 1)
     count = len(words.first_block) - 1
     for word in range(0, count, RUN):
@@ -62,6 +63,7 @@ def _sum_partial(
 
 @routine
 def _merge_partials(part: int, parts: int, partials: Array, lines: int) -> None:
+    """Add one part of the lines of every thread's histogram to the first thread's."""
     start, stop = span_of_part(lines, part, parts, 1)
     for other in range(1, parts):
         _combine(partials[other, start:], 1, partials[0, start:stop])
@@ -85,14 +87,18 @@ def _search_part(
     grad_hess: Array, order: Array, children: tuple[int, int], rows_to_sum: int, partials: int,
     steps: int,
 ) -> None:  # fmt: skip
+    """Build and scan both children's histograms, for one part of the words.
+
+    A histogram comes from the child's rows, from the threads' `partials`, or by subtraction.
+    """
     space.best[part, 0].key = space.best[part, 1].key = 0
     first = _first_word(words, rows_to_sum, part, parts)
     last = _first_word(words, rows_to_sum, part + 1, parts)
     for run in range(first // RUN, (last + RUN - 1) // RUN if first < last else 0):
         start, stop = max(run * RUN, first), min((run + 1) * RUN, last)
-        top, sibling = _line_of(words, start), space.passing[part, 0]
+        top, sibling = _line_of(words, start), space.temporary[part, 0]
         for child in range(2):
-            node, histogram = tree.nodes[children[child]], space.passing[part, child]
+            node, histogram = tree.nodes[children[child]], space.temporary[part, child]
             if node.slot != NO_SLOT:
                 histogram = space.pool[node.slot, top:]
             if steps & SUM and node.summed and not partials:
@@ -101,9 +107,9 @@ def _search_part(
                     tree.state[0], grad_hess, words, start, stop, rows, space.tiles[part],
                     space.cells[part], histogram,
                 )  # fmt: skip
-            coming, large = histogram, tree.nodes[children[1]]
+            upcoming, large = histogram, tree.nodes[children[1]]
             if large.slot != NO_SLOT:
-                coming = space.pool[large.slot, top:]
+                upcoming = space.pool[large.slot, top:]
             for block in range(words.first_block[start], words.first_block[stop]):
                 low, high = layout.first_line[block], layout.first_line[block + 1]
                 lines = histogram[low - top : high - top]
@@ -114,7 +120,7 @@ def _search_part(
                 if steps & SCAN and node.searched:
                     scan_block(
                         tree, layout, node, block, lines, space.category_cells[part],
-                        space.ranking[part], space.best[part, child], coming[low - top :],
+                        space.ranking[part], space.best[part, child], upcoming[low - top :],
                     )  # fmt: skip
             sibling = histogram
 

@@ -13,6 +13,7 @@ WIDTH = 32  # rows in hand: they share the reading of each node, and their scrat
 
 @rule
 def _turns(paths: Paths, step: int, X_binned: Array, first: int, turns: Array) -> Array:
+    """1 for each row in hand that goes right at a split, and 0 for the others."""
     split = paths.splits[step]
     bins = X_binned[split.feature]
     if not split.categorical:
@@ -25,9 +26,12 @@ def _turns(paths: Paths, step: int, X_binned: Array, first: int, turns: Array) -
 @kernel
 def explain(
     paths: Paths, X_binned: Array, start: int, scratch: Scratch, turns: Array,
-    values: Array, pairs: Array,
+    values: Array, interactions: Array,
 ) -> None:  # fmt: skip
-    """Add to `values` [output, player, row from `start`], and to `pairs` unless it is empty."""
+    """Add SHAP values to `values` [output, player, row from `start`].
+
+    Interaction values are added to `interactions`, unless it is empty.
+    """
     own = lanes(0, WIDTH)
     for first in range(start, start + values.shape[2], WIDTH):
         row = lanes(first - start, WIDTH)
@@ -41,5 +45,5 @@ def explain(
                     descend(paths, step, points, scratch, own, right)
                 else:
                     ascend(paths, ~step, points, scratch, own, values[output], row)
-                    if len(pairs):
-                        interact(paths, ~step, points, scratch, own, pairs[output], row)
+                    if len(interactions):
+                        interact(paths, ~step, points, scratch, own, interactions[output], row)

@@ -31,12 +31,16 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Vector(types.Type):
+    """The Numba type of `width` numbers in one register."""
+
     def __init__(self, element: Any, width: int) -> None:
         self.element, self.width = element, width
         super().__init__(f"Vector({element}, {width})")
 
 
 class Lanes(types.Type):
+    """The Numba type of an index that stands for `width` neighbours."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"Lanes({width})")
@@ -44,6 +48,8 @@ class Lanes(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """A `Vector` is an LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.element).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
@@ -51,6 +57,8 @@ class _VectorModel(models.PrimitiveModel):
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
+    """`Lanes` are the index of the first."""
+
     def __init__(self, manager: Any, index: Lanes) -> None:
         super().__init__(manager, index, ir.IntType(64))
 
@@ -88,6 +96,7 @@ def _common(*operands: Any) -> Vector:
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    """A scalar repeated in each lane, or a vector as it is."""
     if isinstance(given, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), None)
@@ -104,6 +113,8 @@ def _compare(builder: Any, element: Any, symbol: str, a: Any, b: Any) -> Any:
 
 
 def _binary(function: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    """Overload an operator of two operands, of which one may be a scalar."""
+
     def result(a: Any, b: Any) -> Vector:
         vector = _common(a, b)
         return Vector(types.boolean, vector.width) if compares else vector
@@ -118,6 +129,8 @@ def _binary(function: Any, emit: Callable[..., Any], compares: bool = False) -> 
 
 
 def _arithmetic(function: Any, signed: str, unsigned: str, real: str = "") -> None:
+    """Overload an operator with the LLVM instruction for each kind of element."""
+
     def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
         integer = signed if getattr(element, "signed", False) else unsigned
         return getattr(builder, real if isinstance(element, types.Float) else integer)(a, b)
@@ -130,6 +143,8 @@ def _comparison(function: Any, symbol: str) -> None:
 
 
 def _extreme(function: Any, symbol: str) -> None:
+    """Overload `min` or `max`."""
+
     def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
         return builder.select(_compare(builder, element, symbol, b, a), b, a)
 
@@ -189,6 +204,7 @@ def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @_overload(cast, _converted, (Vector, types.NumberClass))
 def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Convert each lane, with the instruction that suits the two types."""
     old, new = signature.args[0].element, signature.return_type.element
     if context.get_value_type(old) == context.get_value_type(new):
         return values[0]
@@ -240,6 +256,7 @@ def _extract(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Emit a call to one of LLVM's intrinsics."""
     prototype = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), values)
 
@@ -334,7 +351,7 @@ def count_true(typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def sum_lanes(typing: Any, vector: Any) -> Any:
-    """Of an integer vector."""
+    """The sum of an integer vector's lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         name = f"llvm.vector.reduce.add.v{vector.width}i{vector.element.bitwidth}"

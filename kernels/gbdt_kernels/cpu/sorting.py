@@ -26,6 +26,7 @@ def sort_each(columns: np.ndarray) -> None:
 
 @rule
 def _order_by_digit(keys: Array, shift: int, places: Array, ordered: Array) -> None:
+    """One pass of a radix sort: copy `keys` to `ordered`, stably, by the digit at `shift`."""
     for digit in range(DIGITS):
         places[digit] = 0
     for first in range(0, len(keys), WIDTH):
@@ -45,7 +46,10 @@ def _order_by_digit(keys: Array, shift: int, places: Array, ordered: Array) -> N
 
 @kernel
 def _sort(values: Array, bits: Array, both_keys: Array, places: Array) -> None:
-    """Read as unsigned, a key compares as its float does. NaN and padding have all bits set."""
+    """Sort `values` in place, through their `bits`.
+
+    Read as unsigned, a key compares as its float does. NaN and padding have all bits set.
+    """
     keys, spare, width = both_keys[0], both_keys[1], 8 * bits.itemsize
     sign = used = -1 << width - 1
     for at in range(len(values)):

@@ -16,6 +16,7 @@ from gbdt_kernels.rules.records import MISSING
 
 @rule
 def _count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
+    """How many of `ordered[start:stop]` are less than `value`, by bisection with no branch."""
     at, size = start + 0, stop - start
     while size > 1:
         half = size >> 1
@@ -31,6 +32,7 @@ def _bin_of(value: Number, edges_below: int) -> int:
 
 @kernel
 def find_unsorted(starts: Array, values: Array, unsorted: Array) -> None:
+    """Mark the columns whose values are not in rising order."""
     for feature in range(len(unsorted)):
         for at in range(starts[feature] + 1, starts[feature + 1]):
             if not values[at - 1] <= values[at]:

@@ -16,12 +16,12 @@ GAIN_MARGIN, SCORE_MARGIN = float32(2.0**-8), float32(2.0**-28)
 
 @rule
 def _least_hessian(search: Search) -> int:
-    """No side has less, however the comparison with the limit rounds."""
+    """A hessian sum that every allowed side reaches, however its comparison rounds."""
     return max(cast(min(search.min_hessian, cast(search.h, float32)) / float32(2), int64), 1)
 
 
 @rule
-def bar_for(search: Search, best: Record) -> Number:
+def gain_to_beat(search: Search, best: Record) -> Number:
     """What a corner's gain must reach, for its cell to rival `best`."""
     gain = max(unpack_key(best.key)[0], search.floor)
     score = search.value * search.value * (cast(search.h, float32) + search.l2 + search.l2)
@@ -31,7 +31,7 @@ def bar_for(search: Search, best: Record) -> Number:
 
 @rule
 def corner_gain(search: Search, g: Number, h: Number) -> Number:
-    """At least the gain of a split that has these sums on either side."""
+    """An upper bound on the gain of a split that has these sums on either side."""
     free = Search(
         search.g, search.h, 0, 0, ZERO, search.l1, search.l2, search.inverse, search.value,
         search.low, search.high, ZERO, float32(-inf), search.constrained,

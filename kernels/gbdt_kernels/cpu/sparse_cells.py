@@ -20,7 +20,7 @@ SEVERAL = MISSING  # in place of the bin of a cell that has more than one
 # A cell of n entries, with m between it and its end of the column, loosens the bound in proportion
 # to n / sqrt(m). This is the limit on the square of that.
 LOOSENESS = 16
-MOST_ENTRIES = 64  # that opening a cell may read
+MAX_ENTRIES = 64  # that opening a cell may read
 
 COLUMN = record_type(
     feature="i4",
@@ -56,7 +56,7 @@ def _group_bins(sizes: Array, bins: range, min_rows: int, groups: Array) -> None
     for bin_ in bins:
         size = inside + sizes[bin_]
         fits = size * size <= LOOSENESS * outside if outside else size < min_rows
-        if inside == 0 or not fits or size > MOST_ENTRIES:
+        if inside == 0 or not fits or size > MAX_ENTRIES:
             outside, inside, first = outside + inside, 0, bin_
         inside += sizes[bin_]
         groups[bin_] = first

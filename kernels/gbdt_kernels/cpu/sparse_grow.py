@@ -14,7 +14,7 @@ from gbdt_kernels.cpu.grow import begin_tree
 from gbdt_kernels.cpu.search import adopt_best
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, store_chosen
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
-from gbdt_kernels.cpu.sparse_scan import Members, Scratch, scan_stripe
+from gbdt_kernels.cpu.sparse_scan import NodeRows, Scratch, scan_stripe
 from gbdt_kernels.cpu.thread_pool import bind, in_parallel
 from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess, quantize
@@ -30,13 +30,11 @@ AHEAD = 8  # rows whose cells are on their way from memory
 CACHED_CELLS = 1 << 16  # in a larger histogram, it pays to fetch the cells of...
 LEAD = 32  # ...the entries this far on
 BURST = 4  # entries whose cells are looked up before any is written, so that no load waits
-CELLS_PER_ENTRY = (
-    4  # a node with fewer entries than this allows does not repay a sweep of its cells
-)
+CELLS_PER_ENTRY = 4  # with more cells than this, a node does not repay a sweep of them
 EXPANSIONS_PER_CALL = 32  # after which Python may take Ctrl-C
 
 
-class Table(NamedTuple):
+class SparseColumns(NamedTuple):
     """The entries by column, each with its bin XOR its feature's bin of zero."""
 
     starts: Array
@@ -45,20 +43,22 @@ class Table(NamedTuple):
     zero_bins: Array
 
 
-class Space(NamedTuple):
+class SparseSpace(NamedTuple):
+    """The memory in which a sparse tree grows."""
+
     tags: Array  # int32 by padded row
     node_tags: Array  # int32 by node
     tag_leaves: Array  # int32 by half of a tag
     listed: Array  # uint32: the rows of the nodes that are being summed
     pool: Array  # int64 [stripe, slot, cell * SUMS]
-    passing: Array  # int64 [stripe, cell * SUMS]: zeros, lent to a node that has no slot
+    temporary: Array  # int64 [stripe, cell * SUMS]: zeros, lent to a node that has no slot
     counts: Array  # int32 by column: zeros, lent likewise
     scratch: Scratch  # each by stripe
     best: Array  # CANDIDATE [stripe, child]
 
 
 @rule
-def _divide(tree: Tree, table: Table, space: Space, parent: int, rank: int) -> None:
+def _divide(tree: Tree, table: SparseColumns, space: SparseSpace, parent: int, rank: int) -> None:
     """Tag the children of the node that makes split `rank`."""
     split, left = tree.found[parent], tree.nodes[parent].left
     zero, old, new = table.zero_bins[split.feature], space.node_tags[parent], 2 * (rank + 1)
@@ -72,6 +72,7 @@ def _divide(tree: Tree, table: Table, space: Space, parent: int, rank: int) -> N
 
 @rule
 def _list_rows(tags: Array, tag: int, listed: Array) -> None:
+    """Write to `listed` the rows that have a tag."""
     for lane in range(WIDTH):
         listed[lane] = lane
     rows, count = listed[lanes(0, WIDTH)], 0
@@ -83,6 +84,7 @@ def _list_rows(tags: Array, tag: int, listed: Array) -> None:
 
 @rule
 def _amounts(state: Record, word: int, sign: int) -> Number:
+    """What one row adds to a cell, as a vector of its four sums."""
     g, h = histogram_grad_hess(state, word)
     cell = lanes(0, SUMS)
     gradient = MASKS[ABOVE][cell] & sign * max(g, 0) | MASKS[BELOW][cell] & sign * min(g, 0)
@@ -97,9 +99,9 @@ def _add_rows(
     """Add some rows to the cells of a stripe (+1), or take them off (-1)."""
     total = lanes(len(histogram) - SUMS, SUMS)
     for at in range(len(rows)):
-        coming = rows[min(at + AHEAD, len(rows) - 1)]
-        prefetch(row_cells, starts[coming])
-        prefetch(row_cells, starts[coming + 1] - 1)
+        upcoming = rows[min(at + AHEAD, len(rows) - 1)]
+        prefetch(row_cells, starts[upcoming])
+        prefetch(row_cells, starts[upcoming + 1] - 1)
         amounts = _amounts(state, grad_hess[rows[at]], sign)
         histogram[total] = histogram[total] + amounts
         entry, stop = starts[rows[at]], starts[rows[at] + 1]
@@ -120,6 +122,7 @@ def _add_rows(
 
 @rule
 def _count_entries(cells: Cells, stripe: int, rows: Array, counts: Array) -> None:
+    """Count the entries that some rows have in each column of a stripe."""
     first, starts = cells.first_column[stripe], cells.row_starts[stripe]
     owners = cells.owners[cells.columns[first].first_cell :]
     for k in range(first, cells.first_column[stripe + 1]):
@@ -131,9 +134,10 @@ def _count_entries(cells: Cells, stripe: int, rows: Array, counts: Array) -> Non
 
 @routine
 def _search_stripe(
-    stripe: int, _: int, tree: Tree, layout: Layout, cells: Cells, space: Space, grad_hess: Array,
-    children: tuple[int, int],
+    stripe: int, _: int, tree: Tree, layout: Layout, cells: Cells, space: SparseSpace,
+    grad_hess: Array, children: tuple[int, int],
 ) -> None:  # fmt: skip
+    """Build both children's histograms for one stripe, and find each one's best split there."""
     state, starts, pool = tree.state[0], cells.row_starts[stripe], space.pool[stripe]
     own, large = space.scratch, tree.nodes[children[1]]
     scratch = Scratch(
@@ -144,7 +148,7 @@ def _search_stripe(
         node, best = tree.nodes[children[child]], space.best[stripe, child]
         rows = space.listed[node.start : node.start + node.count]
         kept, best.key = node.slot != NO_SLOT, 0
-        histogram = pool[node.slot] if kept else space.passing[stripe]
+        histogram = pool[node.slot] if kept else space.temporary[stripe]
         if node.summed and kept:
             for at in range(0, len(histogram), SUMS):
                 histogram[lanes(at, SUMS)] = 0
@@ -162,14 +166,14 @@ def _search_stripe(
         counts = space.counts[: 0 if kept else len(space.counts)]
         if not kept:
             _count_entries(cells, stripe, rows, counts)
-        members = Members(space.node_tags[children[child]], space.tags, grad_hess)
-        scan_stripe(tree, layout, node, cells, stripe, histogram, counts, members, scratch, best)
+        node_rows = NodeRows(space.node_tags[children[child]], space.tags, grad_hess)
+        scan_stripe(tree, layout, node, cells, stripe, histogram, counts, node_rows, scratch, best)
         if not kept:
             _add_rows(state, grad_hess, starts, cells.row_cells, rows, -1, histogram)
 
 
 @rule
-def _offer_slot(tree: Tree, cells: Cells, space: Space, parent: int) -> int:
+def _offer_slot(tree: Tree, cells: Cells, space: SparseSpace, parent: int) -> int:
     """A slot for the child that does not inherit one, if it is large enough to repay it."""
     state = tree.state[0]
     child = tree.nodes[by_size(tree, parent)[int32(tree.nodes[parent].slot == NO_SLOT)]]
@@ -183,7 +187,8 @@ def _offer_slot(tree: Tree, cells: Cells, space: Space, parent: int) -> int:
 
 
 @rule
-def _sum_leaves(tree: Tree, space: Space, grad_hess: Array, leaves: Array) -> None:
+def _sum_leaves(tree: Tree, space: SparseSpace, grad_hess: Array, leaves: Array) -> None:
+    """Publish a finished tree, turn each row's tag into its leaf, and sum the leaves."""
     state = tree.state[0]
     for leaf in range(state.splits + 1):
         publish(tree, leaf)
@@ -199,8 +204,8 @@ def _sum_leaves(tree: Tree, space: Space, grad_hess: Array, leaves: Array) -> No
 
 @kernel
 def grow(
-    thread_pool: Array, tree: Tree, layout: Layout, table: Table, cells: Cells, space: Space,
-    rows: RowSpace, grad_hess: Array, seed: int, resume: bool,
+    thread_pool: Array, tree: Tree, layout: Layout, table: SparseColumns, cells: Cells,
+    space: SparseSpace, rows: RowSpace, grad_hess: Array, seed: int, resume: bool,
 ) -> bool:  # fmt: skip
     """Work on a tree for a while, and return whether it is finished."""
     state = tree.state[0]

@@ -12,7 +12,7 @@ from numpy import int64, uint32, uint64
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.scan import scan_categories
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat, unzip
-from gbdt_kernels.cpu.sparse_bounds import bar_for, box_gain, corner_gain, has_room
+from gbdt_kernels.cpu.sparse_bounds import box_gain, corner_gain, gain_to_beat, has_room
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SEVERAL, SUMS, Cells
 from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess
@@ -21,7 +21,7 @@ from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, sel
 from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
 BATCH = 128  # cells that are listed before they are screened; they stay in the nearest cache
-MOST_LISTED = BATCH + 2 * BINS + BLOCK  # a column with missing values is listed twice
+MAX_LISTED = BATCH + 2 * BINS + BLOCK  # a column with missing values is listed twice
 AHEAD = 128  # cells on their way from memory, since the hardware loses track as lists turn about
 FIRST = MISSING + 1  # of the bins of values
 BLOCK_SUMS = BLOCK * SUMS
@@ -29,8 +29,8 @@ BLOCK_SUMS = BLOCK * SUMS
 Sums = tuple[int, int, int]  # G, H and COUNT
 
 
-class Members(NamedTuple):
-    """A node's rows are those with its tag."""
+class NodeRows(NamedTuple):
+    """The rows of a node, which are those with its tag."""
 
     tag: int
     tags: Array
@@ -38,6 +38,8 @@ class Members(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """One thread's working memory for a scan."""
+
     sides: Array  # int64 [listed cell * SUMS]: from the end of its column up to and with the cell
     insides: Array  # likewise: the cell's own sums, or zeros if it is one bin
     columns: Array  # int64 by listed cell
@@ -48,6 +50,7 @@ class Scratch(NamedTuple):
 
 @rule
 def _sums(histogram: Array, cell: int) -> Sums:
+    """A cell's gradient, hessian and count."""
     own = histogram[lanes(SUMS * cell, SUMS)]
     return own[ABOVE] + own[BELOW], own[HESSIAN], own[ROWS]
 
@@ -59,7 +62,7 @@ def _plus(a: Sums, sign: int, b: Sums) -> Sums:
 
 @rule
 def _position(tree: Tree, layout: Layout, node: Record, feature: int) -> int:
-    """Of a feature that the node may split on, or else -1."""
+    """A feature's position in the layout, or -1 if the node may not split on it."""
     position = layout.positions[feature]
     drawn = layout.features[position] == feature
     return position if drawn and may_split_on(tree, layout, node, position) else -1
@@ -70,6 +73,7 @@ def _offer(
     search: Search, layout: Layout, position: int, missing_left: int, bin_: int, left: Sums,
     missing_count: int, best: Record,
 ) -> None:  # fmt: skip
+    """Make a split `best` if it beats it."""
     gain = split_gain(search, left[G], left[H], left[COUNT], layout.directions[position])
     key = split_key(gain, layout.features[position], missing_left, bin_)
     if key > best.key:
@@ -80,13 +84,13 @@ def _offer(
 
 @rule
 def _add_bin(
-    state: Record, cells: Cells, members: Members, at: int, stop: int, left: Sums
+    state: Record, cells: Cells, node_rows: NodeRows, at: int, stop: int, left: Sums
 ) -> tuple[int, Sums]:
     """Add a node's rows in the bin of entry `at`, and return the entry after that bin too."""
     bin_ = cells.bins[at]
     while at < stop and cells.bins[at] == bin_:
-        if members.tags[cells.rows[at]] == members.tag:
-            g, h = histogram_grad_hess(state, members.grad_hess[cells.rows[at]])
+        if node_rows.tags[cells.rows[at]] == node_rows.tag:
+            g, h = histogram_grad_hess(state, node_rows.grad_hess[cells.rows[at]])
             left = _plus(left, 1, (g, h, 1))
         at += 1
     return at, left
@@ -97,6 +101,7 @@ def _search_categories(
     tree: Tree, layout: Layout, node: Record, position: int, cells: Cells, k: int,
     histogram: Array, base: int, zeros: Sums, scratch: Scratch, best: Record,
 ) -> None:  # fmt: skip
+    """Lay a categorical column's cells out as a dense histogram, and scan that."""
     cell, stop, total = cells.columns[k].first_cell + 0, cells.columns[k + 1].first_cell, (0, 0, 0)
     for bin_ in range(layout.bins[position]):
         if bin_ == cells.columns[k].zero_bin:
@@ -113,7 +118,7 @@ def _search_categories(
 @rule
 def _search_numbers(
     search: Search, state: Record, layout: Layout, position: int, cells: Cells, k: int,
-    histogram: Array, base: int, zeros: Sums, members: Members, best: Record,
+    histogram: Array, base: int, zeros: Sums, node_rows: NodeRows, best: Record,
 ) -> None:  # fmt: skip
     """Try, in rising order, every bin of a column that the bounds leave in the running."""
     column, stop = cells.columns[k], cells.columns[k + 1].first_cell
@@ -124,7 +129,7 @@ def _search_numbers(
         if missing_left and column.zero_bin != FIRST:  # which may leave the missing on their own
             at, first = cells.first_entry[start], left
             if start < stop and cells.bins[at] == FIRST:
-                _, first = _add_bin(state, cells, members, at, cells.first_entry[start + 1], left)
+                _, first = _add_bin(state, cells, node_rows, at, cells.first_entry[start + 1], left)
             _offer(search, layout, position, 1, FIRST, first, missing[COUNT], best)
         for step in range(start, stop + 1):
             cell, is_zero = step - (step > column.past_zero), step == column.past_zero
@@ -135,26 +140,28 @@ def _search_numbers(
             elif _may_hold_best(search, after, histogram[lanes(SUMS * (cell - base), SUMS)], best):
                 at, end = cells.first_entry[cell], cells.first_entry[cell + 1]
                 for row in cells.rows[at:end]:
-                    prefetch(members.tags, row)
-                    prefetch(members.grad_hess, row)
+                    prefetch(node_rows.tags, row)
+                    prefetch(node_rows.grad_hess, row)
                 while left[COUNT] < after[COUNT]:
                     bin_ = cells.bins[at]
-                    at, left = _add_bin(state, cells, members, at, end, left)
+                    at, left = _add_bin(state, cells, node_rows, at, end, left)
                     _offer(search, layout, position, missing_left, bin_, left, missing[COUNT], best)
             left = after
 
 
 @rule
 def _may_hold_best(search: Search, side: Sums, own: Number, best: Record) -> bool:
+    """Whether a split inside a cell of several bins could rival `best`."""
     gain = box_gain(search, side[G], side[H], own[ABOVE], own[BELOW], own[HESSIAN])
-    return has_room(search, side[COUNT], own[ROWS]) and gain >= bar_for(search, best)
+    return has_room(search, side[COUNT], own[ROWS]) and gain >= gain_to_beat(search, best)
 
 
 @routine
 def _search_column(
     search: Search, tree: Tree, layout: Layout, node: Record, cells: Cells, k: int,
-    histogram: Array, base: int, members: Members, scratch: Scratch, best: Record,
+    histogram: Array, base: int, node_rows: NodeRows, scratch: Scratch, best: Record,
 ) -> None:  # fmt: skip
+    """Improve `best` with the best split of column `k`."""
     column, zeros = cells.columns[k], (search.g, search.h, search.count)
     position = _position(tree, layout, node, column.feature)
     if position < 0:
@@ -167,7 +174,17 @@ def _search_column(
         )
     else:
         _search_numbers(
-            search, tree.state[0], layout, position, cells, k, histogram, base, zeros, members, best
+            search,
+            tree.state[0],
+            layout,
+            position,
+            cells,
+            k,
+            histogram,
+            base,
+            zeros,
+            node_rows,
+            best,
         )
 
 
@@ -191,7 +208,10 @@ def _list_cells(
 def _list_column(
     cells: Cells, k: int, histogram: Array, base: int, scratch: Scratch, size: int
 ) -> int:
-    """One side of a split has no zeros. It has the cells from one end, and perhaps the missing."""
+    """List a column's cells for screening, and return the new size of the list.
+
+    One side of a split has no zeros. It has the cells from one end, and perhaps the missing.
+    """
     column, only_bins, side = cells.columns[uint64(k)], cells.only_bins[base:], repeat(0, SUMS)
     start, middle = column.first_cell + column.has_missing - base, column.past_zero - base
     stop = cells.columns[uint64(k + 1)].first_cell - base
@@ -215,26 +235,29 @@ def _by_sum(listed: Array, first: int) -> tuple[Number, Number, Number, Number]:
 
 
 @rule
-def _screen(search: Search, bar: Number, scratch: Scratch, first: int) -> Number:
-    """The column of each of a block of listed cells that reaches `bar`, or else -1."""
+def _screen(search: Search, to_beat: Number, scratch: Scratch, first: int) -> Number:
+    """The column of each of a block of listed cells that reaches `to_beat`, or else -1."""
     g_above, g_below, h, count = _by_sum(scratch.sides, first)
     above, below, hessian, inside = _by_sum(scratch.insides, first)
-    hopeful = has_room(search, count, inside)
-    if count_true(hopeful & (inside > 0)):
-        hopeful = hopeful & (box_gain(search, g_above + g_below, h, above, below, hessian) >= bar)
-    elif count_true(hopeful):
-        hopeful = hopeful & (corner_gain(search, g_above + g_below, h) >= bar)
-    return select(hopeful, scratch.columns[lanes(first, BLOCK)], -1)
+    contends = has_room(search, count, inside)
+    if count_true(contends & (inside > 0)):
+        contends = contends & (
+            box_gain(search, g_above + g_below, h, above, below, hessian) >= to_beat
+        )
+    elif count_true(contends):
+        contends = contends & (corner_gain(search, g_above + g_below, h) >= to_beat)
+    return select(contends, scratch.columns[lanes(first, BLOCK)], -1)
 
 
 @routine
 def scan_stripe(
     tree: Tree, layout: Layout, node: Record, cells: Cells, stripe: int, histogram: Array,
-    counts: Array, members: Members, scratch: Scratch, best: Record,
+    counts: Array, node_rows: NodeRows, scratch: Scratch, best: Record,
 ) -> None:  # fmt: skip
-    """Improve `best`. The last cell of `histogram` is the node's total.
+    """Improve `best` with the best split of one stripe's columns.
 
-    `counts` is empty, or has the node's entries in each column, so that most are never looked at.
+    The last cell of `histogram` is the node's total. `counts` is empty, or has the node's entries
+    in each column, so that most are never looked at.
     """
     whole = _sums(histogram, len(histogram) // SUMS - 1)
     search = open_search(tree, node, whole[G], whole[H], ZERO)
@@ -246,21 +269,21 @@ def scan_stripe(
             if len(counts) == 0 or counts[uint32(k)] >= search.min_rows:
                 if cells.columns[uint64(k)].categorical:
                     _search_column(
-                        search, tree, layout, node, cells, k, histogram, base, members, scratch,
+                        search, tree, layout, node, cells, k, histogram, base, node_rows, scratch,
                         best,
                     )  # fmt: skip
                 else:
                     size = _list_column(cells, k, histogram, base, scratch, size)
             k += 1
         scratch.sides[lanes(SUMS * size, BLOCK_SUMS)] = 0
-        bar = bar_for(search, best)
+        to_beat = gain_to_beat(search, best)
         for first in range(0, size, BLOCK):
-            hopefuls = _screen(search, bar, scratch, first)
-            for lane in range(BLOCK if count_true(hopefuls > searched) else 0):
-                if hopefuls[lane] > searched:
-                    searched = hopefuls[lane]
+            contenders = _screen(search, to_beat, scratch, first)
+            for lane in range(BLOCK if count_true(contenders > searched) else 0):
+                if contenders[lane] > searched:
+                    searched = contenders[lane]
                     _search_column(
-                        search, tree, layout, node, cells, searched, histogram, base, members,
+                        search, tree, layout, node, cells, searched, histogram, base, node_rows,
                         scratch, best,
                     )  # fmt: skip
-                    bar = bar_for(search, best)
+                    to_beat = gain_to_beat(search, best)

@@ -88,6 +88,7 @@ def span_of_part(count: int, part: int, parts: int, unit: int) -> tuple[int, int
 
 @kernel
 def _serve(box: Array) -> None:
+    """A worker's whole life: run each job that is posted in its mailbox, until it closes."""
     waits = 0
     while _status(box) != CLOSED:
         if _status(box) == POSTED and _exchange(box, POSTED, RUNNING):
@@ -100,6 +101,7 @@ def _serve(box: Array) -> None:
 
 @rule
 def _back_off(waits: int) -> int:
+    """Wait a little: spin at first, then yield the core, and then sleep."""
     if waits < SPINS:
         _pause()
     elif waits < SPINS + YIELDS:
@@ -111,6 +113,8 @@ def _back_off(waits: int) -> int:
 
 @intrinsic
 def _pause(typing: Any) -> Any:
+    """Tell the processor that this is a spin loop."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if platform.machine() in ("x86_64", "AMD64"):
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
@@ -121,6 +125,8 @@ def _pause(typing: Any) -> Any:
 
 @intrinsic
 def _status(typing: Any, box: Any) -> Any:
+    """Read a mailbox's status atomically."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(box)(context, builder, values[0]).data
         return builder.load_atomic(data, "acquire", 8)
@@ -140,7 +146,7 @@ def _exchange(typing: Any, box: Any, old: Any, new: Any) -> Any:
 
 
 def _entry_type(context: Any) -> Any:
-    """A bound body takes the address of its arguments, its part, and the number of parts."""
+    """The LLVM type of a bound body, which takes its arguments' address, a part and `parts`."""
     return context.call_conv.get_function_type(types.none, (types.int64,) * 3)
 
 
@@ -171,6 +177,8 @@ def bind(typing: Any, body: Any, arguments: Any) -> Any:
 
 @intrinsic
 def _invoke(typing: Any, function: Any, address: Any, part: Any, parts: Any) -> Any:
+    """Run one part of a job from `bind`."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         prototype = _entry_type(context)
         entry = builder.inttoptr(values[0], prototype.as_pointer())

@@ -29,6 +29,7 @@ from gbdt_kernels.rules.records import NO_SLOT, Layout, Tree
 def measure(
     thread_pool: Array, grad_hess: Array, anchors: Array, part_exponent_stats: Array
 ) -> None:
+    """Gather this worker's exponent statistics. `anchors` are the same on every worker."""
     measure_exponents(
         thread_pool, grad_hess, middle_gradient(anchors, len(anchors)), part_exponent_stats
     )
@@ -36,18 +37,23 @@ def measure(
 
 @kernel
 def sample(thread_pool: Array, tree: Tree, exponent_stats: Array, rows: RowSpace) -> int:
+    """Set the tree's precision, and return how many of this worker's rows are in its sample."""
     set_precision(tree.state[0], tree.settings[0], exponent_stats)
     return sample_rows(thread_pool, tree, rows)
 
 
 @kernel
 def plant_root(tree: Tree, rows: int, held: int) -> None:
+    """Start a tree on `rows` rows, of which this worker has `held`."""
     plant(tree, rows, held)
 
 
 @rule
 def _open_task(tree: Tree, parent: int, task: int, kept_slots: int, slots: Array) -> None:
-    """A histogram that is not kept needs a slot all the same, until the wave's scan."""
+    """Schedule one expansion, and write the slots in which its children will be summed.
+
+    A histogram that is not kept needs a slot all the same, until the wave's scan.
+    """
     state = tree.state[0]
     expansion = state.expansions + task
     schedule(tree, parent, expansion, expansion if expansion < kept_slots else NO_SLOT)
@@ -60,6 +66,7 @@ def _open_task(tree: Tree, parent: int, task: int, kept_slots: int, slots: Array
 
 @rule
 def _close_task(tree: Tree, parent: int, kept_slots: int) -> None:
+    """Take back the slots that an expansion only borrowed, and count it."""
     for index in by_size(tree, parent):
         if tree.nodes[index].slot >= kept_slots:
             tree.nodes[index].slot = NO_SLOT
@@ -98,4 +105,5 @@ def plan(tree: Tree, expanded: Array, known: Array, priorities: Array) -> int:
 def finish(
     thread_pool: Array, tree: Tree, rows: RowSpace, X_binned: Array, grad_hess: Array
 ) -> None:
+    """Publish the tree, and sum this worker's rows by leaf."""
     sum_leaves(thread_pool, tree, X_binned, grad_hess, rows)

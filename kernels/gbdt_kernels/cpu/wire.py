@@ -50,6 +50,7 @@ def pack(lines: Array, widths: Array, words: Array) -> int:
 
 @kernel
 def add_packed(widths: Array, words: Array, lines: Array) -> None:
+    """Add to `lines` what `pack` wrote."""
     bit = 0
     for which in range(3):
         values = repeat(0, BLOCK)

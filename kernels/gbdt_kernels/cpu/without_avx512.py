@@ -21,10 +21,12 @@ MAGIC_BITS = int(np.float64(MAGIC).view(np.int64))
 
 
 def applies(context: Any) -> bool:
+    """Whether the target processor lacks AVX-512."""
     return "+avx512dq" not in context.codegen().magic_tuple()[-1]
 
 
 def store_chosen(context: Any, builder: Any, target: Any, vector: Any, mask: Any) -> None:
+    """Store the lanes that `mask` chooses, by a table of permutations."""
     orders = context.insert_const_bytes(builder.module, ORDERS.astype(np.uint8).tobytes(), "orders")
     orders = builder.bitcast(orders, ir.VectorType(ir.IntType(8), GROUP).as_pointer())
     masks = builder.bitcast(mask, ir.IntType(mask.type.count))
@@ -47,6 +49,7 @@ def _like(vector: Any, element: Any) -> Any:
 
 
 def _if_all(builder: Any, mask: Any, quick: Any, general: Callable[[], Any]) -> Any:
+    """`quick` if every lane of `mask` is true, or else what `general` emits."""
     result, bits = cgutils.alloca_once_value(builder, quick), ir.IntType(mask.type.count)
     with builder.if_then(builder.icmp_signed("!=", builder.bitcast(mask, bits), bits(-1)), False):
         builder.store(general(), result)
@@ -54,6 +57,7 @@ def _if_all(builder: Any, mask: Any, quick: Any, general: Callable[[], Any]) -> 
 
 
 def _to_float32(builder: Any, integers: Any) -> Any:
+    """Convert int64 lanes to float32, through float64's bits where they are small enough."""
     longs, doubles, floats = integers.type, _like(integers, F64), _like(integers, F32)
     near = builder.icmp_unsigned("<", builder.add(integers, longs(REACH)), longs(2 * REACH))
     shifted = builder.bitcast(builder.add(integers, longs(MAGIC_BITS)), doubles)
@@ -62,6 +66,7 @@ def _to_float32(builder: Any, integers: Any) -> Any:
 
 
 def _to_int64(builder: Any, floats: Any) -> Any:
+    """Convert float32 lanes to int64, through float64's bits where they are small enough."""
     longs, doubles, kind = _like(floats, I64), _like(floats, F64), floats.type
 
     def call(name: str) -> Any:

@@ -17,20 +17,21 @@ from gbdt_kernels.rules.primitives import Array, Number, cast, rule
 from gbdt_kernels.rules.records import BINS, BLOCK, Layout, record_type
 
 RUN = CACHE_LINE // BLOCK  # words that share a cache line, and so are summed together
-MOST_BLOCKS = 8  # in a word, as a byte holds 8 flags
+MAX_BLOCKS = 8  # in a word, as a byte holds 8 flags
 MAX_WORD_LINES = 2 * BINS  # a bundled feature has fewer bins than its host, so 17 at the most
 WIDTH = 64  # rows that are packed at once
 WORDS_PER_PART = 20_000
 VACANT = -1
 
 # One digit of some of a word's bytes. It counts in `unit`s, and has `radix` values.
-DIGIT = record_type(
-    unit="i4", radix="i4", bundled_features=("i4", BLOCK)
-)  # positions by byte, or VACANT
+# `bundled_features` has the position of the feature in each byte, or VACANT.
+DIGIT = record_type(unit="i4", radix="i4", bundled_features=("i4", BLOCK))
 Digit = tuple[int, int, list[int]]
 
 
 class Words(NamedTuple):
+    """The packed bins, and which blocks and bundled features each word holds."""
+
     words: Array  # int64 [run, row * stride + word in the run]; see `stride_of`
     first_block: Array  # int32 by word, and one past the last
     first_digit: Array  # likewise
@@ -41,6 +42,7 @@ class Words(NamedTuple):
 
 
 def word_memory(blocks: int, rows: int) -> np.ndarray:
+    """Room for `Words.words`, even if no feature is bundled."""
     return aligned_zeros(
         (-(-blocks // RUN), rows * min(RUN, 1 << (blocks - 1).bit_length())), np.int64
     )
@@ -48,7 +50,7 @@ def word_memory(blocks: int, rows: int) -> np.ndarray:
 
 @rule
 def stride_of(words: Words, run: int) -> int:
-    """A power of two, so that no row's words straddle two cache lines."""
+    """The words that a row takes in one run: a power of two, so it is in one cache line."""
     stride = 1
     while stride < min(RUN, len(words.first_block) - 1 - run * RUN):
         stride *= 2
@@ -61,9 +63,9 @@ def arrange(layout: Layout, count: int, complete: np.ndarray, memory: np.ndarray
     radices = (layout.bins - lowest.repeat(BLOCK))[:count].tolist()
     first_block, first_digit, digits = [0], [0], []
     while (host := first_block[-1] * BLOCK) < count:
-        own, stop = _lodge(radices, host, min(host + MOST_BLOCKS * BLOCK, count))
+        own, stop = _bundle(radices, host, min(host + MAX_BLOCKS * BLOCK, count))
         while stop < count and stop % BLOCK:  # a block moves in whole, or not at all
-            own, stop = _lodge(radices, host, stop - stop % BLOCK)
+            own, stop = _bundle(radices, host, stop - stop % BLOCK)
         digits += own
         first_block.append(-(-stop // BLOCK))
         first_digit.append(len(digits))
@@ -73,7 +75,7 @@ def arrange(layout: Layout, count: int, complete: np.ndarray, memory: np.ndarray
     )  # fmt: skip
 
 
-def _lodge(radices: list[int], host: int, limit: int) -> tuple[list[Digit], int]:
+def _bundle(radices: list[int], host: int, limit: int) -> tuple[list[Digit], int]:
     """Digits for the positions that follow the block at `host`, and the first that has none.
 
     Bytes that are about equally full share a digit, since taking one apart costs the same for all.
@@ -96,11 +98,13 @@ def _lodge(radices: list[int], host: int, limit: int) -> tuple[list[Digit], int]
 
 @rule
 def _values(X_binned: Array, features: Array, words: Words, position: int, first: int) -> Number:
+    """The bins of WIDTH rows of one feature, counted from its block's lowest."""
     return X_binned[features[position]][lanes(first, WIDTH)] - words.lowest[position // BLOCK]
 
 
 @routine
 def _pack_part(part: int, parts: int, X_binned: Array, features: Array, words: Words) -> None:
+    """Pack the words of one part's rows."""
     start, stop = span_of_part(X_binned.shape[1], part, parts, WIDTH)
     count = len(words.first_block) - 1
     for run in range(0, count, RUN):
@@ -111,14 +115,10 @@ def _pack_part(part: int, parts: int, X_binned: Array, features: Array, words: W
                 for byte in range(BLOCK):
                     value = _values(X_binned, features, words, host + byte, first)
                     for at in range(words.first_digit[word], words.first_digit[word + 1]):
-                        unit, bundled = (
-                            words.digits[at].unit,
-                            words.digits[at].bundled_features[byte],
-                        )
-                        if bundled != VACANT:
-                            value = (
-                                value + _values(X_binned, features, words, bundled, first) * unit
-                            )
+                        digit = words.digits[at]
+                        if (bundled := digit.bundled_features[byte]) != VACANT:
+                            bins = _values(X_binned, features, words, bundled, first)
+                            value = value + bins * digit.unit
                     packed = packed | cast(value, int64) << 8 * byte
                 for row in range(WIDTH):
                     own[(first + row) * stride + word - run] = packed[row]
@@ -126,5 +126,6 @@ def _pack_part(part: int, parts: int, X_binned: Array, features: Array, words: W
 
 @kernel
 def pack_words(thread_pool: Array, X_binned: Array, features: Array, words: Words) -> None:
+    """Fill `words.words` from the bins, as `arrange` planned."""
     parts = parts_for(thread_pool, words.words.size, WORDS_PER_PART)
     in_parallel(thread_pool, parts, bind(_pack_part, (X_binned, features, words)))

@@ -21,11 +21,11 @@ LEAF_CELLS = 8  # a leaf's two sums are kept four times, so that a row need not 
 
 
 class Histograms(NamedTuple):
-    """All but `pool` are scratch, by thread."""
+    """The histograms that nodes keep, in `pool`; and each thread's scratch for a search."""
 
     pool: Array  # [slot, line, sum, lane]
     partials: Array  # [thread, line, sum, lane], for nodes whose rows the threads divide
-    passing: Array  # [thread, child, line, sum, lane]: one run of a histogram that is not kept
+    temporary: Array  # [thread, child, line, sum, lane]: one run of a histogram that is not kept
     tiles: Array
     cells: Array
     category_cells: Array
@@ -34,6 +34,8 @@ class Histograms(NamedTuple):
 
 
 class RowSpace(NamedTuple):
+    """The order and the leaves of the rows; and scratch for partitioning and summing them."""
+
     order: Array  # uint32: the rows, node by node
     leaves: Array  # int32: each row's leaf in the last tree
     spill: Array
@@ -47,12 +49,13 @@ class RowSpace(NamedTuple):
 
 
 def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
+    """Allocate `slots` histograms of `lines` lines, and the threads' scratch."""
     size = lines * LINE_BYTES
     dividing = threads if threads > 1 and threads * size <= PARTIAL_BYTES else 0
     return Histograms(
         pool=aligned_zeros((slots, lines, *LINE), np.int64),
         partials=aligned_zeros((dividing, lines, *LINE), np.int64),
-        passing=aligned_zeros((threads, 2, min(lines, RUN * MAX_WORD_LINES), *LINE), np.int64),
+        temporary=aligned_zeros((threads, 2, min(lines, RUN * MAX_WORD_LINES), *LINE), np.int64),
         tiles=aligned_zeros((threads, TILE_SCRATCH + APART), np.int64),
         cells=aligned_zeros((threads, 2, 2 * BINS * BLOCK), np.int64),
         category_cells=aligned_zeros((threads, 3, BINS), np.int64),
@@ -62,6 +65,7 @@ def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
 
 
 def row_space(rows: int, padded_rows: int, max_leaves: int, threads: int) -> RowSpace:
+    """Allocate a `RowSpace`."""
     return RowSpace(
         order=aligned_zeros((rows,), np.uint32),
         leaves=aligned_zeros((padded_rows,), np.int32),

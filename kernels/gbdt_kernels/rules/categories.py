@@ -16,7 +16,10 @@ LEFT_OUT = (1 << 31) - 1
 
 @rule
 def sort_key(tree: Tree, cells: Array, bin_: int, bins: int) -> int:
-    """An int32 that no other bin shares, or LEFT_OUT for a bin with too few rows to judge."""
+    """The key by which a bin is sorted: its smoothed mean gradient, as a distinct int32.
+
+    A bin with too few rows to judge gets LEFT_OUT.
+    """
     if bins <= ONE_AGAINST_REST:
         return -bin_  # the rarest first: in a tie, unseen values follow the commoner side
     if cells[COUNT, bin_] < tree.settings[0].category_rows:
@@ -32,7 +35,10 @@ def search_categories(
     tree: Tree, node: Record, feature: int, bins: int, cells: Array, order: Array, kept: int,
     best: Record,
 ) -> None:  # fmt: skip
-    """Improve `best`. `order[:kept]` are the bins that are not left out, by rising sort key."""
+    """Improve `best` with the best set of one feature's categories.
+
+    `order[:kept]` are the bins that are not left out, by rising sort key.
+    """
     total_g = total_h = 0
     for bin_ in range(bins):
         total_g, total_h = total_g + cells[G, bin_], total_h + cells[H, bin_]

@@ -23,6 +23,7 @@ def _have_common_group(tree: Tree, layout: Layout, node: Record, feature: int) -
 
 @rule
 def may_split_on(tree: Tree, layout: Layout, node: Record, position: int) -> bool:
+    """Whether feature sampling and the interaction groups offer a feature to a node."""
     settings = tree.settings[0]
     offered, among = settings.split_features, settings.tree_features
     if position >= among or (offered < among and shuffled(node.path, position, among) >= offered):
@@ -35,7 +36,7 @@ def may_split_on(tree: Tree, layout: Layout, node: Record, position: int) -> boo
 def bound_children(
     state: Record, node: Record, left: Record, right: Record, best: Record, direction: Number
 ) -> None:
-    """Under a monotone split, no leaf may later pass the midpoint of the two children."""
+    """Hand a node's bounds down. Under a monotone split, the sides' midpoint divides them."""
     left.low, left.high, right.low, right.high = node.low, node.high, node.low, node.high
     if direction == ZERO:
         return

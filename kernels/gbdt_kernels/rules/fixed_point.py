@@ -76,7 +76,7 @@ def histogram_grad_hess(state: Record, word: Number) -> tuple[Number, Number]:
 
 @rule
 def limb_of(value: int, limb: int, limbs: int) -> int:
-    """Counting from the lowest. The top limb keeps the sign, so each fits 16 signed bits."""
+    """One limb of a value, from the lowest. The top one keeps the sign, so each fits int16."""
     return value >> limb * LIMB_BITS & select(limb == limbs - 1, -1, LIMB_MASK)
 
 
@@ -94,6 +94,7 @@ def _bits_needed(exponent_stats: Array, which: int) -> int:
 
 @rule
 def _scale(exponent_stats: Array, which: int, bits: int) -> Number:
+    """The power of two that brings the greatest value to just under `bits` bits."""
     return power_of_two(bits + 126 - max(exponent_stats[which, TOP], LEAST_EXPONENT))
 
 

@@ -85,16 +85,19 @@ def split_gain(search: Search, g: Number, h: Number, count: Number, direction: N
         gain = gain + _improvement(search, right_g, right_h, right)
         allowed = allowed & (direction * (right - left) >= ZERO)
     else:
-        left_share, right_share = left_h * search.inverse, right_h * search.inverse
-        contrast = left_g * right_share - right_g * left_share
-        gain = contrast * search.inverse * contrast / (left_share * right_share)
+        left_fraction, right_fraction = left_h * search.inverse, right_h * search.inverse
+        contrast = left_g * right_fraction - right_g * left_fraction
+        gain = contrast * search.inverse * contrast / (left_fraction * right_fraction)
     gain = gain - search.cost
     return select(allowed & (gain > search.floor), gain, ZERO)
 
 
 @rule
 def split_key(gain: Number, feature: int, missing_left: int, bin_: int) -> int:
-    """The greater key wins. Ties go to the first feature, missing right, and the first bin."""
+    """Pack a split into an integer, so that the greater one wins.
+
+    Ties go to the first feature, missing right, and the first bin.
+    """
     if gain <= ZERO:
         return 0
     place = feature << 9 | missing_left << 8 | bin_

@@ -35,11 +35,13 @@ class Pass(NamedTuple):
 
 @rule
 def _weight(rows: Rows, at: Number, now: Pass) -> Number:
+    """A row's weight in the pass's integer units, and at least 1."""
     return max(rows.weights[at] * power_of_two(now.bits - 1), float32(1))
 
 
 @rule
 def _digit(rows: Rows, at: Number, now: Pass, known: Number, value: Number) -> Number:
+    """Add a row's weight to the counter of its key's next digit, if the key begins as `known`."""
     bits = cast(view(cast(value, float32), int32), int64)
     key = (bits ^ (bits >> 31 | SIGN)) & WORD  # unsigned keys compare as the floats do
     amount = select(key >> now.shift + DIGIT_BITS == known, cast(_weight(rows, at, now), int64), 0)
@@ -54,6 +56,7 @@ def residual_digit(rows: Rows, at: Number, now: Pass, known: Number) -> Number:
 
 @rule
 def size_digit(rows: Rows, at: Number, now: Pass, known: Number) -> Number:
+    """As `residual_digit`, for the residuals' absolute values."""
     return _digit(rows, at, now, known, abs(residual(rows, now.output, at)))
 
 

@@ -13,13 +13,17 @@ LOG_MOST = float32(30)  # of an inverse spread, whose square must stay well with
 
 @rule
 def emit(rows: Rows, output: int, at: Number, g: Number, h: Number) -> None:
+    """Store a row's gradient and hessian, times its weight."""
     weight = rows.weights[at]
     rows.grad_hess[output][at] = pack_grad_hess(g * weight, h * weight)
 
 
 @rule
 def residual(rows: Rows, output: int, at: Number) -> Number:
-    """The first constant brings it into the range of float32. Outputs may share one target."""
+    """Target less score, scaled by the first constant into float32's range.
+
+    Outputs may share one target.
+    """
     target = rows.targets[min(output, len(rows.targets) - 1)][at]
     return (target - rows.scores[output][at]) * rows.constants[0]
 
@@ -32,6 +36,7 @@ def squared_error(rows: Rows, at: Number) -> None:
 
 @rule
 def binary_log_loss(rows: Rows, at: Number) -> None:
+    """The cross entropy of two classes, or of each label. A score is the log-odds."""
     for output in range(len(rows.scores)):
         score = cast(rows.scores[output][at], float32)
         # Both probabilities come from the odds, since 1 - p has no digits left when p is near 1.
@@ -44,6 +49,7 @@ def binary_log_loss(rows: Rows, at: Number) -> None:
 
 @rule
 def multiclass_log_loss(rows: Rows, at: Number) -> None:
+    """The cross entropy of the softmax, with a score for each class."""
     classes = len(rows.scores)
     top = rows.scores[0][at]
     for k in range(1, classes):
@@ -66,6 +72,7 @@ def multiclass_log_loss(rows: Rows, at: Number) -> None:
 
 @rule
 def exponential(rows: Rows, at: Number) -> None:
+    """AdaBoost's loss. A score is half the log-odds."""
     for output in range(len(rows.scores)):
         sign = select(rows.targets[output][at] > 0.0, -ONE, ONE)
         value = exp32(sign * cast(rows.scores[output][at], float32))
@@ -74,7 +81,7 @@ def exponential(rows: Rows, at: Number) -> None:
 
 @rule
 def pinball(rows: Rows, at: Number) -> None:
-    """After the scale of the residuals, the constants are each output's quantile."""
+    """The quantile loss. After the residuals' scale, the constants are each output's level."""
     for output in range(len(rows.scores)):
         miss, level = residual(rows, output, at), cast(rows.constants[1 + output], float32)
         g = select(miss > 0.0, -level, select(miss < 0.0, ONE - level, float32(0)))
@@ -83,7 +90,7 @@ def pinball(rows: Rows, at: Number) -> None:
 
 @rule
 def huber(rows: Rows, at: Number) -> None:
-    """After the scale of the residuals, the constants are each output's threshold."""
+    """Huber's loss. After the residuals' scale, the constants are each output's threshold."""
     for output in range(len(rows.scores)):
         threshold = rows.constants[1 + output]
         pull = clip(residual(rows, output, at), -threshold, threshold)
@@ -92,7 +99,7 @@ def huber(rows: Rows, at: Number) -> None:
 
 @rule
 def tweedie(rows: Rows, at: Number) -> None:
-    """The constants are a scale for the targets, its logarithm, and the power."""
+    """The Tweedie deviance. The constants are the targets' scale, its log, and the power."""
     power = cast(rows.constants[2], float32)
     for output in range(len(rows.scores)):
         score = cast(rows.scores[output][at] + rows.constants[1], float32)
@@ -104,8 +111,9 @@ def tweedie(rows: Rows, at: Number) -> None:
 
 @rule
 def normal(rows: Rows, at: Number) -> None:
-    """The scores are the mean and the log of the spread, and the constants a scale and its log.
+    """The negative log-likelihood of a normal distribution.
 
+    The scores are the mean and the log of the spread, and the constants a scale and its log.
     Fisher's information stands in for the hessian, so a leaf takes a natural gradient step.
     """
     inverse = exp32(

@@ -16,13 +16,14 @@ LOG_ROOT_TWO_PI = 0.9189385332046727
 
 @rule
 def weighted(rows: Rows, at: Number, value: Number) -> Number:
-    """Padding counts for nothing, even if its value is not finite."""
+    """A row's value times its weight. Padding gives 0, even if its value is not finite."""
     weight = cast(rows.weights[at], float64)
     return select(weight > 0.0, weight * value, 0.0)
 
 
 @rule
 def _zero(rows: Rows, at: Number) -> Number:
+    """Zero, as a scalar or a vector to match `at`."""
     return cast(rows.weights[at], float64) * 0.0
 
 
@@ -97,6 +98,7 @@ def normal(rows: Rows, at: Number) -> Number:
 
 @rule
 def _margin(rows: Rows, output: int, at: Number) -> Number:
+    """The score, with its sign turned so that a right prediction is positive."""
     return select(rows.targets[output][at] > 0.0, rows.scores[output][at], -rows.scores[output][at])
 
 

@@ -1,4 +1,4 @@
-"""The vocabulary of the rules.
+"""The vocabulary in which rules are written.
 
 A rule is a plain function that compiles for either device. It gives the same bits on both if it
 keeps to IEEE arithmetic, calls no maths library, and spells out the type of every float constant.
@@ -36,7 +36,7 @@ def for_each_rule(register: Callable[[Any], Any]) -> None:
 
 
 def named_after(inner: Callable[..., Any], closure: Function) -> Function:
-    """Tell apart the closures over different rules, whose symbols and cache files take the name."""
+    """Name a closure after the rule inside it, so that its symbol and cache file are its own."""
     closure.__name__ = closure.__qualname__ = f"{closure.__name__}_{inner.__name__}"
     return closure
 
@@ -60,5 +60,5 @@ def view(value: Number, dtype: type) -> Number:
 
 
 def _as_compiled(value: np.ndarray) -> Number:
-    """Compiled code widens an integer before computing with it, where NumPy would let it wrap."""
+    """Widen a scalar integer, as compiled code does, where NumPy would let it wrap."""
     return value[()] if value.ndim or value.dtype.kind == "f" else value.item()

@@ -22,6 +22,8 @@ PLACE_PADDING = 16  # arrays by place or by rank can be read a vector past their
 
 
 class Queries(NamedTuple):
+    """The rows grouped by query, their present ranking, and the sums over their pairs."""
+
     starts: Array  # int32 by query, and one past the last
     query_of: Array  # int32 by place
     rows: Array  # int32 by place, in the order given
@@ -47,6 +49,7 @@ def score_key(score: float) -> int:
 
 @rule
 def put(queries: Queries, place: int, row: int, scores: Array) -> None:
+    """Rank a row at a place, and clear that place's sums."""
     queries.ranked[place], queries.ranked_scores[place] = row, scores[row]
     queries.ranked_gains[place] = queries.gains[row]
     queries.sums[G, place] = queries.sums[H, place] = 0
@@ -64,12 +67,14 @@ def _cross_entropy(queries: Queries, gap: Number, lead: Number, weight: Number) 
 
 @rule
 def _differences(queries: Queries, high: int, low: Number) -> tuple[Number, Number]:
+    """By how much the higher document's score, and its gain, exceed the lower one's."""
     gap = cast(queries.ranked_scores[high] - queries.ranked_scores[low], float32)
     return gap, queries.ranked_gains[high] - queries.ranked_gains[low]
 
 
 @rule
 def ranknet(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
+    """The pair rule in which every pair with an order weighs the same."""
     gap, lead = _differences(queries, high, low)
     weight = select(lead == ZERO, cast(queries.equal_pairs, float32), ONE)
     return _cross_entropy(queries, gap, lead, weight)
@@ -77,7 +82,7 @@ def ranknet(queries: Queries, query: int, high: int, low: Number, low_rank: Numb
 
 @rule
 def lambdarank(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
-    """A pair weighs as much as swapping it would change NDCG."""
+    """The pair rule in which a pair weighs as much as swapping it would change NDCG."""
     start, last = queries.starts[query], queries.starts[query + 1] - 1
     gap, lead = _differences(queries, high, low)
     weight = abs(lead) * (queries.discounts[high - start] - queries.discounts[low_rank])
@@ -88,7 +93,10 @@ def lambdarank(queries: Queries, query: int, high: int, low: Number, low_rank: N
 
 @rule
 def concordance(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
-    """Not a gradient: 2 for a pair in the right order, 1 for a tie, and whether it has an order."""
+    """A pair rule for a metric, and no gradient.
+
+    It gives 2 for a pair in the right order or 1 for a tie, and whether the pair has an order.
+    """
     lead = queries.ranked_gains[high] - queries.ranked_gains[low]
     tied = queries.ranked_scores[high] == queries.ranked_scores[low]
     ordered = select(lead == ZERO, 0, 1)
@@ -107,6 +115,7 @@ def query_unit(queries: Queries, query: int) -> Number:
 
 @rule
 def emit_place(queries: Queries, place: int, unit: Number, rows: Rows) -> None:
+    """Turn one place's integer sums into its row's gradient and hessian."""
     row = queries.ranked[place]
     scale = unit * rows.weights[row]
     g, h = cast(queries.sums[G, place], float32), cast(queries.sums[H, place], float32)

@@ -7,7 +7,10 @@ from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule
 
 @rule
 def above(bins: Number, last: int, missing_right: int) -> Number:
-    """Missing is bin 0, so taking 1 from a byte wraps it round to the far right."""
+    """Whether bins go right of a threshold whose `last` bin goes left.
+
+    Missing is bin 0, so taking 1 from a byte wraps it round to the far right.
+    """
     return cast((bins - missing_right) & 255, uint8) > cast(last - missing_right, uint8)
 
 
@@ -18,6 +21,7 @@ def above_threshold(split: Record, bins: Number) -> Number:
 
 @rule
 def goes_right(split: Record, bin_: int) -> bool:
+    """Whether a bin goes right at a split of either kind."""
     if split.categorical:
         return split.categories[bin_ >> 3] >> (bin_ & 7) & 1 == 0
     return above_threshold(split, bin_)

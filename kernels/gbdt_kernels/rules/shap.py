@@ -24,8 +24,8 @@ PATH_NODE = record_type(
     player="i4",
     players="i4",  # on the path to here
     slot="i4",  # in the scratch; 0 for a root
-    share="f8",  # of the parent's cover
-    reach="f8",  # the product of the player's shares down to here
+    cover_fraction="f8",  # of the parent's cover
+    zero_fraction="f8",  # the product of the player's cover fractions down to here
     value="f8",  # a leaf's, or 1
 )
 
@@ -44,7 +44,7 @@ class Paths(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """The last axis is the rows in hand."""
+    """The state of the walk. The last axis is the rows in hand."""
 
     flows: Array  # by slot and point
     follows: Array  # by slot: 1 if the row takes all of the player's edges down to here, or 0
@@ -52,6 +52,7 @@ class Scratch(NamedTuple):
 
 @rule
 def begin_tree(paths: Paths, points: int, scratch: Scratch, own: Number) -> None:
+    """Start the flow into a tree's root, at each point of its quadrature rule."""
     scratch.follows[0][own] = 1.0
     for point in range(points):
         scratch.flows[point][own] = paths.weights[points, point]
@@ -70,14 +71,15 @@ def descend(
     to_right = followed * goes_right
     to_left = followed - to_right
     follows[left.slot][own], follows[right.slot][own] = to_left, to_right
-    left_share, right_share = left.share * left.value, right.share * right.value
+    left_fraction = left.cover_fraction * left.value
+    right_fraction = right.cover_fraction * right.value
     left_turn, right_turn = to_left * left.value, to_right * right.value
     for point in range(points):
         flow = flows[above + point][own]
         known = flow * paths.chances[before + point]
         unknown = flow - known * followed
-        flows[below + point][own] = unknown * left_share + known * left_turn
-        flows[below + points + point][own] = unknown * right_share + known * right_turn
+        flows[below + point][own] = unknown * left_fraction + known * left_turn
+        flows[below + points + point][own] = unknown * right_fraction + known * right_turn
 
 
 @rule
@@ -110,9 +112,10 @@ def ascend(
 
 @rule
 def interact(
-    paths: Paths, split: int, points: int, scratch: Scratch, own: Number, pairs: Array, row: Number
-) -> None:
-    """After `ascend`, add to `pairs` [lower player, upper player, row] for each edge above."""
+    paths: Paths, split: int, points: int, scratch: Scratch, own: Number, interactions: Array,
+    row: Number,
+) -> None:  # fmt: skip
+    """After `ascend`, credit each edge above in `interactions` [lower player, upper, row]."""
     flows, follows = scratch
     left = paths.nodes[2 * split]
     credits, at = left.slot * points, left.parent
@@ -121,11 +124,11 @@ def interact(
         if upper.player != left.player:
             earlier = paths.nodes[upper.earlier]
             now, before = follows[upper.slot][own], follows[earlier.slot][own]
-            total = pairs[left.player, upper.player][row]
+            total = interactions[left.player, upper.player][row]
             for point in range(points):
                 stretch = paths.stretches[points, point]
                 new = paths.chances[upper.first_chance + point] * stretch
                 old = paths.chances[earlier.first_chance + point] * stretch
                 total = total + flows[credits + point][own] * (now * new - before * old)
-            pairs[left.player, upper.player][row] = total
+            interactions[left.player, upper.player][row] = total
         at = upper.parent

@@ -14,8 +14,8 @@ from gbdt_gpu.tables.values import Time, Value, describe, kind_of, kinds_of
 
 
 @dataclass
-class Evidence:
-    """Categories are counted. Of other values, only the extremes and a sample are kept."""
+class ColumnStats:
+    """What some rows show of one column: each category's count, or else extremes and a sample."""
 
     counts: dict[Value, int] = field(default_factory=dict)
     categorical: bool = False  # by the user's list or the container's type
@@ -24,7 +24,8 @@ class Evidence:
     floats: bool = False  # held as floats, as the joined column would be, so it has no origin
     level_type: str | None = None  # see `Column.level_type`
 
-    def add(self, other: "Evidence") -> None:
+    def add(self, other: "ColumnStats") -> None:
+        """Take in the statistics of more rows."""
         for value, count in other.counts.items():
             self.counts[value] = self.counts.get(value, 0) + count
         self.categorical |= other.categorical
@@ -35,6 +36,7 @@ class Evidence:
             self.sample = origins.joined(self.sample, other.sample, *kinds)
 
     def column(self, name: str | None) -> Column:
+        """Decide the column's kind, categories and origin, or refuse a mixture of kinds."""
         if not self.extremes:
             # The sort is stable, so ties stay in the order of their values.
             ordered = sorted(_in_order(self.counts), key=self.counts.__getitem__, reverse=True)
@@ -57,22 +59,23 @@ class Evidence:
         return Column(name, kind, origin=origins.origin_of(self.sample, kind, name))
 
 
-def of_typed(cells: Typed, alone: bool) -> Evidence:
-    """Cells that are `alone` will meet no other part, so only what could matter is looked at."""
+def of_typed(cells: Typed, alone: bool) -> ColumnStats:
+    """Examine numbers or times. If `alone`, they will meet no other part, so less is kept."""
     if cells.is_empty():
-        return Evidence()
+        return ColumnStats()
     floats = cells.values.dtype.kind == "f"
     sample = None if floats else origins.sample_cells(cells, alone)
     if alone:  # the extremes then serve only to tell the kind
         zero = 0 if cells.kind == "number" else Time(cells.kind, 0)
-        return Evidence(extremes=[zero], sample=sample)
+        return ColumnStats(extremes=[zero], sample=sample)
     values = cells.present()
     ends = Typed(np.array([values.min(), values.max()]), None, cells.time_of_day).coded()
     levels: list[Any] = ends.levels
-    return Evidence(extremes=_extremes(levels), sample=sample, floats=floats)
+    return ColumnStats(extremes=_extremes(levels), sample=sample, floats=floats)
 
 
-def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> Evidence:
+def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> ColumnStats:
+    """Examine coded cells, given how many rows hold each level."""
     found: dict[Any, int] = {}
     used = np.flatnonzero(counts)
     for place, count in zip(used.tolist(), counts[used].tolist(), strict=True):
@@ -81,13 +84,13 @@ def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> Evidence:
     kinds = kinds_of(found)
     if not kinds or listed or cells.categorical or kinds == {"text"}:
         categorical = bool(kinds) and (listed or cells.categorical)
-        return Evidence(found, categorical, level_type=cells.level_type)
+        return ColumnStats(found, categorical, level_type=cells.level_type)
     ordered = _in_order(found)
-    evidence = Evidence(extremes=[ordered[0], ordered[-1]])
+    stats = ColumnStats(extremes=[ordered[0], ordered[-1]])
     if len(kinds) == 1:
         exact = ordered if kinds == {"number"} else [time.nanoseconds for time in ordered]
-        evidence.sample = origins.sample(np.array(exact, object), origins.per_unit(*kinds))
-    return evidence
+        stats.sample = origins.sample(np.array(exact, object), origins.per_unit(*kinds))
+    return stats
 
 
 def _in_order(values: Collection[Value]) -> list[Any]:
