@@ -70,8 +70,8 @@ def _upgrading(present: Any, upgrade: Callable[[dict[str, Any]], type | None]) -
 
     class Old(present):
         def __setstate__(self, state: dict[str, Any]) -> None:
-            vars(self).update(state)
-            object.__setattr__(self, "__class__", upgrade(vars(self)) or present)  # may be frozen
+            object.__setattr__(self, "__class__", upgrade(state) or present)  # which may be frozen
+            self.__dict__.update(state)
 
     return Old
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gbdt_gpu.binning.fitting import SAMPLE_ROWS
+from gbdt_gpu.binning.fitting import SAMPLE_ROWS, sample_rows
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
@@ -32,6 +32,7 @@ def warmup(device: str = "cpu") -> None:
         shared = {"n_estimators": 1, "max_leaf_nodes": 4, "device": each, "verbose": False}
         _compile_for_tables(shared)
         _compile_for_losses(shared)
+    sample_rows(SAMPLE_ROWS + 1, None)  # which only a long table does
 
 
 def _compile_for_tables(shared: dict[str, Any]) -> None:
@@ -48,8 +49,6 @@ def _compile_for_tables(shared: dict[str, Any]) -> None:
         model.shap_interaction_values(X[:1])
     codes = np.arange(ROWS)[:, None] % 100
     GBDTRegressor(**shared, categorical_features=[0], target_encoding=True).fit(codes, y)
-    long = np.arange(SAMPLE_ROWS + 1.0)
-    GBDTRegressor(**shared).fit(long[:, None], long)
 
 
 def _compile_for_losses(shared: dict[str, Any]) -> None:

@@ -84,6 +84,18 @@ for each in (forms, sparse_forms):
     )
 
 
+def test_warmup_runs_on_a_gpu_too(gpu, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.estimators.warming.ROWS", gpu.size(300, 3000))
+    fit, devices = gbdt_gpu.GBDTRanker.fit, set()
+
+    def noting(*args, **options):
+        devices.add(fit(*args, **options).device_)
+
+    monkeypatch.setattr(gbdt_gpu.GBDTRanker, "fit", noting)
+    gbdt_gpu.warmup("cuda")
+    assert devices == {"cpu", "cuda:0"}
+
+
 def test_warmup_names_a_device_that_is_not_one():
     with pytest.raises(ValueError, match="device must be"):
         gbdt_gpu.warmup("gpu")
