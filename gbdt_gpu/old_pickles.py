@@ -11,6 +11,7 @@ from typing import Any
 MOVED = {
     "binning.Binning": "binning.mapper.BinMapper",
     "callbacks.Checkpoint": "training.callbacks.Checkpoint",
+    "cross_validation.CrossValidation": "estimators.cross_validation.CrossValidation",
     "dataset.Dataset": "dataset.dataset.Dataset",
     "derived.Derived": "tables.derived.CategoryLookup",
     "model.Model": "model.ensemble.Model",

@@ -115,10 +115,11 @@ def _pack_part(part: int, parts: int, X_binned: Array, features: Array, words: W
                 for byte in range(BLOCK):
                     value = _values(X_binned, features, words, host + byte, first)
                     for at in range(words.first_digit[word], words.first_digit[word + 1]):
-                        digit = words.digits[at]
-                        if (bundled := digit.bundled_features[byte]) != VACANT:
+                        unit = words.digits[at].unit
+                        bundled = words.digits[at].bundled_features[byte]
+                        if bundled != VACANT:
                             bins = _values(X_binned, features, words, bundled, first)
-                            value = value + bins * digit.unit
+                            value = value + bins * unit
                     packed = packed | cast(value, int64) << 8 * byte
                 for row in range(WIDTH):
                     own[(first + row) * stride + word - run] = packed[row]
