@@ -73,9 +73,9 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     def _loss_traits(self) -> registry.LossTraits:
         return registry.traits_of(self._loss_family, self.get_params(deep=False))
 
-    def _weigh(self, task: Task, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        """Combine the sample weights with any that the parameters imply."""
-        return weights
+    def _weigh(self, task: Task, tables: list[Dataset]) -> list[Dataset]:
+        """Apply any weights that the parameters imply to the training rows and validation sets."""
+        return tables
 
     def fit(
         self,
@@ -101,7 +101,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         groups : array-like, optional
             The rows of a group stay on one side of any internal split.
         eval_set : list of (X, y) pairs or of Datasets, optional
-            Scored after each round into `history_`. The last one decides early stopping.
+            Scored after each round into `history_`. The last one that is not made of training rows
+            decides early stopping.
         """
         return self._train(
             X, y, eval_set, sample_weight=sample_weight, offset=offset, groups=groups
@@ -154,8 +155,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             raise ValueError(
                 "A warm start needs the same classes, or number of targets, as before."
             )
-        data = data.with_labels(sample_weight=self._weigh(task, data.y, data.sample_weight))
-        eval_sets = [self._validation_set(entry) for entry in _entries(eval_set)]
+        data, *eval_sets = self._weigh(task, [data, *map(self._validation_set, _entries(eval_set))])
         about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
 
         def observe(
@@ -216,7 +216,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         chosen = {name: getattr(self._fitted.params, name) for name in (*TEXTBOOK, "random_state")}
         if self.n_estimators == "auto":
             return chosen | {"n_estimators": self.n_iter_, "early_stopping": False}
-        return chosen | {"n_estimators": self._fitted.params.n_estimators}
+        names = ("n_estimators", "n_iter_no_change")[: 1 + chosen["early_stopping"]]
+        return chosen | {name: getattr(self._fitted.params, name) for name in names}
 
     @property
     def history_(self) -> History:

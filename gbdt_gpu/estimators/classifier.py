@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
-from gbdt_gpu.tables.labels import check_present, to_host, weighted_rows
+from gbdt_gpu.tables.labels import check_present, to_host
 
 
 @documented
@@ -27,8 +28,8 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         "log_loss", AdaBoost's "exponential" for two classes, or `loss(y, score)` giving a gradient
         and a hessian, where `y` is the class's number and the scores are on log loss's scale.
     class_weight : "balanced", dict or None, default=None
-        A factor on the weight of each class's training rows. "balanced" gives every class the same
-        total weight.
+        A factor on the weight of each class's rows, in validation too. "balanced" gives every class
+        the same total weight among the training rows.
     """
 
     __module__ = "gbdt_gpu"  # as pickles name it
@@ -60,16 +61,24 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
             (y if nonzero_weight_rows is None else y[nonzero_weight_rows]).ravel()
         )
 
-    def _weigh(self, task: Task, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+    def _weigh(self, task: Task, tables: list[Dataset]) -> list[Dataset]:
         if self.class_weight is None:
-            return weights
+            return tables
         if not isinstance(task, Classification):
             raise ValueError("class_weight cannot apply to several labels. Use sample_weight.")
-        nonzero_weight_rows = weighted_rows(weights)
-        product = np.ones(len(y)) if weights is None else weights.copy()
-        rows = slice(None) if nonzero_weight_rows is None else nonzero_weight_rows
-        product[rows] *= task.class_weights(self.class_weight, y[rows], product[rows])
-        return product
+        weighed: list[Dataset] = []
+        for data in tables:
+            assert data.y is not None
+            weights = (
+                np.ones(len(data)) if data.sample_weight is None else data.sample_weight.copy()
+            )
+            rows = np.flatnonzero(weights)
+            codes = task.strata(task.encode(data.y[rows]))
+            if not weighed:  # the training rows set the factors for all
+                factors = task.class_weights(self.class_weight, codes, weights[rows])
+            weights[rows] *= factors[codes]
+            weighed.append(data.with_labels(sample_weight=weights))
+        return weighed
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest class of each row, or [row, label] of 0 and 1 for several labels."""

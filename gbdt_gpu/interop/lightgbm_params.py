@@ -83,6 +83,7 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
     estimator, loss = OBJECTIVES[objective]
     ours = {
         "loss": loss,
+        "target_encoding": False,
         **{OURS[name]: _number(given, name, default) for name, default in DEFAULTS.items()},
         **_trees(given),
         **_target(given, objective, loss),

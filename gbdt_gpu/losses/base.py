@@ -35,6 +35,12 @@ class Metric(NamedTuple):
     name: str
     prepare: Callable[["Loss", DeviceLabels], Measure]
     greater_is_better: bool = False
+    also_stops: bool = False  # a fit goes on while either this or the first metric improves
+    is_change: bool = False  # its measure gives the change since it was last called
+
+
+class DegenerateLabels(ValueError):
+    """The labels lack the variety that a loss or metric needs, as a fold's may by chance."""
 
 
 class Loss(ABC):
@@ -48,6 +54,7 @@ class Loss(ABC):
     rule: Callable[..., None]  # emits gradients
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
     is_pointwise = True  # a row's score predicts that row's own target
+    follows_outliers = False  # one wild target can make up most of its value
     default_metric = "loss"
     own_metrics: tuple[str, ...] = ()  # the names that `own_metric` knows
     g_scale = h_scale = value_scale = 1.0

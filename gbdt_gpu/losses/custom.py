@@ -12,6 +12,7 @@ from gbdt_kernels.rules.primitives import Array
 
 MAX_STEPS = 60
 MAX_HALVINGS = 60
+GAUSS_NODES = (0.21132486540518713, 0.7886751345948129)  # of two-point quadrature from 0 to 1
 
 
 class Custom(Loss):
@@ -33,6 +34,29 @@ class Custom(Loss):
 
     def measure(self, labels: DeviceLabels) -> Measure:
         return self._like.measure(labels)
+
+    def measure_change(self, labels: DeviceLabels) -> Measure:
+        """Measure how far the mean loss has moved since the last call.
+
+        The function gives no value, so this integrates its gradient along each row's step.
+        """
+        xp, rows, weight = labels.backend.xp, labels.rows, labels.total_weight()
+        before, weights = labels.as_given(rows.scores).copy(), labels.as_given(rows.weights[None])
+
+        def gradient(scores: Array) -> Array:
+            try:
+                return self._derivatives(xp, labels.as_given(rows.targets).copy(), scores)[0]
+            except Exception as error:
+                error.add_note("Early stopping called your loss function on held-out rows.")
+                raise
+
+        def measure() -> float:
+            step = labels.as_given(rows.scores) - before
+            slope = sum(gradient(before + node * step) for node in GAUSS_NODES) / len(GAUSS_NODES)
+            before[...] = labels.as_given(rows.scores)
+            return float((slope * step.reshape(len(step), -1).T * weights).sum()) / weight
+
+        return measure
 
     def _derivatives(self, xp: Any, y: Array, scores: Array) -> list[Array]:
         """Call the function and check its result. Return each array as [output, row]."""

@@ -20,7 +20,7 @@ class Normal(Loss):
     """The negative log-likelihood of a normal distribution."""
 
     rule, value_rule = rules.normal, values.normal
-    link = links.normal_mean
+    link, follows_outliers = links.normal_mean, True
 
     def __init__(self, labels: Labels) -> None:
         if len(labels.targets) > 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.losses.base import Loss, Measure, Metric
+from gbdt_gpu.losses.base import DegenerateLabels, Loss, Measure, Metric
 from gbdt_gpu.losses.labels import DeviceLabels, inverse_scale
 from gbdt_gpu.model.links import Scores
 from gbdt_kernels.rules import metrics as rules
@@ -58,7 +58,9 @@ def _one_auc(labels: DeviceLabels, output: int) -> Measure:
     weights = np.ones(len(host)) if host.weights is None else host.weights
     sides = [np.flatnonzero(host.targets[output] == label) for label in (0, 1)]
     if not all(map(len, sides)):
-        raise ValueError("AUC needs both classes among the validation rows, and they have one.")
+        raise DegenerateLabels(
+            "AUC needs both classes among the validation rows, and they have one."
+        )
     shares = [weights[rows] / weights[rows].sum() for rows in sides]
     negatives, positives = map(backend.upload, sides)
     negative_shares = backend.upload((shares[0] * 2.0**AUC_BITS).astype(np.int64))
@@ -113,7 +115,9 @@ def choose_metrics(eval_metric: Any, loss: Loss) -> list[Metric]:
     chosen = []
     for entry in eval_metric if isinstance(eval_metric, list | tuple) else [eval_metric]:
         wanted = loss.default_metric if entry == "auto" else entry
-        if callable(wanted):
+        if isinstance(wanted, Metric):
+            chosen.append(wanted)
+        elif callable(wanted):
             name = getattr(wanted, "__name__", type(wanted).__name__)
             greater = getattr(wanted, "greater_is_better", False)
             chosen.append(Metric(name, functools.partial(_users_own, wanted), greater))

@@ -4,7 +4,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
-from gbdt_gpu.losses.base import Loss, squared_scale
+from gbdt_gpu.losses.base import DegenerateLabels, Loss, squared_scale
 from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
@@ -18,7 +18,7 @@ class SquaredError(Loss):
     """Least squares, for one target or several."""
 
     rule, value_rule = rules.squared_error, values.squared_error
-    default_metric = "rmse"
+    default_metric, follows_outliers = "rmse", True
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
@@ -33,7 +33,7 @@ class Tweedie(Loss):
     """Tweedie's deviance on a log link. A power of 1 is Poisson's, and 2 is the gamma's."""
 
     rule, value_rule = rules.tweedie, values.tweedie
-    link = links.exp
+    link, follows_outliers = links.exp, True
 
     def __init__(self, labels: Labels, name: str, power: float) -> None:
         super().__init__(labels)
@@ -41,7 +41,7 @@ class Tweedie(Loss):
         largest = inverse_scale(self.device_targets(labels.targets))
         means = labels.mean(labels.targets * largest)
         if not means.all():
-            raise ValueError(f"y is 0 in every row, and loss={name!r} needs a positive mean.")
+            raise DegenerateLabels(f"y is 0 in every row, and loss={name!r} needs a positive mean.")
         self._scale = largest * inverse_scale(means.min())  # so every target outweighs the limits
         self._log_scale = float(log(self._scale))
         self.g_scale = self.h_scale = self.value_scale = float(exp((2 - power) * self._log_scale))

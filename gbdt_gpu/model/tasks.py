@@ -134,18 +134,18 @@ class Classification(Task):
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets[0].astype(np.intp)
 
-    def class_weights(self, wanted: Any, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """Each row's factor under the `class_weight` parameter."""
-        codes, labels = self.strata(self.encode(y)), self.classes.tolist()
+    def class_weights(self, wanted: Any, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each class's factor under the `class_weight` parameter, given the training rows."""
+        labels = self.classes.tolist()
         if not isinstance(wanted, Mapping):
             totals = np.bincount(codes, weights, len(labels))
-            return (totals.sum() / len(labels) / totals)[codes]
+            return totals.sum() / len(labels) / np.where(totals, totals, totals.mean())
         # As in scikit-learn, a fold may lack a class, so a complete dict may have spare keys.
         if (unknown := set(wanted) - set(labels)) and not set(labels) <= set(wanted):
             raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
         for label in wanted:
             check(f"class_weight[{label!r}]", wanted[label], [NOT_NEGATIVE])
-        return np.array([wanted.get(label, 1.0) for label in labels], np.float64)[codes]
+        return np.array([wanted.get(label, 1.0) for label in labels], np.float64)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Classification) and np.array_equal(self.classes, other.classes)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-# An integer `n_estimators` gives the textbook algorithm, as other libraries run it.
+# An integer `n_estimators` without early stopping gives the algorithm as other libraries run it.
 TEXTBOOK: dict[str, Any] = {
     "learning_rate": 0.1,
     "early_stopping": False,
@@ -18,6 +18,7 @@ PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in 
 # Bounds on the rounds times the learning rate. A random split of grouped or time-ordered rows never
 # says stop, and a classifier then grows overconfident, the sooner the smaller its table is.
 MOST_STEPS, STEPS_UNWATCHED, STEPS_PER_ROOT_ROW = 60.0, 12.0, 0.2
+STEPS_UNDER_CAP = 25.0  # that early stopping should have room for, under an integer n_estimators
 TOLERANCE = 1e-4  # least relative improvement; separable classes would improve for ever
 MOST_ROUNDS = 5000
 # A table under this size cannot spare rows for validation or sampling, nor 20 for a leaf.
@@ -38,7 +39,7 @@ class DatasetStats(NamedTuple):
 
 
 def tuned(stats: DatasetStats) -> dict[str, Any]:
-    """Choose the values of "auto" for when `n_estimators` is "auto" too."""
+    """Choose the values of "auto" for a fit that stops early, or chooses its own rounds."""
     rows, many = stats.rows, stats.outputs > 2
     rate = 0.1 if stats.has_spread else 0.05 if many else 0.025
     rate *= math.sqrt(math.sqrt(max(rows / 20_000, 1)))
@@ -54,17 +55,30 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
     }
 
 
+def may_stop_early(parameters: dict[str, Any]) -> bool:
+    """Whether early stopping is asked for, by name, by a patience or by automatic rounds."""
+    if parameters["early_stopping"] != "auto":
+        return bool(parameters["early_stopping"])
+    return parameters["n_estimators"] == "auto" or parameters["n_iter_no_change"] != "auto"
+
+
 def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
     """Give each "auto" a value. `n_estimators` becomes the most rounds that may run."""
-    automatic = parameters["n_estimators"] == "auto"
+    cap = parameters["n_estimators"]
+    automatic = cap == "auto" or may_stop_early(parameters)
     choices = tuned(stats) if automatic else TEXTBOOK
     if parameters["interaction_cst"] is not None:  # a draw could miss a branch's whole group
         choices = choices | {"max_features": None}
     if stats.rows < TINY_ROWS:
         choices = (TINY if automatic else TEXTBOOK) | {
             "min_samples_leaf": 1,
-            "early_stopping": automatic and stats.has_eval_set,
+            "early_stopping": automatic and (stats.has_eval_set or cap != "auto"),
         }
+    if automatic and cap != "auto":  # small steps must not leave the fit unfinished at its cap
+        least = min(round(STEPS_UNDER_CAP / cap, 3), TEXTBOOK["learning_rate"])
+        choices = choices | {"learning_rate": max(choices["learning_rate"], least)}
+    if parameters["max_depth"] is not None:
+        choices = choices | {"max_leaf_nodes": None}
     settled = parameters | {name: choices[name] for name in choices if parameters[name] == "auto"}
     rate = settled["learning_rate"]
     if settled["n_iter_no_change"] == "auto":

@@ -1,23 +1,28 @@
 """From binned rows to a model: choose the number of rounds, and then boost."""
 
+import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.base import DegenerateLabels, Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, History, ResolvedParams
 from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training import defaults, splits
 from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.overlap import deciding_set
 from gbdt_gpu.training.progress import with_progress
 from gbdt_gpu.training.resolving import resolve
+from gbdt_gpu.training.stopping import EarlyStopping
+from gbdt_gpu.training.stopping_metrics import stopping_metrics
 from gbdt_gpu.training.trainer import Trainer
-from gbdt_gpu.training.validation import EarlyStopping
 
 # Called after each round with its number, the history, the device, and a function that gives the
 # fit so far. It returns whether to stop.
@@ -41,37 +46,89 @@ def train(
     context = replace(context, parameters=context.parameters | {"cv": cv})
     data, *eval_sets = (_prepared(context, backend, each) for each in (data, *eval_sets))
 
+    labels = context.labels_of(data)
+    loss = context.make_loss(labels)
+    may_stop = defaults.may_stop_early(context.parameters)
+    deciding = deciding_set(backend, data, eval_sets) if may_stop else None
+    params = resolve(context.parameters, _stats(context, data, labels, loss, deciding is not None))
+    if params.early_stopping:
+        held_out = [] if deciding is None else [eval_sets[deciding]]
+        context = _judged_by(context, stopping_metrics(context, labels, loss, held_out))
+
     learned: dict[str, float] = {}
     if context.parameters["n_estimators"] == "auto":
-        labels = context.labels_of(data)
-        loss = context.make_loss(labels)
-        params = resolve(context.parameters, _stats(context, data, labels, loss, bool(eval_sets)))
         if context.earlier:  # finish the rounds that were chosen then
             params = replace(params, n_estimators=context.earlier.params.n_estimators)
-        elif params.early_stopping and not eval_sets:
+        elif params.early_stopping and deciding is None:
             rounds, learned = _choose_rounds(context, backend, params, data)
             params = replace(params, n_estimators=rounds)
-    else:
-        params = resolve(context.parameters, defaults.DatasetStats(len(data)))
-        if params.early_stopping and not eval_sets:
-            split = splits.hold_out(_splits(context, data, most=1))
-            data, *eval_sets = (data._take(backend, rows) for rows in split)
+    elif params.early_stopping and deciding is None:
+        split = splits.hold_out(_splits(context, data, most=1))
+        data, held = (data._take(backend, rows) for rows in split)
+        deciding, eval_sets = len(eval_sets), [*eval_sets, held]
         labels = context.labels_of(data)
         loss = context.make_loss(labels)
 
     trainer = Trainer(context, backend, params, data, labels, loss, eval_sets)
     loss.state = {**loss.state, **learned}
-    stopping, stops_early = trainer.validation.stopping, params.early_stopping and bool(eval_sets)
-    for _ in _rounds(context, "Boosting", trainer.rounds, params):
-        if stops_early and stopping.should_stop(params.n_iter_no_change):
-            break
+    rounds = _boost(context, backend, params, trainer, deciding, observe)
+    if params.early_stopping and deciding is not None:
+        loss.state = {**loss.state, **_calibration([trainer], rounds)}
+    return trainer.result(rounds)
+
+
+def _boost(
+    context: TrainingContext,
+    backend: Backend,
+    params: ResolvedParams,
+    trainer: Trainer,
+    deciding: int | None,
+    observe: Observer,
+) -> int:
+    """Run the final model, and return how many of its rounds to keep."""
+    validation, first = trainer.validation, trainer.rounds
+
+    def step() -> bool:
         trainer.step()
-        if observe(trainer.rounds, trainer.validation.history, backend.name, trainer.result):
+        return observe(trainer.rounds, validation.history, backend.name, trainer.result)
+
+    if deciding is None or not params.early_stopping:
+        for _ in _rounds(context, "Boosting", first, params):
+            if step():
+                break
+        return trainer.rounds
+    stopping = EarlyStopping(len(validation.stopping_metrics), params.n_iter_no_change)
+    for round_ in range(1, first + 1):
+        stopping.update(validation.stopping_values(deciding, round_))
+    for _ in _rounds(context, "Boosting", first, params):
+        if stopping.should_stop:
             break
-    if not stops_early:
-        return trainer.result()
-    loss.state = {**loss.state, **_calibration([trainer], stopping.best_round)}
-    return trainer.result(stopping.best_round)
+        is_cut_short = step()
+        stopping.update(validation.stopping_values(deciding, trainer.rounds))
+        if is_cut_short:
+            break
+    if trainer.rounds > first:
+        _check_metric(context, trainer, stopping)
+    return stopping.best_round
+
+
+def _judged_by(context: TrainingContext, eval_metric: Any) -> TrainingContext:
+    return replace(context, parameters=context.parameters | {"eval_metric": eval_metric})
+
+
+def _check_metric(context: TrainingContext, trainer: Trainer, stopping: EarlyStopping) -> None:
+    """Refuse a metric that could judge no round, and query one that seems to be upside down."""
+    name = trainer.validation.stopping_metrics[0].name
+    if not stopping.has_judged:
+        raise ValueError(f"Early stopping needs numbers, but the metric {name!r} was never finite.")
+    given = context.parameters["eval_metric"][0]
+    is_undeclared = callable(given) and not hasattr(given, "greater_is_better")
+    if is_undeclared and stopping.best_round == 1 and stopping.should_stop:
+        warnings.warn(
+            f"The metric {name!r} was least in the first round, so the model has one round. If "
+            "greater is better, give the function the attribute greater_is_better = True.",
+            stacklevel=1,
+        )
 
 
 def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
@@ -116,15 +173,30 @@ def _choose_rounds(
     Return the rounds for the whole table, and what the loss has learned from the held-out rows.
     """
     trainers = _fold_trainers(context, backend, params, data)
+    if not trainers and context.parameters["eval_metric"][0] != "auto":
+        context = _judged_by(context, ["auto"])  # the loss needs no variety in held-out rows
+        trainers = _fold_trainers(context, backend, params, data)
     if not trainers:
-        return defaults.rounds_for(defaults.STEPS_UNWATCHED, params.learning_rate), {}
-    stopping = EarlyStopping(defaults.TOLERANCE)
-    for _ in _rounds(context, "Choosing rounds", 0, params):
+        rounds = defaults.rounds_for(defaults.STEPS_UNWATCHED, params.learning_rate)
+        warnings.warn(
+            "No rows could be held out with enough left to train on, as when there is only one "
+            f"group, so the fit runs {rounds} rounds without validation. Pass an eval_set.",
+            stacklevel=1,
+        )
+        return rounds, {}
+    n_values = len(trainers[0].validation.stopping_metrics)
+    stopping = EarlyStopping(n_values, params.n_iter_no_change, defaults.TOLERANCE)
+    for round_ in _rounds(context, "Choosing rounds", 0, params):
         for trainer in trainers:
             trainer.step()
-        stopping.update(sum(trainer.validation.stopping.latest for trainer in trainers))
-        if stopping.should_stop(params.n_iter_no_change):
+        if not round_:  # a user's metric may have no value on some folds
+            usable = [t for t in trainers if not math.isnan(t.validation.stopping_values(0, 1)[0])]
+            trainers = usable or trainers
+        by_fold = [trainer.validation.stopping_values(0, trainer.rounds) for trainer in trainers]
+        stopping.update([sum(values) for values in zip(*by_fold, strict=True)])
+        if stopping.should_stop:
             break
+    _check_metric(context, trainers[0], stopping)
     # The whole table has more rows than a fold, and so bears a few more rounds.
     more_rows = len(data) * len(trainers) / sum(trainer.n_rows for trainer in trainers)
     rounds = min(round(stopping.best_round * math.sqrt(more_rows)), params.n_estimators)
@@ -137,13 +209,13 @@ def _fold_trainers(
     """Set up a model on each split that its loss and metrics can use."""
     trainers, most = [], splits.splits_needed(len(data), context.parameters["validation_fraction"])
     for split in _splits(context, data, most):
-        try:
+        if not all(map(len, split)):
+            continue
+        with contextlib.suppress(DegenerateLabels):
             kept, held = (data._take(backend, rows) for rows in split)
             labels = context.labels_of(kept)
             loss = context.make_loss(labels)
             trainers.append(Trainer(context, backend, params, kept, labels, loss, [held]))
-        except ValueError:  # a fold may lack what its loss or metric needs; true faults recur later
-            continue
     return trainers
 
 

@@ -1,4 +1,4 @@
-"""Following a fit on held-out rows, and deciding when it has stopped improving."""
+"""Following a fit on held-out rows."""
 
 from collections.abc import Sequence
 
@@ -7,32 +7,12 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition, WholeTable
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.losses.base import Loss, Metric
+from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.ensemble import FittedTree, Model, forest_of
 from gbdt_gpu.model.result import History
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_kernels.rules.records import Forest
-
-
-class EarlyStopping:
-    """Tracks the round with the least value. Until a value is finite, that is the latest round."""
-
-    def __init__(self, tolerance: float = 0.0) -> None:
-        """An improvement counts if it is over `tolerance` times all those before it."""
-        self.best_round, self.latest, self._rounds, self._tolerance = 1, np.nan, 0, tolerance
-        self._first = self._least = np.nan
-
-    def update(self, value: float) -> None:
-        """Take the next round's value."""
-        self._rounds, self.latest = self._rounds + 1, value
-        if not np.isfinite(self._least):
-            self.best_round, self._first, self._least = self._rounds, value, value
-        elif value < self._least - self._tolerance * (self._first - self._least):
-            self.best_round, self._least = self._rounds, value
-
-    def should_stop(self, patience: int) -> bool:
-        return self._rounds - self.best_round >= patience
 
 
 class _ValidationSet:
@@ -57,7 +37,7 @@ class _ValidationSet:
 
 
 class Validation:
-    """Records each metric on each validation set. The last set's first metric stops the fit."""
+    """Records each metric on each validation set."""
 
     def __init__(
         self,
@@ -84,16 +64,23 @@ class Validation:
                 # A warm start keeps the rounds that its model kept, and may never have scored them.
                 past = earlier.get(name, {}).get(metric.name, [])[: start.n_rounds]
                 own[metric.name] = past + [np.nan] * (start.n_rounds - len(past))
-                self._measures.append((own[metric.name], metric.prepare(loss, each.labels)))
+                measure = metric.prepare(loss, each.labels)
+                if metric.is_change:
+                    measure = _running_total(measure, own[metric.name])
+                self._measures.append((own[metric.name], measure))
         self.calibrations: list[float] = []  # by round, if the loss has them
         if self._sets and (calibration := loss.calibration(self._sets[-1].labels)):
             self.calibrations += [calibration()] * start.n_rounds
             self._measures.append((self.calibrations, calibration))
-        self._sign = -1 if metrics[0].greater_is_better else 1
-        self._watched = own[metrics[0].name] if self._sets else []
-        self.stopping = EarlyStopping()
-        for value in self._watched:
-            self.stopping.update(self._sign * value)
+        self.stopping_metrics = [metrics[0], *(m for m in metrics[1:] if m.also_stops)]
+
+    def stopping_values(self, number: int, round_: int) -> list[float]:
+        """The stopping metrics on one set after one round, signed so that less is better."""
+        own = self.history[f"validation_{number}"]
+        return [
+            own[metric.name][round_ - 1] * (-1 if metric.greater_is_better else 1)
+            for metric in self.stopping_metrics
+        ]
 
     def record(self, trees: Sequence[FittedTree]) -> None:
         """Score one more round."""
@@ -106,4 +93,8 @@ class Validation:
         latest = self._communicator.broadcast([measure() for _, measure in self._measures])
         for (values, _), value in zip(self._measures, latest, strict=True):
             values.append(value)
-        self.stopping.update(self._sign * self._watched[-1])
+
+
+def _running_total(change: Measure, values: list[float]) -> Measure:
+    """Add each change to the last of the values so far, or to 0 if there is none."""
+    return lambda: change() + (values[-1] if values and not np.isnan(values[-1]) else 0.0)

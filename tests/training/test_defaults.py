@@ -73,8 +73,10 @@ def test_small_tables_with_a_class_of_one(rows):
 def test_a_single_query_or_group_still_fits():
     X = np.random.default_rng(0).normal(size=(200, 3))
     y, one = (X[:, 0] > 0).astype(int), np.zeros(200)
-    assert GBDTRanker().fit(X, y, one).score(X, y, one) == pytest.approx(1)
-    assert GBDTClassifier().fit(X, y, groups=one).score(X, y) == 1
+    with pytest.warns(UserWarning, match="without validation"):
+        assert GBDTRanker().fit(X, y, one).score(X, y, one) == pytest.approx(1)
+    with pytest.warns(UserWarning, match="without validation"):
+        assert GBDTClassifier().fit(X, y, groups=one).score(X, y) == 1
 
 
 def test_encodings_find_large_columns_and_pairs(tmp_path):

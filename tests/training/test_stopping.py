@@ -35,7 +35,8 @@ def test_the_last_set_stops_the_fit_and_the_best_round_is_kept(name, metric, bes
     history = model.history_["validation_1"][metric]
     assert model.best_iteration_ == best(history) + 1 == len(history) - 4
 
-    plain = clone(model).set_params(n_estimators=model.best_iteration_, early_stopping=False)
+    fixed = {"n_estimators": model.best_iteration_, "early_stopping": False}
+    plain = clone(model).set_params(**model.chosen_params_ | fixed)
     plain.fit(X[:400], y[:400])  # so the validation rows shaped neither the bins nor the trees
     assert_array_equal(outputs(model, X), outputs(plain, X))
     assert_array_equal(model.apply(X), plain.apply(X))
