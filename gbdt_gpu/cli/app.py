@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -42,13 +43,28 @@ def _say(message: str) -> None:
     typer.echo(message, err=True)
 
 
+def _exit_on_signals() -> None:
+    """Make SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that it removes its files."""
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+    def stop(number: int, frame: object) -> None:
+        for each in numbers:  # a second one must not cut the removal short
+            signal.signal(each, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    for each in numbers:
+        if signal.getsignal(each) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(each, stop)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A failure is one message and a non-zero status."""
     words = sys.argv[1:] if arguments is None else arguments
     try:
         app = _app([word for word in words if word in COMMANDS][:1])
-        if arguments is None:  # the process is ours, and need not search its modules for garbage
-            gc.freeze()
+        if arguments is None:  # the process is ours
+            gc.freeze()  # it need not search its modules for garbage
+            _exit_on_signals()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
             app(arguments, prog_name="gbdt-gpu")

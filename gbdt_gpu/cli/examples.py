@@ -10,6 +10,7 @@ from gbdt_gpu.cli.scores import scores
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.label_checks import CHECKS
 from gbdt_gpu.dataset.stores.stream import Stream
+from gbdt_gpu.tables.duplicates import duplicate_ids, row_hashes
 from gbdt_gpu.tables.sources import SparseMatrix
 
 
@@ -29,6 +30,7 @@ class Examples:
 
     @classmethod
     def of(cls, table: Stored | SparseMatrix, by_role: dict[str, np.ndarray]) -> "Examples":
+        """All the rows of a table, with the vector that plays each role."""
         roles = "weight", "offset", "group", "query", "position", "time"
         if "group" in by_role and "query" in by_role:
             queries = by_role["query"].tolist()
@@ -38,7 +40,7 @@ class Examples:
 
     @property
     def X(self) -> Dataset:
-        """Not yet binned: a fit learns from these rows alone."""
+        """The features, not yet binned, so that a fit learns its bins from these rows alone."""
         if isinstance(self.table, SparseMatrix):
             array = self.table.array if self.rows is None else self.table.array[self.rows]
             return Dataset.unbinned(SparseMatrix(array, self.table.names), None)
@@ -47,19 +49,20 @@ class Examples:
         return data if self.rows is None else data.subset(self.rows)
 
     @property
-    def units(self) -> np.ndarray | None:
-        """Rows that share a value here stay together."""
+    def group_ids(self) -> np.ndarray | None:
+        """Each row's group, or else its query. Rows that share one stay together."""
         return self.qid if self.groups is None else self.groups
 
     @property
-    def unit(self) -> str:
-        if self.units is None:
+    def parts(self) -> str:
+        """What a split deals out, in words."""
+        if self.group_ids is None:
             return "rows" if self.times is None else "different times"
         return "queries" if self.groups is None else "groups"
 
     def describe(self) -> str:
         rows = f"{'' if self.times is None else 'the latest '}{len(self.y):,} rows"
-        return rows if self.units is None else f"{rows}, in whole {self.unit}"
+        return rows if self.group_ids is None else f"{rows}, in whole {self.parts}"
 
     def take(self, rows: np.ndarray) -> "Examples":
         vectors: dict[str, Any] = {
@@ -70,7 +73,7 @@ class Examples:
         return replace(self, **vectors)
 
     def counted(self) -> "Examples":
-        """Rows of zero weight act as if they were absent."""
+        """Without the rows of zero weight, which act as if they were absent."""
         if self.sample_weight is None or self.sample_weight.all():
             return self
         if not self.sample_weight.any():
@@ -78,36 +81,45 @@ class Examples:
         return self.take(self.sample_weight > 0)
 
     def in_time_order(self) -> "Examples":
-        """A group or query takes the time of its last row."""
+        """Sorted by time, if there is one. A group or query takes the time of its last row."""
         if self.times is None:
             return self
         if self.times.dtype.kind == "O":
             raise ValueError(f"--time needs dates or numbers, not values like '{self.times[0]}'.")
         times = _codes(self.times)
-        if self.units is not None:
-            units = _codes(self.units)
-            last = np.zeros(units.max() + 1, times.dtype)
-            np.maximum.at(last, units, times)
-            times = last[units]
+        if self.group_ids is not None:
+            ids = _codes(self.group_ids)
+            last = np.zeros(ids.max() + 1, times.dtype)
+            np.maximum.at(last, ids, times)
+            times = last[ids]
         if times.min() == times.max():
-            same = "Every row has" if self.units is None else f"All the {self.unit} end at"
+            same = "Every row has" if self.group_ids is None else f"All the {self.parts} end at"
             raise ValueError(f"{same} the same time, so --time cannot order them.")
         return replace(self, times=times).take(np.argsort(times, kind="stable"))
 
     def held_out(self, share: float, by_class: bool, seed: int) -> np.ndarray:
-        """A mask of about this share of the rows. It is empty if they cannot be split."""
+        """A mask of about this share of the rows, or of none if they cannot be split.
+
+        Without groups or times, the copies of a row go with it.
+        """
         rows = np.arange(len(self.y))
         if self.times is not None:
             return rows >= self._first_of_latest(share)
-        units = rows if self.units is None else _codes(self.units)
-        order = np.random.default_rng(seed).permutation(units.max() + 1)
-        strata = _codes(self.y)[order] if by_class and self.units is None else np.zeros_like(order)
+        if self.group_ids is None:
+            hashes = row_hashes(self.table)
+            ids = duplicate_ids(hashes if self.rows is None else hashes[self.rows], self.y)
+        else:
+            ids = _codes(self.group_ids)
+        order = np.random.default_rng(seed).permutation(ids.max() + 1)
+        strata = np.zeros_like(order)
+        if by_class and self.group_ids is None:
+            strata[ids] = _codes(self.y)
         # Rounding down leaves every class in the trial's training rows.
-        members = [order[strata == stratum] for stratum in range(strata.max() + 1)]
-        return np.isin(units, np.concatenate([each[: int(share * len(each))] for each in members]))
+        members = [order[strata[order] == stratum] for stratum in range(strata.max() + 1)]
+        return np.isin(ids, np.concatenate([each[: int(share * len(each))] for each in members]))
 
     def fit(self, model: Any) -> None:
-        """With times, the model's own split holds out the latest rows too."""
+        """Fit the model. With times, its own split holds out the latest rows too."""
         if self.times is not None:
             rows, first = np.arange(len(self.y)), self._first_of_latest(model.validation_fraction)
             model.set_params(cv=[(rows[:first], rows[first:])] if first < len(rows) else None)

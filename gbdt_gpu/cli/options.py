@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from gbdt_gpu.cli.readers.columns import MISSING, Conventions, Values
+from gbdt_gpu.cli.readers.columns import Conventions
+from gbdt_gpu.cli.readers.stored import Values
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.held import array_of
 
@@ -31,13 +32,15 @@ def _known_encoding(name: str) -> str:
 
 
 def column_option(text: str, *flags: str) -> Any:
+    """An option whose value names a column."""
     return typer.Option(*flags, help=text, metavar="COLUMN")
 
 
 File = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="A CSV, TSV, Parquet or SVMlight file, or a folder of Parquet files."
+        metavar="FILE",
+        help="A CSV, TSV, Parquet or SVMlight file, a Parquet folder, or - for a pipe.",
     ),
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
@@ -51,8 +54,12 @@ Decimal = Annotated[
     typer.Option(help="The decimal mark, where the file does not show it."),
 ]
 Dates = Annotated[
-    Literal["day-first", "month-first"] | None,
+    Literal["day-first", "month-first", "year-first"] | None,
     typer.Option(help="How to read 01/02/2024, where the file does not show it."),
+]
+FirstYear = Annotated[
+    int | None,
+    typer.Option(min=1000, max=9900, metavar="YEAR", help="The earliest that two digits can mean."),
 ]
 Missing = Annotated[
     list[str] | None,
@@ -60,9 +67,11 @@ Missing = Annotated[
 ]
 
 
-def conventions(decimal: str | None, dates: str | None, missing: list[str] | None) -> Conventions:
-    chosen = {"number": decimal, "datetime": dates}
-    return Conventions({k: v for k, v in chosen.items() if v}, missing=missing or MISSING)
+def conventions(
+    decimal: str | None, dates: str | None, first_year: int | None, missing: list[str] | None
+) -> Conventions:
+    chosen = {kind: x for kind, x in (("number", decimal), ("datetime", dates)) if x}
+    return Conventions(chosen, missing=missing, first_year=first_year)
 
 
 def say(message: str) -> None:
@@ -70,25 +79,15 @@ def say(message: str) -> None:
     typer.echo(message, err=True)
 
 
-def check_output(output: Path, *inputs: Path) -> None:
-    """Fail before the work, not after it."""
-    if output.is_dir():
-        raise ValueError(f"The output {output} is a folder. Name a file.")
-    if not output.parent.is_dir():
-        raise ValueError(f"The output's folder {output.parent} does not exist.")
-    if output.exists() and any(output.samefile(each) for each in inputs):
-        raise ValueError(f"The output {output} is also an input. Choose another name.")
-    if any(output.resolve().is_relative_to(each.resolve()) for each in inputs if each.is_dir()):
-        raise ValueError(f"The output {output} is inside the input's folder. Put it elsewhere.")
-
-
 def absent(values: Values) -> np.ndarray:
+    """A mask of the rows that have no value."""
     if isinstance(values, Coded):
         return np.array([level is None for level in values.levels]).take(values.codes)
     return np.ma.getmaskarray(values)
 
 
 def name_rows(rows: np.ndarray) -> str:
+    """The rows of a mask, for a message."""
     more = f" and {rows.sum() - 1:,} more" if rows.sum() > 1 else ""
     return f"data row {rows.argmax() + 1}{more}"
 

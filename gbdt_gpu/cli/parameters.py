@@ -44,6 +44,7 @@ def with_estimator_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def make_estimator(task: str, options: dict[str, str | None]) -> Any:
+    """The task's estimator, with the parameters that the options give as text."""
     estimator = ESTIMATORS[task]()
     given = {name: _parse(text) for name, text in options.items() if text is not None}
     for name in given.keys() - estimator.get_params().keys():
@@ -53,6 +54,7 @@ def make_estimator(task: str, options: dict[str, str | None]) -> Any:
 
 
 def _parse(text: str) -> Any:
+    """A Python literal, or else a word."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -66,6 +68,7 @@ def _summary(estimator: type, name: str) -> str:
 
 
 def _help(texts: dict[str, str]) -> str:
+    """One text for an option, from each task's."""
     if len(texts) == len(ESTIMATORS) and len(set(texts.values())) == 1:
         return next(iter(texts.values()))
     return " ".join(f"For {task}: {text}" for task, text in texts.items())

@@ -10,9 +10,15 @@ import typer
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cli import options
 from gbdt_gpu.cli.options import column_option, say
-from gbdt_gpu.cli.output import Columns, write_columns
+from gbdt_gpu.cli.output import (
+    STDOUT,
+    TABLE_SUFFIXES,
+    Columns,
+    check_output,
+    is_stdout,
+    write_columns,
+)
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.readers.sheet import Sheet
 from gbdt_gpu.cli.reading import load_model, read_for
 from gbdt_gpu.cli.scores import COVERAGE, has_distribution
 
@@ -21,9 +27,8 @@ def predict(
     model_file: options.Model,
     file: options.File,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A CSV, TSV or Parquet file [default: print CSV]."),
-    ] = None,
+        Path, typer.Option("--output", "-o", help="A CSV, TSV or Parquet file, or - to print CSV.")
+    ] = STDOUT,
     keep: Annotated[
         list[str] | None, column_option("A column to copy to the output. May be repeated.")
     ] = None,
@@ -36,29 +41,31 @@ def predict(
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    first_year: options.FirstYear = None,
     missing: options.Missing = None,
 ) -> None:
     """Write a prediction for each row, with its probabilities, quantiles or interval."""
-    if output:
-        options.check_output(output, file, model_file)
+    check_output(output, file, model_file, suffixes=TABLE_SUFFIXES)
     model, trained = load_model(model_file, device)
     if coverage is not None and not has_distribution(model):
         raise ValueError("--coverage needs a model trained with --loss normal or lognormal.")
-    rules = options.conventions(decimal, dates, missing or trained.get("missing"))
+    rules = options.conventions(decimal, dates, first_year, missing)
     named = {"offset": offset or trained.get("offset")}
-    with open_sheet(file, model.schema_.names or (), encoding) as sheet:
+    expected = [*(model.schema_.names or ()), *(keep or ()), *filter(None, named.values())]
+    with open_sheet(file, expected, encoding, keep_empty=True) as sheet:
         kept = sheet.find(keep or [])
         X, vectors = read_for(model, sheet, rules, named, kept)
-        columns = [(sheet.names[index], _copy(sheet, index)) for index in kept]
+        columns = [(sheet.names[index], sheet.verbatim(index)) for index in kept]
     columns += _predictions(model, X, vectors.get("offset"), coverage)
     write_columns(columns, output)
-    if sheet.n_empty_rows:
-        say(f"Empty rows get no prediction, and {file} has {sheet.n_empty_rows:,}.")
-    if output:
+    if sheet.n_skipped_rows:
+        say(f"The {sheet.n_skipped_rows:,} empty rows at the end of {file} get no prediction.")
+    if not is_stdout(output):
         say(f"Wrote {sheet.n_rows:,} predictions to {output}.")
 
 
 def _predictions(model: Any, X: Any, offset: np.ndarray | None, coverage: float | None) -> Columns:
+    """The columns that suit the model's task and loss."""
     if hasattr(model, "classes_"):  # one run of the trees serves both results
         scores, host = np.atleast_2d(model.decision_function(X, offset).T), CpuBackend(1)
         predicted, chances = (
@@ -82,10 +89,5 @@ def _predictions(model: Any, X: Any, offset: np.ndarray | None, coverage: float 
 
 
 def _several(prefix: str, labels: Iterable[Any], values: np.ndarray) -> Columns:
+    """A column of `values` for each label, named `prefix_label`."""
     return [(f"{prefix}_{label}", column) for label, column in zip(labels, values.T, strict=True)]
-
-
-def _copy(sheet: Sheet, index: int) -> np.ndarray:
-    """A column for the output: as text, unless Parquet says that it holds plain numbers."""
-    numeric = sheet.types[index].endswith(("INT", "INTEGER", "FLOAT", "DOUBLE"))
-    return sheet.fetch(f"c{index}" if numeric else f"c{index}::VARCHAR")

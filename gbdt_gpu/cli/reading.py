@@ -1,6 +1,6 @@
 """Reading a file for a model that is trained already."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,20 @@ import numpy as np
 
 import gbdt_gpu
 from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
-from gbdt_gpu.cli.readers.columns import Conventions, Values, column_readers
-from gbdt_gpu.cli.readers.sheet import Sheet
-from gbdt_gpu.cli.readers.stored import Stored
-from gbdt_gpu.cli.readers.svmlight import SvmlightSheet
-from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.cli.readers.columns import ColumnReader, Conventions
+from gbdt_gpu.cli.readers.formats import seekable
+from gbdt_gpu.cli.readers.sheet import Sheet, folded
+from gbdt_gpu.cli.readers.stored import Stored, Values
+from gbdt_gpu.tables import Column
 from gbdt_gpu.tables.sources import SparseMatrix
+
+_FIRST_YEAR_OF_0_2 = 1969  # with which that release, and so its models, read years of two digits
 
 
 def load_model(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
     """The model, and what `train` noted in it."""
-    model = gbdt_gpu.load(path).set_params(device=device)
+    with seekable(path) as source:
+        model = gbdt_gpu.load(source).set_params(device=device)
     return model, model.metadata_.get("command_line", {})
 
 
@@ -32,56 +35,46 @@ def read_for(
 ) -> tuple[Stored | SparseMatrix, dict[str, np.ndarray]]:
     """The model's columns as the kinds that they had in training, and the named vectors."""
     roles = {role: sheet.find([name])[0] for role, name in named.items() if name}
-    features, names = _features(model.schema_, sheet, {*roles.values(), *kept})
-    columns = dict(zip(features, model.schema_.columns, strict=True))
-    parsed = {} if isinstance(sheet, SvmlightSheet) else columns
-    kinds: dict[int, str | None] = {index: _kind(column) for index, column in parsed.items()}
-    known: dict[int, Any] = {index: column.codes for index, column in parsed.items()}
+    schema, others = model.schema_, {*roles.values(), *kept}
+    names = schema.names_among(sheet.names)
+    features = sheet.find(names) if names else sheet.in_order(len(schema.columns), others)
+    columns = dict(zip(features, schema.columns, strict=True))
+    kinds: dict[int, str | None] = {index: _kind(column) for index, column in columns.items()}
+    known: dict[int, Any] = {index: column.codes for index, column in columns.items()}
     kinds |= {index: ROLE_KINDS[role] for role, index in roles.items()}
     if "target" in roles and isinstance(getattr(model, "classes_", [0])[0], str):
         kinds[roles["target"]] = "text"
         known[roles["target"]] = set(model.classes_)
-    trained = model.metadata_.get("command_line", {})
-    # Another delimiter means another source, which may write numbers and dates another way.
-    if trained and trained["delimiter"] == sheet.delimiter:
-        rules = replace(rules, usual=trained["conventions"])
-    read, _ = column_readers(sheet, kinds, rules, known, kept)
-    table = (
-        sheet.table(features, names)
-        if isinstance(sheet, SvmlightSheet)
-        else _stored((read[index]() for index in features), names, sheet.n_rows)
-    )
-    vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
-    return table, vectors
+    rules = _as_trained(rules, model.metadata_.get("command_line", {}), sheet)
+    reader = ColumnReader(sheet, kinds, rules, known, kept)
+    blank = np.ones(sheet.n_rows, bool)
 
-
-def _features(schema: Schema, sheet: Sheet, others: set[int]) -> tuple[list[int], list[str]]:
-    """Where the model's columns are, and names for them."""
-    names, count = schema.names_among(sheet.names), len(schema.columns)
-    if not names and isinstance(sheet, SvmlightSheet):
-        names = sheet.first_features(count)
-    if names:
-        return sheet.find(names), names
-    features = [index for index in range(len(sheet.names)) if index not in others]
-    if len(features) != count:
-        raise ValueError(
-            f"The model's {count} columns have no names, so they are read in order, "
-            f"but {sheet.path} has {len(features)} to read."
-        )
-    return features, list(map(str, features))
-
-
-def _stored(columns: Iterable[Values], names: list[str], n_rows: int) -> Stored:
-    blank = np.ones(n_rows, bool)
-
-    def noted(values: Values) -> Values:
-        blank[~absent(values)] = False
+    def read(index: int) -> Values:
+        blank[~absent(values := reader.read(index))] = False
         return values
 
-    table = Stored(map(noted, columns), names, n_rows)
-    if blank.any():
+    table = sheet.table(features, names or list(map(str, features)), read)
+    read_roles = {role: reader.read(index) for role, index in roles.items()}
+    reader.refuse_totals()
+    if isinstance(table, Stored) and blank.any():
         say(f"Warning: the model's columns have no values in {name_rows(blank)}.")
-    return table
+    return table, {x: complete(read_roles[x], x, sheet.names[i]) for x, i in roles.items()}
+
+
+def _as_trained(rules: Conventions, trained: dict[str, Any], sheet: Sheet) -> Conventions:
+    """Add to the options what the training file showed."""
+    if not trained:
+        return replace(rules, units={})
+    # Another delimiter means another source, which may write numbers and dates another way.
+    same_source = trained["delimiter"] == sheet.delimiter or len(sheet.names) == 1
+    earlier = dict.fromkeys(map(folded, sheet.names), _FIRST_YEAR_OF_0_2)
+    return replace(
+        rules,
+        usual=trained["conventions"] if same_source else {},
+        missing=rules.missing or trained.get("missing"),
+        units=trained.get("units", {}),
+        first_years=trained.get("first_years", earlier),
+    )
 
 
 def _kind(column: Column) -> str:

@@ -18,7 +18,7 @@ def has_distribution(model: Any) -> bool:
 def scores(
     model: Any, X: Any, y: np.ndarray, weight: Any = None, offset: Any = None, qid: Any = None
 ) -> str:
-    """Every row must have some weight."""
+    """The metrics that suit the model, by name. Every row must have some weight."""
     if getattr(model._fit.task, "count", 1) > 1:
         raise ValueError("This model has several targets or labels, so score it from Python.")
     if hasattr(model, "classes_"):

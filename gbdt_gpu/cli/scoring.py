@@ -13,6 +13,7 @@ from gbdt_gpu import GBDTRanker
 from gbdt_gpu.cli import options
 from gbdt_gpu.cli.examples import Examples
 from gbdt_gpu.cli.options import column_option, say
+from gbdt_gpu.cli.output import PAGE_SUFFIXES, check_output, writing
 from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.reading import load_model, read_for
 
@@ -33,15 +34,16 @@ class Labelled:
     encoding: options.Encoding = "utf-8"
     decimal: options.Decimal = None
     dates: options.Dates = None
+    first_year: options.FirstYear = None
     missing: options.Missing = None
 
     def read(self) -> tuple[Any, Examples, str | None]:
         """The model, the rows, and the name of the column that weighs them."""
         model, trained = load_model(self.model_file, self.device)
-        missing = self.missing or trained.get("missing")
-        rules = options.conventions(self.decimal, self.dates, missing)
+        rules = options.conventions(self.decimal, self.dates, self.first_year, self.missing)
         target, ranks = self.target or model.target_name_, isinstance(model, GBDTRanker)
-        with open_sheet(self.file, [target] if target else [], self.encoding) as sheet:
+        expected = [*filter(None, [target]), *(model.schema_.names or ())]
+        with open_sheet(self.file, expected, self.encoding) as sheet:
             usual = {"target": model.target_name_, **trained}
             if "weight" in usual and not sheet.matches(usual["weight"]):
                 del usual["weight"]
@@ -88,7 +90,9 @@ def report(
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
 ) -> None:
     """Write one web page of metrics and charts, from a file that has the true values."""
-    options.check_output(output, labelled.file, labelled.model_file)
+    check_output(output, labelled.file, labelled.model_file, suffixes=PAGE_SUFFIXES)
     model, rows, _ = labelled.read()
-    model.report(rows.table, rows.y, rows.sample_weight, rows.offset, rows.qid).save(output)
+    page = model.report(rows.table, rows.y, rows.sample_weight, rows.offset, rows.qid)
+    with writing(output) as path:
+        page.save(path)
     say(f"Wrote a report on {len(rows.y):,} rows to {output}.")

@@ -1,7 +1,9 @@
 """The `train` command."""
 
+import datetime as dt
+import os
 import time
-from dataclasses import replace
+from collections import Counter
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,14 +15,13 @@ from gbdt_gpu import GBDTClassifier
 from gbdt_gpu.cli import options
 from gbdt_gpu.cli.examples import Examples
 from gbdt_gpu.cli.options import ROLE_KINDS, column_option, complete, say
+from gbdt_gpu.cli.output import check_output, is_stdout, writing
 from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
-from gbdt_gpu.cli.readers.columns import column_readers
+from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.readers.sheet import Sheet, listing
-from gbdt_gpu.cli.readers.stored import Stored
-from gbdt_gpu.cli.readers.svmlight import SvmlightSheet
+from gbdt_gpu.cli.readers.sheet import Sheet, folded, listing
 from gbdt_gpu.losses.registry import LOSSES, Family
-from gbdt_gpu.tables.values import KIND_WORDS
+from gbdt_gpu.tables.values import KIND_WORDS, Time
 
 _MOST_INFERRED_CLASSES = 20
 _KIND_WORDS = KIND_WORDS | {"category": "categories", "empty": "empty"}
@@ -61,16 +62,19 @@ def train(
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    first_year: options.FirstYear = None,
     missing: options.Missing = None,
     **parameters: str | None,
 ) -> None:
     """Report a holdout score, then train on every row and save the model."""
     if not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be at least 0 and below 1, not {holdout}.")
-    options.check_output(output, file)
+    check_output(output, file)
+    if is_stdout(output) and output != Path(os.devnull):
+        raise ValueError("The report goes to standard output, so the model cannot. Name a file.")
     named = {"target": target, "weight": weight, "offset": offset, "group": group}
     named |= {"time": time_column, "query": query, "position": position}
-    rules = options.conventions(decimal, dates, missing)
+    rules = options.conventions(decimal, dates, first_year, missing)
     with open_sheet(file, [target] if target else [], encoding) as sheet:
         roles = _roles(sheet, task, named)
         dropped = {at for name in drop or () for at in sheet.matches(name) or sheet.find([name])}
@@ -79,23 +83,20 @@ def train(
         listed, label = sheet.find(categorical_features or []), roles["target"]
         chosen, reason = _stated_task(task, roles, parameters["loss"], label in listed)
 
-        parsed = [] if isinstance(sheet, SvmlightSheet) else features
-        kinds: dict[int, str | None] = {i: "label" if i in listed else None for i in parsed}
-        kinds = {index: ROLE_KINDS[role] for role, index in roles.items()} | kinds
+        kinds: dict[int, str | None] = {index: ROLE_KINDS[role] for role, index in roles.items()}
+        kinds |= dict.fromkeys(features) | dict.fromkeys(set(listed) & set(features), "label")
         kinds[label] = {"auto": None, "classification": "label"}.get(chosen, "number")
-        read, settled = column_readers(sheet, kinds, rules, saved=[label])
-        vectors = {role: complete(read[i](), role, sheet.names[i]) for role, i in roles.items()}
-        names = [sheet.names[index] for index in features]
-        table = (
-            sheet.table(features, names)
-            if isinstance(sheet, SvmlightSheet)
-            else Stored((read[index]() for index in features), names, sheet.n_rows)
-        )
+        reader = ColumnReader(sheet, kinds, rules, saved=[label])
+        read_roles = {role: reader.read(index) for role, index in roles.items()}
+        table = sheet.table(features, [sheet.names[index] for index in features], reader.read)
+        reader.refuse_totals()
+        vectors = {x: complete(read_roles[x], x, sheet.names[i]) for x, i in roles.items()}
         if chosen == "auto":
-            chosen, reason = _infer_task(vectors)
-            if chosen == "classification":  # labels such as 007 keep their spelling
-                read, _ = column_readers(sheet, {label: "label"}, replace(rules, usual=settled))
-                vectors["target"] = complete(read[label](), "target", sheet.names[label])
+            chosen, reason = _infer_task(vectors, folded(sheet.names[label]) in reader.units)
+            if chosen == "classification":
+                labels = reader.read_labels(label)
+                vectors["target"] = complete(labels, "target", sheet.names[label])
+        settled = reader.settled()
     print(f"Read {sheet.n_rows:,} rows. Task: {chosen}, {reason}.")
 
     examples = Examples.of(table, vectors).counted().in_time_order()
@@ -106,7 +107,7 @@ def train(
         _report_holdout(model, examples, holdout)
     start = time.perf_counter()
     examples.fit(model)
-    _report_columns(model, sheet.n_rows)
+    _report_columns(model, sheet.n_rows, reader.units)
     say(f"Trained on {model.device_} in {time.perf_counter() - start:.2f} s.")
     model.target_name_ = sheet.names[label]
     model.metadata_["command_line"] = {
@@ -114,8 +115,11 @@ def train(
         "delimiter": sheet.delimiter,
         "conventions": settled,
         "missing": missing,
+        "units": reader.units,
+        "first_years": reader.first_years,
     }
-    model.save(output)
+    with writing(output) as path:
+        model.save(path)
     print(f"Saved {output}, trained on all {sheet.n_rows:,} rows.")
 
 
@@ -145,38 +149,52 @@ def _stated_task(
     """The task that the options settle, and why. It is "auto" if only the target can tell."""
     if "query" in roles:
         return "ranking", "since the rows have query ids"
-    if task == "auto" and loss in LOSSES[Family.REGRESSION]:
-        return "regression", f"since the loss is {loss}"
+    families = {"regression": Family.REGRESSION, "classification": Family.CLASSIFICATION}
+    for name, family in families.items():
+        if task == "auto" and loss in LOSSES[family]:
+            return name, f"since the loss is {loss}"
     return "classification" if task == "auto" and categorical_target else task, "as asked"
 
 
 def _feature_columns(sheet: Sheet, excluded: set[int]) -> list[int]:
-    features = []
-    for index, name in enumerate(sheet.names):
-        if index not in excluded and name:
-            features.append(index)
-        elif index not in excluded:
-            say(f"Column {index + 1} has no name, so it is left out.")
+    """Every other column but a data frame's index, which often tells how the rows were sorted."""
+    for index in sorted(set(sheet.row_labels) - excluded):
+        why = f"is a saved index, {sheet.names[index]!r}" if sheet.names[index] else "has no name"
+        say(f"Column {index + 1} {why}, so it is left out.")
+    features = sorted(set(range(len(sheet.names))) - excluded - set(sheet.row_labels))
     if not features:
         raise ValueError(f"{sheet.path} has no column left to learn from.")
     return sheet.find([sheet.names[index] for index in features])  # refuses repeated names
 
 
-def _infer_task(vectors: dict[str, np.ndarray]) -> tuple[str, str]:
+def _infer_task(vectors: dict[str, np.ndarray], has_unit: bool) -> tuple[str, str]:
+    """The task that the target shows, and why. It raises where the target could serve either."""
     y = vectors["target"]
-    if y.dtype.kind in "Mm":
-        raise ValueError("The target holds dates or durations. Turn it into numbers first.")
-    count = len(set(y.tolist()))
+    sizes = Counter(y.tolist())
+    count = len(sizes)
+    if y.dtype.kind in "Mm" or isinstance(y[0], Time | dt.time):
+        raise ValueError("The target holds dates, times or durations. Turn it into numbers first.")
     if y.dtype.kind == "O":
+        if count > max(_MOST_INFERRED_CLASSES, len(y) / 2):
+            raise ValueError(
+                f"The target is text that differs in most rows, such as {y[0]!r}. Write it as "
+                "plain numbers, or pass --task classification if these are classes."
+            )
         return "classification", f"since the target is text, with {count:,} values"
     few = count <= min(_MOST_INFERRED_CLASSES, len(y) / 2) and (y == y // 1).all()
     # One offset cannot serve several classes, so with one these are counts.
-    several = few and count > 2 and "offset" not in vectors
+    several = few and count > 2 and "offset" not in vectors and not has_unit
+    if several and 3 * sizes[max(sizes)] < max(sizes.values()):
+        raise ValueError(
+            f"The target's {count} whole numbers thin out towards {max(sizes)}, so they could be "
+            "counts or classes. Pass --task regression, --loss poisson or --task classification."
+        )
     task = "classification" if count == 2 or several else "regression"
     return task, f"since the target has {count:,} different numbers (--task overrides this)"
 
 
 def _report_holdout(model: Any, examples: Examples, share: float) -> None:
+    """Fit on the other rows, and print the score on about this share of them."""
     seed = model.random_state if isinstance(model.random_state, int) else 0
     by_class = isinstance(model, GBDTClassifier)
     held = examples.held_out(share, by_class, abs(seed))
@@ -188,14 +206,15 @@ def _report_holdout(model: Any, examples: Examples, share: float) -> None:
             say(f"The holdout score leaves out {unseen:,} rows whose class no other row has.")
         held = scored & (len(classes) > 1)
     if not held.any():
-        print(f"There are too few {examples.unit} for a holdout score.")
+        print(f"There are too few {examples.parts} for a holdout score.")
         return
     rest.fit(model)
     test = examples.take(held)
     print(f"Holdout score on {test.describe()}: {test.scores(model)}")
 
 
-def _report_columns(model: Any, n_rows: int) -> None:
+def _report_columns(model: Any, n_rows: int, units: dict[str, str]) -> None:
+    """Print the kind that each feature was read as, and the units that were dropped."""
     names: dict[str, list[str]] = {}
     for column in model.schema_.columns:
         names.setdefault(_KIND_WORDS[column.kind], []).append(column.name)
@@ -203,3 +222,5 @@ def _report_columns(model: Any, n_rows: int) -> None:
             say(f"Column {column.name!r} differs in nearly every row. If it is an id, --drop it.")
     for kind, columns in sorted(names.items()):
         print(f"Read as {kind}: {listing(columns)}")
+    for name, unit in units.items():
+        print(f"Read {name!r} in {'hundredths, as 0.12 for 12%' if unit == '%' else unit}.")

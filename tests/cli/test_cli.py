@@ -113,7 +113,7 @@ def test_written_columns_keep_their_values_and_the_file_its_permissions(tmp_path
     write_columns([("x", floats), ('a,"b"', texts), ("n", counts), ("yes", floats > 0.5)], path)
     options = {"sep": "\t" if "tsv" in name else ",", "converters": {"x": float}}
     read = pd.read_parquet if "parquet" in name else partial(pd.read_csv, **options)
-    found = read(io.BytesIO(path.read_bytes()))
+    found = read(path)
     assert_array_equal(found["x"], floats)
     assert found['a,"b"'].fillna("none").tolist() == [text or "none" for text in texts]
     assert_array_equal(found["n"], [0, np.nan, 2, 3, 4])
@@ -193,28 +193,26 @@ main("predict m data.csv -o out.parquet --keep day".split())
 
 def test_rows_without_values_are_reported(frame, run, capsys):
     run(f"train data.csv --target y -o m --holdout 0 {QUICK}")
-    Path("new.csv").write_text("size,code,day\n-,,-\n,,\n3,p,2024-01-05\n")
+    Path("new.csv").write_text("size,code,day\n-,,-\n,,\n\n3,p,2024-01-05\n,,\n,,\n")
     with pytest.raises(SystemExit):
         main(["predict", "m", "new.csv"])
     out, err = capsys.readouterr()
-    assert len(predictions(out)) == 2
-    assert "no values in data row 1" in err
-    assert "Empty rows get no prediction" in err
+    assert len(predictions(out)) == 3
+    assert "no values in data row 1 and 1 more" in err
+    assert "The 2 empty rows at the end" in err
 
 
 @pytest.mark.parametrize("twin", ["P", "p.", "\uff50"])
-def test_two_spellings_of_a_value_are_reported(frame, run, capsys, twin):
+def test_two_spellings_of_a_value(frame, run, capsys, twin):
     train = f"--target y -o m --holdout 0 {QUICK}"
     run(f"train data.csv {train}")
-    frame.replace("p", twin).to_csv("new.csv", index=False)
+    frame.replace("7", "7.").replace("p", twin).to_csv("new.csv", index=False)
+    assert run("predict m new.csv") == run("predict m data.csv")
     frame.replace("q", twin).to_csv("mixed.csv", index=False)
-    for command in ("predict m new.csv", f"train mixed.csv {train}"):
-        with pytest.raises(SystemExit):
-            main(command.split())
-        warning = re.search(
-            "Warning: Column 'code' keeps (.*) and (.*) apart", capsys.readouterr().err
-        )
-        assert set(warning.groups()) == {"'p'", repr(twin)}
+    with pytest.raises(SystemExit):
+        main(f"train mixed.csv {train}".split())
+    warning = re.search("Warning: Column 'code' keeps (.*) and (.*) apart", capsys.readouterr().err)
+    assert set(warning.groups()) == {"'p'", repr(twin)}
 
 
 def test_every_parquet_type_trains_and_is_kept(frame, run):

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gbdt_gpu
 from cli_support import QUICK, SETTINGS, predictions
-from gbdt_gpu.cli.readers import sheet, stored
+from gbdt_gpu.cli.readers import database, delimited, stored
 from gbdt_gpu.dataset.streams import spool
 
 
@@ -19,7 +19,9 @@ from gbdt_gpu.dataset.streams import spool
 def small_limits(monkeypatch):
     monkeypatch.setattr(stored, "CELLS_PER_BATCH", 1)
     monkeypatch.setattr(stored, "LEAST_ROWS", 37)
-    monkeypatch.setattr(sheet, "CELLS_IN_HAND", 450)
+    monkeypatch.setattr(database, "CELLS_IN_HAND", 450)
+    monkeypatch.setattr(database, "_FEW_ROWS", 0)
+    monkeypatch.setattr(delimited, "_LEAST_ROWS", 0)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
     monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 100)
 
@@ -68,7 +70,7 @@ def test_no_temporary_file_is_left(frame, run, tmp_path, monkeypatch):
 def test_the_table_is_not_held(frame, run, monkeypatch):
     """This sees NumPy's and Python's memory, and bench/stream.py sees DuckDB's too."""
     monkeypatch.setattr(stored, "LEAST_ROWS", 2048)
-    monkeypatch.setattr(sheet, "CELLS_IN_HAND", 100_000)
+    monkeypatch.setattr(database, "CELLS_IN_HAND", 100_000)
     wide = pd.DataFrame(np.random.default_rng(0).random((50_000, 64))).add_prefix("x")
     wide.to_parquet("wide.parquet")
     train = f"train wide.parquet --target x0 -o m --holdout 0 --max-leaf-nodes 2 {QUICK}"

@@ -1,8 +1,9 @@
 """Files as people save them."""
 
 import datetime as dt
-import re
 from decimal import Decimal
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from gbdt_gpu.cli.output import write_columns
-from gbdt_gpu.cli.readers import delimited, plain
-from gbdt_gpu.cli.readers.columns import Conventions, column_readers
+from gbdt_gpu.cli.readers import delimited
+from gbdt_gpu.cli.readers.columns import ColumnReader, Conventions
 from gbdt_gpu.cli.readers.formats import open_sheet
+from gbdt_gpu.cli.readers.totals import Totals
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.held import array_of
 
@@ -29,13 +31,17 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 def columns(path, kind=None, expected=(), encoding="utf-8", **conventions):
     with open_sheet(path, expected, encoding) as sheet:
         kinds = {index: kind for index, name in enumerate(sheet.names) if name}
-        readers, _ = column_readers(sheet, kinds, Conventions(**conventions))
-        found = {sheet.names[index]: read() for index, read in readers.items()}
+        reader = ColumnReader(sheet, kinds, Conventions(**conventions))
+        found = {sheet.names[index]: reader.read(index) for index in kinds}
+        reader.refuse_totals()
     return {k: (array_of(v) if isinstance(v, Coded) else v).tolist() for k, v in found.items()}
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["short", "long"])
+def read(tmp_path, monkeypatch, request):
+    """Runs a test once with the parser of short files and once with that of long ones."""
+    monkeypatch.setattr(delimited, "_LEAST_ROWS", 0 if request.param == "long" else np.inf)
+
     def read(text, kind=None, **conventions):
         path = tmp_path / "it's [a] file*.csv"
         path.write_bytes(text.encode())
@@ -66,6 +72,11 @@ SAVED = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "title": "Sales, by city\n\n" + SEMICOLONS,
     "padded title": "Sales,,,\n,,,\n" + CLEAN,
+    "inch in the title": 'Sales of 12" pipes\n' + CLEAN,
+    "open quote in the title": '"Sales\n' + CLEAN,
+    "title that names the target": "y\n" + CLEAN,
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),
+    "spaces round quotes": CLEAN.replace("Oslo,2024-02-01", ' "Oslo" , "2024-02-01"'),
     "comments": "# Exported today\n# by me\n" + CLEAN,
     "empty rows": CLEAN.replace("Oslo", "\n  \n,,,\nOslo") + ",,,\n\n",
     "spaces": CLEAN.replace(",", " , "),
@@ -98,6 +109,10 @@ def test_names_and_text_may_hold_anything(read):
         ("31 Jan 2024", "1-Feb-24"),
         ("January 31, 2024", "Feb 1, 2024"),
         ("2024-01-31T09:00:00+09:00", "2024-02-01 00:00Z"),
+        ("31Jan2024", "01FEB2024"),
+        ("Wed, 31 Jan 2024 01:00:00 +0100", "Thursday, February 1st, 2024"),
+        ("2024年1月31日", "2024.2.1"),
+        ("2024-01-31 00:00:00 UTC", "2024-02-01 01:00 Europe/Paris"),
         ("1/31/2024 12:00 AM", "2/1/2024 0:00:00"),
     ],
 )
@@ -142,14 +157,18 @@ def test_one_stray_cell_does_not_make_categories(column, stray, rows):
     [
         ("", "is empty"),
         ("x,y\n", "no rows"),
-        ("title\nx,y\n1,2\n1,2,3\n", "Line: 4.*Expected Number of Columns: 2 Found: 3"),
-        ("x,y\n1,2\n1\n", "Line: 3"),
-        ('x,y\n1,2\n"1,2\n3,4\n', "unterminated quote"),
+        ("title\nx,y\n1,2\n1,2,3\n", "Line 4 .* has 3 cells where 2 are"),
+        ("x,y\n1,2\n1\n", "Line 3 "),
+        ('x,y\n1,2\n"1,2\n3,4\n', "Line 3 .* opens a quote that is not closed"),
         ("x,y\na,1\nb,2\nTotal,3\n", "totals"),
         ("x,y\n2024-01-31,1\n2024-02-30,2\n", "dates.*'2024-02-30'"),
-        ("x,y\n" + "".join(f"{n} kg,1\n" for n in range(30)), "unit"),
+        ('x,y\na,1\n",2\nb,3\n",4\nc,5\n', "Line 3 .* opens a quote that runs on to line 5"),
+        ('x,y\n",2\n",4\n', "Line 2 .* opens a quote that runs on to line 3"),
+        ('x\ty\n"a\tp\nb\tq\n12"\tr\n', "Line 2 .* opens a quote"),
+        ('x,y\n"a,1\n"b",2\n', "Line 2 .* opens a quote"),
+        ("x,y\na,p\nx,y\nb,q\n", "Line 3 .* repeats the header"),
+        ('x,y\na,p\n\ufeff"y","x"\nq,b\n', "Line 3 .* repeats the header"),
     ],
-    ids=range(8),
 )
 def test_a_broken_file_gets_its_cause(read, text, message):
     with pytest.raises(ValueError, match=message):
@@ -191,29 +210,171 @@ ODD = [
 ]
 
 
+@pytest.mark.parametrize("read", ["long"], indirect=True)
 @pytest.mark.parametrize("first", ["5", "0.5", "0,5"])
 @pytest.mark.parametrize("missing", [[], ["-999"]])
-def test_the_quick_reading_of_numbers_changes_nothing(read, tmp_path, monkeypatch, first, missing):
+def test_the_quick_reading_of_numbers_changes_nothing(read, monkeypatch, first, missing):
     """Each odd cell comes after one that suggests that its column is plain."""
     monkeypatch.setattr(delimited, "_HEAD_ROWS", 2)
 
-    def text(cells):
-        rows = [["y", *map(str, range(len(cells)))], [first] * (len(cells) + 1), ["1", *cells]]
-        return "".join(";".join(row) + "\n" for row in rows)
+    def outcome(cell):
+        try:
+            return read(f"y;x\n{first};{first}\n{first};{first}\n1;{cell}\n", missing=missing)
+        except ValueError as error:
+            return str(error)
 
-    (path := tmp_path / "odd.csv").write_text(text(ODD))
-    with open_sheet(path) as sheet:
-        blanks = Conventions(missing=missing).blanks
-        taken = plain.load_plain(sheet, set(range(1, len(ODD) + 1)), set(), None, blanks).columns
-    cells = [ODD[index - 1] for index in taken]
-    assert {"+1", " 7 ", "NA", "-999"} <= set(cells)
-    quick = read(text(cells), "number", missing=missing)
-    monkeypatch.setattr(plain, "_NUMBER", re.compile("never"))
-    assert quick == read(text(cells), "number", missing=missing)
+    monkeypatch.setattr(delimited, "_LEAST_ROWS", 0)
+    quick = list(map(outcome, ODD))
+    monkeypatch.setattr(delimited, "_LEAST_ROWS", np.inf)
+    assert quick == list(map(outcome, ODD))
 
 
-def test_a_column_of_whole_numbers_follows_the_others_only_if_they_agree(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_HEAD_ROWS", 2)
+def test_a_column_of_whole_numbers_follows_the_others_only_if_they_agree(read):
     assert read("x;z;y\n1;0,5;1\n1,234;1;1\n")["x"] == [1, 1.234]
     with pytest.raises(ValueError, match="'x' can be read in two ways"):
         read("x;z;y\n1;0,5;1\n1,234;1;0.5\n")
+
+
+def test_quotes_that_are_text(read, column):
+    cells = ['pipe 3/4"', 'the "Old" mill', '"Best" buy', "plain"]
+    assert column(*cells) == column(*cells, delimiter=",") == cells
+    # Each of these lines has two commas, but the numbers show that they are one record.
+    assert read('n,x,y\n1,"Hi, Al\nBye, Jo",2\n')["x"] == ["Hi, Al\nBye, Jo"]
+    texts = ["a, b\nc", "d\ne", "f\ng", "h\n\ni"]
+    assert column(*(f'"{text}"' for text in texts), delimiter=",") == texts
+
+
+def test_a_very_long_line(column):
+    assert column("a", "b" * 3_000_000) == ["a", "b" * 3_000_000]
+
+
+def test_a_wide_file_needs_no_database(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "Database", None)
+    monkeypatch.setattr(delimited, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(delimited, "_CELLS_PER_BATCH", 4000)
+    values = np.random.default_rng(0).random((5, 2100))
+    header = ",".join(f"x{index}" for index in range(2100))
+    np.savetxt(path := tmp_path / "wide.csv", values, delimiter=",", header=header, comments="")
+    assert list(columns(path).values()) == values.T.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["USD 12", "USD 1,300.5"], [12, 1300.5]),
+        (["12 m2", "7m2", "NA"], [12, 7, None]),
+        (["1 234,50 €", "-3,00 €"], [1234.5, -3]),
+        (["($12)", "$3", "-$4", "$-5", "$(6.5)"], [-12, 3, -4, -5, -6.5]),
+        (["(12)", "3", "4-"], [-12, 3, -4]),
+        (["Rs. 12", "Rs.7"], [12, 7]),
+        (["7%", "12.5 %"], [0.07, 0.125]),
+        (["1 days 00:00:01", "0 days 02:00:00"], [dt.timedelta(1, 1), dt.timedelta(hours=2)]),
+    ],
+)
+def test_amounts(column, cells, values):
+    assert column(*cells) == values
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2024-01", "2023-10"),
+        ("01/2024", "10/2023"),
+        ("Jan-24", "Oct-23"),
+        ("January 2024", "Oct 2023"),
+        ("2024M01", "2023M10"),
+        ("2024Q1", "Q4 2023"),
+    ],
+)
+def test_a_month_or_a_quarter_is_its_first_day(column, cells):
+    assert column(*cells) == [dt.datetime(2024, 1, 1), dt.datetime(2023, 10, 1)]
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["{}.2k"],
+        ["${}.5m"],
+        ["{} kg", "{}0 g"],
+        ["${}", "€{}"],
+        ["{}k", "{}M", "{}00"],
+        ["{} janv. 2024"],
+        ["{}-Mar"],
+        ["1h {}m"],
+        ["Mon Jan {} 10:00:00 2024"],
+    ],
+    ids=str,
+)
+def test_quantities_that_cannot_be_read_do_not_become_categories(column, forms):
+    cells = [form.format(n) for n in range(1, 29) for form in forms]
+    with pytest.raises(ValueError, match=r"Column 'x'.*such as '.*--categorical-features"):
+        column(*cells)
+    assert column(*cells, kind="label") == cells
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [["p{}"], ["Store {}"], ["SKU {}"], ["{}A", "{}B", "{}C"], ["{} Elm Tree Road"], ["{}.jpg"]],
+    ids=str,
+)
+def test_codes_stay_text(column, forms):
+    cells = [form.format(n) for n in range(1, 29) for form in forms]
+    assert column(*cells) == cells
+
+
+def test_the_century_of_a_short_year(column):
+    def years(short, **options):
+        return [date.year for date in column(*(f"1/15/{y % 100:02}" for y in short), **options)]
+
+    for settled in (range(1940, 1999), range(1935, 2020), range(1995, 2029), [2024]):
+        assert years(settled) == list(settled)
+    for unsettled in (range(1940, 1960), range(2024, 2036), range(1920, 1999)):
+        with pytest.raises(ValueError, match=r"century of '1/15/.*--first-year"):
+            years(unsettled)
+        assert years(unsettled, first_year=unsettled[0]) == list(unsettled)
+
+
+def test_a_short_year_may_come_first(column):
+    cells = [f"24-01-{day:02}" for day in range(1, 29)]
+    with pytest.raises(ValueError, match="--dates year-first"):
+        column(*cells)
+    assert column(*cells, chosen={"datetime": "year-first"})[-1] == dt.datetime(2024, 1, 28)
+
+
+def test_a_text_column_has_one_marker_for_no_value(column):
+    assert column("NA", "EU", "") == ["NA", "EU", None]
+    assert column("NA", "EU", "NULL") == ["NA", "EU", None]
+    assert column("NA", "EU") == [None, "EU"]
+
+
+ROWS = [(f"t{n % 3}", 10 + 7 * n % 23, 100.5 + 13 * n % 41) for n in range(12)]
+
+
+def with_totals(rows, label):
+    return label, sum(row[1] for row in rows), round(sum(row[2] for row in rows) + 0.4, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "row"),
+    [
+        ([*ROWS, with_totals(ROWS, "")], 13),
+        ([*ROWS, with_totals(ROWS, "合計"), ("Mean", 20, 120)], 13),
+        ([with_totals(ROWS, "Summe"), *ROWS], 1),
+        ([*ROWS, ("All", "", with_totals(ROWS, "")[2])], 13),
+        ([*ROWS[:6], ("", *np.sum([row[1:] for row in ROWS[:6]], axis=0)), *ROWS * 2], 7),
+    ],
+    ids=["last", "before a mean", "first", "of one column", "subtotal"],
+)
+def test_a_row_that_sums_others_is_refused(read, rows, row):
+    with pytest.raises(ValueError, match=f"Data row {row} .* totals"):
+        read("town,area,y\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
+def test_numbers_seldom_look_like_totals():
+    rng = np.random.default_rng(0)
+    draws = [rng.normal, rng.lognormal, partial(rng.poisson, 0.5), partial(rng.integers, -2, 3)]
+    for draw, n_rows, n_columns, _ in product(draws, (5, 30, 500), (1, 2, 6), range(10)):
+        totals = Totals(n_rows)
+        for values in draw(size=(n_columns, n_rows)):
+            totals.add(values)
+        assert totals.row() is None

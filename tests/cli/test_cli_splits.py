@@ -1,6 +1,7 @@
 """Groups, time and queries at the command line, and SVMlight files."""
 
 import io
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -172,3 +173,29 @@ def test_a_wide_svmlight_file_stays_sparse(frame, run):
 def test_a_damaged_letor_file(frame, run, text, message):
     Path("bad.txt").write_text(text)
     assert message in run("train bad.txt -o m", status=1)
+
+
+@pytest.mark.parametrize("name", ["copies.csv", "copies.svm"])
+def test_copies_of_a_row_do_not_cross_the_holdout(frame, run, name):
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(2000) % 400
+    X, y = rng.random((400, 3))[rows], rng.integers(2, size=400)[rows]
+    pd.DataFrame(X).assign(label=y, text=[f"t{row % 3}" for row in rows]).to_csv("copies.csv")
+    dump_svmlight_file(X, y, "copies.svm")
+    report = run(f"train {name} --target label -o m {QUICK} --max-leaf-nodes 200")
+    assert "Holdout score on 395 rows" in report
+    assert float(re.search(r"AUC ([\d.]+)", report)[1]) < 0.65
+
+
+def test_coarse_features_are_not_taken_for_copies(frame, run):
+    frame[["who", "y"]].iloc[np.arange(600) % 300].to_csv("coarse.csv", index=False)
+    report = run(f"train coarse.csv --target y -o m {QUICK}")
+    assert "Holdout score on 120 rows" in report
+    assert float(re.search(r"R\S (\S+)", report)[1]) > 0.9
+
+
+def test_svmlight_whose_first_rows_have_no_feature(frame, run):
+    X = np.sort(frame[["x"]].to_numpy() // 5, axis=0)
+    dump_svmlight_file(X, X[:, 0] > 2, "train.txt")
+    assert "Read 300 rows" in run(f"train train.txt -o m {QUICK}")
+    assert "accuracy 1," in run("evaluate m train.txt")

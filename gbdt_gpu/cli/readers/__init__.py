@@ -1,1 +1,4 @@
-"""Reading CSV, Parquet and SVMlight files."""
+"""Reading CSV, Parquet and SVMlight files.
+
+`formats` opens a file as a `Sheet` of cells, and `columns` decides what the cells mean.
+"""

@@ -1,243 +1,366 @@
-"""Decide each column's type, and read it as a NumPy array."""
+"""Decide what each column holds, and read it as an array."""
 
+import datetime as dt
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.readers.plain import load_plain, plain_readers
-from gbdt_gpu.cli.readers.sheet import Sheet, distinct, tidy
-from gbdt_gpu.cli.readers.spellings import BOOLEAN, SPELLINGS, Spelling, cell_of
+from gbdt_gpu.cli.readers.sheet import Sheet, folded, tidy
+from gbdt_gpu.cli.readers.spellings import (
+    FIRST_YEAR,
+    UNREAD,
+    Spelling,
+    amount,
+    is_currency,
+    spellings,
+)
+from gbdt_gpu.cli.readers.stored import Values
+from gbdt_gpu.cli.readers.totals import Totals
 from gbdt_gpu.tables.cells import Coded
-from gbdt_gpu.tables.values import KIND_WORDS
+from gbdt_gpu.tables.values import EXACT_INTEGERS, KIND_WORDS
 
-MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+MISSING = ("", "null", "nan", "<na>", "#n/a", "n/a", "na")  # the least likely to be a value first
 _MISSING_UNLESS_TEXT = ("none", "nat", "-nan", "?", "-", ".", "\\n")
 _OPTIONS = {"number": "--decimal", "datetime": "--dates"}
-_SAMPLE = 2000  # cells that decide a column's kind; then every cell must agree
-_EARLIEST = ["arg_min(cell, earliest)", "min(earliest) + 1"]
-_WITH_UNIT = re.compile(r"[-+]?([$€£¥₹]?) ?[-+]?\d[\d.,]*\s*([^\d\s]*)")
-
-Values = np.ndarray | Coded  # text is coded, and any other column is masked where it is null
+_SAMPLE = 2000  # cells that tell whether a column with stray cells is text
+_FEW_LEVELS = 20  # with so few, quantities lose little by being categories
+_MOST_UNITS = 4  # with more, what follows the numbers is a name, as in 12 Elm
+_AS_TEXT = "If the column is text, name it in --categorical-features."
+_EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
 
 
 @dataclass
 class Conventions:
-    """What settles a cell that could be read in two ways, keyed by the kind of column."""
+    """What settles a cell that could be read in two ways."""
 
-    chosen: dict[str, str] = field(default_factory=dict)  # by an option
-    usual: dict[str, str] = field(default_factory=dict)  # by the training file
-    missing: Sequence[str] = MISSING
+    chosen: dict[str, str] = field(default_factory=dict)  # by an option, for each kind of column
+    usual: dict[str, str] = field(default_factory=dict)  # by the training file, likewise
+    missing: Sequence[str] | None = None
+    first_year: int | None = None
+    # What training found in each column, by its folded name. The units are None while training.
+    units: dict[str, str] | None = None
+    first_years: dict[str, int] = field(default_factory=dict)
 
-    @property
-    def markers(self) -> list[str]:
-        """The cells that mean no value in any column."""
-        return ["", *(tidy(word).lower() for word in self.missing)]
+    @cached_property
+    def markers(self) -> set[str]:
+        """The cells that may mean no value in any column, in lower case."""
+        return {"", *(tidy(word).lower() for word in self.missing or MISSING)}
 
-    @property
-    def blanks(self) -> list[str]:
+    @cached_property
+    def blanks(self) -> set[str]:
         """Those that do among numbers and dates."""
-        return [*self.markers, *MISSING, *_MISSING_UNLESS_TEXT]
+        return {*self.markers, *MISSING, *_MISSING_UNLESS_TEXT}
 
 
-def column_readers(
-    sheet: Sheet,
-    kinds: Mapping[int, str | None],
-    conventions: Conventions,
-    known: Mapping[int, Collection[Any]] | None = None,
-    saved: Collection[int] = (),
-) -> tuple[dict[int, Callable[[], Values]], dict[str, str]]:
-    """A function to read each column, by position, and the conventions that the file showed.
+class ColumnReader:
+    """Reads a sheet's columns as the `kinds` that are given by position.
 
-    A kind is "number", "datetime", "time" or "text"; "label" for whole numbers or else text; or
-    None to infer it. Text that is `known` for its column is taken as it stands. The `saved`
-    columns will be wanted as they were saved, too.
+    A kind is one of `KIND_WORDS`; "label" for whole numbers or else text; or None to infer it.
+    Text that is `known` for its column is taken as it stands. The `saved` columns will be wanted
+    as they were saved, too.
     """
-    numeric = {index for index, kind in kinds.items() if kind in (None, "number")}
-    sheet.define(markers=conventions.markers)
-    texts, decimal = {*saved, *kinds.keys() - numeric}, conventions.chosen.get("number")
-    plain = load_plain(sheet, numeric, texts, decimal, conventions.blanks)
-    columns = {index: _Column(sheet, index, kind, conventions) for index, kind in kinds.items()}
-    others = [column for index, column in columns.items() if index not in plain.columns]
-    settled = _settled(others, conventions, {plain.convention} if plain.showing else set())
-    if plain.convention not in (None, settled.get("number")):  # the file has both decimal marks
-        sheet.load(plain.columns, {})
-        plain.columns.clear()
-        settled = _settled(columns.values(), conventions, set())
-    readers: dict[int, Callable[[], Values]] = {
-        index: partial(column.read, settled, (known or {}).get(index, ()))
-        for index, column in columns.items()
-    }
-    typed = [i for i, column in columns.items() if column.typed and sheet.types[i] != "VARCHAR"]
-    readers |= sheet.fetchers({index: f"c{index}" for index in typed})
-    readers |= plain_readers(sheet, [index for index in columns if index in plain.columns])
-    return readers, settled
 
+    def __init__(
+        self,
+        sheet: Sheet,
+        kinds: Mapping[int, str | None],
+        rules: Conventions,
+        known: Mapping[int, Collection[Any]] | None = None,
+        saved: Collection[int] = (),
+    ) -> None:
+        self.sheet, self.rules, self._kinds, self._known = sheet, rules, kinds, known or {}
+        numeric = {index for index, kind in kinds.items() if kind in (None, "number")}
+        texts, decimal = {*saved, *kinds.keys() - numeric}, rules.chosen.get("number")
+        marks = sheet.load(numeric, texts, decimal, rules.blanks)
+        self._shown: dict[str, set[str]] = {"number": marks, "datetime": set()}
+        self._unseen, self._totals = dict(kinds), Totals(sheet.n_rows)
+        self.units: dict[str, str] = {}  # these are for `Conventions`, once the columns are read
+        self.first_years: dict[str, int] = {}
 
-def _settled(columns: Iterable["_Column"], rules: Conventions, marks: set[Any]) -> dict[str, str]:
-    """`marks` are the decimal conventions that other columns showed."""
-    shown = {"number": marks} if marks else {}
-    for column in columns:
-        if len(column.fits) == 1 and column.fits[0].convention:
-            shown.setdefault(column.fits[0].kind, set()).add(column.fits[0].convention)
-    seen = {kind: values.pop() for kind, values in shown.items() if len(values) == 1}
-    usual = {kind: value for kind, value in rules.usual.items() if kind not in shown}
-    return usual | seen | rules.chosen
+    def read(self, index: int) -> Values:
+        values = self._read(index, self._kinds[index], self._known.get(index, ()))
+        self._totals.add(values)
+        return values
+
+    def read_labels(self, index: int) -> Values:
+        """Read a `saved` column again, so that labels such as 007 keep their spelling."""
+        return self._read(index, "label", ())
+
+    def refuse_totals(self) -> None:
+        """Check the columns that have been read for a row of totals."""
+        if (row := self._totals.row()) is not None:
+            raise ValueError(
+                f"Data row {row + 1} of {self.sheet.path} seems to hold the totals of other rows. "
+                "Remove it, and any like it."
+            )
+
+    def settled(self) -> dict[str, str]:
+        """The convention for each kind of column, where the options or the files give one."""
+        while self._unseen and self.sheet.delimiter:
+            index, kind = self._unseen.popitem()
+            if self.sheet.values(index, kind) is None:
+                self._parsed(index, kind)
+        shown = {kind: values for kind, values in self._shown.items() if values}
+        usual = {kind: value for kind, value in self.rules.usual.items() if kind not in shown}
+        seen = {kind: min(values) for kind, values in shown.items() if len(values) == 1}
+        return usual | seen | self.rules.chosen
+
+    def _read(self, index: int, kind: str | None, known: Collection[Any]) -> Values:
+        self._unseen.pop(index, None)
+        values = self.sheet.values(index, kind)
+        if values is None:
+            values = self._parsed(index, kind).read(known)
+        if isinstance(values, np.ndarray) and values.dtype.kind == "M" and np.ma.count(values):
+            middle = int(_years(np.array([values.min(), values.max()])).mean())
+            self.first_years[folded(self.sheet.names[index])] = middle - 49
+        return values
+
+    def _parsed(self, index: int, kind: str | None) -> "_Column":
+        column = _Column(self, index, kind)
+        if len(column.fits) == 1 and (spelling := next(iter(column.fits))).convention:
+            self._shown[spelling.kind].add(spelling.convention)
+        return column
 
 
 class _Column:
-    def __init__(self, sheet: Sheet, index: int, kind: str | None, rules: Conventions) -> None:
-        self.sheet, self.index, self.kind, self.rules = sheet, index, kind, rules
-        self.label = f"Column {sheet.names[index]!r}"
-        self.cell = cell_of("saved", "markers" if kind == "label" else "blanks")
-        # Each different text is looked at once, which spares dates and labels most of the work.
-        self.cells = f"(SELECT *, {self.cell} AS cell FROM {distinct(index)})"
-        saved = sheet.types[index]
-        if saved == "BLOB":  # older writers do not mark their strings as text
-            self.kind = kind = "text"
-        # Parquet's own types stand, unless training had another.
-        self.typed = sheet.delimiter is None and (
-            kind in (None, "label", "text")
-            if saved == "VARCHAR"
-            else kind != "text" and not saved.startswith("DECIMAL")
+    """One column of text. Each different cell is parsed once, in each spelling that it may have."""
+
+    def __init__(self, reader: ColumnReader, index: int, kind: str | None) -> None:
+        self.reader, self.rules, self.kind = reader, reader.rules, kind
+        self.name, self.saved = reader.sheet.names[index], reader.sheet.texts(index)
+        self.label, self.key = f"Column {self.name!r}", folded(self.name)
+        self.first_year = self.rules.first_year or self.rules.first_years.get(self.key)
+        blanks = self.rules.markers if kind == "label" else self.rules.blanks
+        trimmed = [str(text or "").strip() for text in self.saved.levels]
+        self.filled = np.array([text.lower() not in blanks for text in trimmed])  # of the levels
+        self.cells = [text for text, kept in zip(trimmed, self.filled, strict=True) if kept]
+        self.unit = ""
+        self.fits = {} if kind == "text" else self._fitting(self.cells) or self._amounts()
+        if not self.fits and kind not in ("text", "label"):
+            self._refuse_strays()
+
+    def read(self, known: Collection[Any]) -> Values:
+        if not self.fits:
+            return self._text(known)
+        spelling = self._choose()
+        values = _array(spelling.kind, self.fits[spelling])
+        if self.kind == "label" and values.dtype.kind != "b":
+            odd = any(re.search(r"^0\d|[eE]", cell) for cell in self.cells)
+            if odd or values.dtype.kind != "i":
+                return self._text(known)
+        if spelling.kind == "datetime":
+            self._check_short_years(spelling, values)
+        if self.unit:
+            self.reader.units[self.key] = self.unit
+        if self.filled.all():
+            return values[self.saved.codes]
+        levels = np.zeros(len(self.filled), values.dtype)
+        levels[self.filled] = values
+        return np.ma.array(levels[self.saved.codes], mask=~self.filled[self.saved.codes])
+
+    @cached_property
+    def _spellings(self) -> list[Spelling]:
+        """Those that the column's kind and the options allow. Years come first only if told."""
+        kind, chosen = "number" if self.kind == "label" else self.kind, self.rules.chosen
+        told = "year-first" in (chosen.get("datetime"), self.rules.usual.get("datetime"))
+        return [
+            each
+            for each in spellings(self.first_year or FIRST_YEAR)
+            if kind in (None, each.kind)
+            and each.convention in (None, chosen.get(each.kind, each.convention))
+            and (told or each.convention != "year-first")
+        ]
+
+    def _fitting(self, cells: list[str]) -> dict[Spelling, list[Any]]:
+        """The first spelling that reads every cell and its rivals that do, with their values."""
+        fits: dict[Spelling, list[Any]] = {}
+        for each in self._spellings:
+            if not fits or (each.convention and each.kind == next(iter(fits)).kind):
+                with suppress(ValueError):
+                    fits[each] = list(map(each.read, cells))
+                    if not each.convention:
+                        break
+        return fits
+
+    def _amounts(self) -> dict[Spelling, list[Any]]:
+        """The same for the numbers in cells that all have one unit."""
+        first = amount(self.cells[0])
+        if self.kind not in (None, "number") or not first or not first.is_exact:
+            return {}
+        numbers = []
+        for found in map(amount, self.cells):
+            if not found or found.unit != first.unit:
+                return {}
+            numbers.append(found.number)
+        if first.unit and self.rules.units is not None:
+            trained = self.rules.units.get(self.key, first.unit * is_currency(first.unit))
+            if trained != first.unit:
+                raise ValueError(
+                    f"{self.label} has {self.cells[0]!r}, but its unit in training was "
+                    f"{repr(trained) if trained else 'not written'}. Write it as it was then."
+                )
+        fits = self._fitting(numbers)
+        self.unit = first.unit if fits else ""
+        return fits
+
+    def _refuse_strays(self) -> None:
+        """Raise unless the column, which no spelling reads whole, is text."""
+        sample = Counter(self._cell_codes[self._cell_codes >= 0][:_SAMPLE].tolist())
+        cells = {self.cells[code]: count for code, count in sample.items()}
+        for kind in dict.fromkeys(each.kind for each in self._spellings):
+            rivals = [each for each in self._spellings if each.kind == kind]
+            read = [n for cell, n in cells.items() if any(_reads(x, cell) for x in rivals)]
+            if self.kind or 2 * sum(read) >= sample.total() or 2 * len(read) > len(cells):
+                strays = ([not _reads(each, cell) for cell in self.cells] for each in rivals)
+                cell, row, count = self._earliest(min(strays, key=lambda x: self._earliest(x)[2]))
+                more = f" (one of {count} such cells)" if count > 1 else ""
+                raise ValueError(
+                    f"{self.label} should hold {KIND_WORDS[kind]}, all written in one way, but "
+                    f"data row {row} has {cell!r}{more}. Correct it, or pass it to --missing if "
+                    f"it means no value. {_AS_TEXT * (self.kind is None)}".strip()
+                )
+        if len(cells) > min(_FEW_LEVELS, max(4, sample.total() / 2)):
+            self._refuse_quantities(list(cells))
+
+    def _refuse_quantities(self, cells: list[str]) -> None:
+        """Refuse many amounts or dates that cannot be read, since categories have no order."""
+        units = Counter(found.unit for found in map(amount, cells) if found)
+        amounts = sum(count for _, count in units.most_common(_MOST_UNITS))
+        lettered = {"a", "b"} <= {unit.lower() for unit in units}  # codes, such as seat 12A
+        if amounts > 0.8 * len(cells) and not lettered:
+            usual = units.most_common(1)[0][0]
+            odd = (cell for cell in cells if not (found := amount(cell)) or found.unit != usual)
+            raise ValueError(
+                f"{self.label} holds amounts that are not all written in full and in one unit, "
+                f"such as {next(odd, cells[0])!r}. Write them as plain numbers. {_AS_TEXT}"
+            )
+        if len(unread := list(filter(UNREAD.fullmatch, cells))) > 0.8 * len(cells):
+            raise ValueError(
+                f"{self.label} holds dates, times or measures in an unknown form, such as "
+                f"{unread[0]!r}. Write them as 2024-01-31, 09:30:00 or plain numbers. {_AS_TEXT}"
+            )
+
+    def _choose(self) -> Spelling:
+        """The spelling to use, where several fit."""
+        (first, values), *rivals = self.fits.items()
+        if not (rivals := [(each, read) for each, read in rivals if read != values]):
+            return first
+        for each in self.fits:
+            if each.convention == self.reader.settled().get(each.kind):
+                return each
+        differing = [a != b for a, b in zip(values, rivals[0][1], strict=True)]
+        cell, row, _ = self._earliest(differing)
+        # Points between thousands come with semicolons, so elsewhere 1.234 is as it looks.
+        if first.kind == "number" and self.reader.sheet.delimiter != ";" and "," not in cell:
+            return first
+        raise self._ambiguous(cell, row, first, rivals[0][0])
+
+    def _check_short_years(self, spelling: Spelling, dates: np.ndarray) -> None:
+        """Ask where years of two digits may be days, or may lie in another century."""
+        if not spelling.convention and self.cells[:1] and self.cells[0][:4].isdigit():
+            return
+        years = _years(dates)
+        short = np.array([str(y) not in cell for y, cell in zip(years, self.cells, strict=True)])
+        if not short.any():
+            return
+        if spelling.convention and self.kind is None and "datetime" not in self.rules.chosen:
+            rival = next(each for each in spellings() if each.convention == "year-first")
+            if all(_reads(rival, cell) for cell in self.cells):
+                # Days that are taken for years scatter the dates over three decades.
+                others = _array("datetime", list(map(rival.read, self.cells)))
+                if 3 * np.ptp(others) < np.ptp(dates):
+                    raise self._ambiguous(*self._earliest(short)[:2], spelling, rival)
+        # Programs agree on 00 to 29 and 69 to 99. Other years go with the later of these if the
+        # column has some, and if no other hundred years would hold it more closely.
+        found = np.unique(years[short])
+        if self.first_year or found[0] >= 1969:
+            return
+        gap = np.diff(found).max(initial=0)
+        if not np.any((found >= 1969) & (found < 2000)) or gap >= 100 - np.ptp(found):
+            cell, row, _ = self._earliest(short & (years < 1969))
+            raise ValueError(
+                f"{self.label} does not show the century of {cell!r} in data row {row}. Pass the "
+                "earliest year that it may hold, as in --first-year 1920 or --first-year 2000."
+            )
+
+    def _ambiguous(self, cell: str, row: int, first: Spelling, second: Spelling) -> ValueError:
+        option = _OPTIONS[first.kind]
+        return ValueError(
+            f"{self.label} can be read in two ways, as with {cell!r} in data row {row}. "
+            f"Pass {option} {first.convention} or {option} {second.convention}."
         )
 
     @cached_property
-    def fits(self) -> list[Spelling]:
-        """The spellings that read every cell. There are none for text."""
-        if self.typed or self.kind == "text":
-            return []
-        kind = "number" if self.kind == "label" else self.kind or self._likely_kind()
-        if kind == "text":
-            return []
-        chosen = self.rules.chosen.get(kind)
-        spellings = [
-            each
-            for each in SPELLINGS
-            if each.kind == kind and (not chosen or each.convention in (None, chosen))
-        ]
-        if not spellings:
-            raise ValueError(f"{self.label} held {KIND_WORDS[kind]}, which only Python can read.")
-        values = ["cell", *(spelling.sql for spelling in spellings)]
-        total, *counts = self._first([f"sum((({sql}) IS NOT NULL)::INTEGER * n)" for sql in values])
-        fits = [each for each, count in zip(spellings, counts, strict=True) if count == total]
-        if not fits and self.kind != "label":
-            raise self._stray(spellings[counts.index(max(counts))])
-        return fits
+    def _cell_codes(self) -> np.ndarray:
+        """Each row's place in `cells`, or -1."""
+        return np.where(self.filled, np.cumsum(self.filled) - 1, -1)[self.saved.codes]
 
-    def read(self, settled: Mapping[str, str], known: Collection[Any]) -> Values:
-        """Parquet's own numbers and times do not come here: they are simply fetched."""
-        if self.typed:
-            return self._coded(lambda text: text)
-        if not self.fits:
-            return self._text(known)
-        spelling = self._choose(settled)
-        if spelling.kind != "number":
-            return self._fetch(spelling.sql)
-        values = f"(SELECT {spelling.sql} AS text, cell FROM {self.cells})"
-        whole, padded = self._first(
-            [
-                r"bool_and(regexp_full_match(text, '[-+]?\d+(\.0*)?') "
-                "AND TRY_CAST(text AS BIGINT) IS NOT NULL) FILTER (text IS NOT NULL)",
-                r"bool_or(regexp_matches(cell, '^0\d'))",
-            ],
-            values,
-        )
-        if self.kind == "label" and (padded or not whole):
-            return self._text(known)
-        dtype = "BOOLEAN" if spelling is BOOLEAN else "BIGINT" if whole else "DOUBLE"
-        return self._fetch(f"({spelling.sql})::{dtype}")
-
-    def _likely_kind(self) -> str:
-        sample = f"""(SELECT {self.cell} AS cell FROM (SELECT c{self.index}::VARCHAR AS saved
-            FROM sheet) WHERE cell IS NOT NULL LIMIT {_SAMPLE})"""
-        for kind in ("number", "datetime", "time"):
-            read = " OR ".join(f"({s.sql}) IS NOT NULL" for s in SPELLINGS if s.kind == kind)
-            counts = ["count(*)", "count(DISTINCT cell)"]
-            rows, texts, rows_read, texts_read = self._first(
-                [*counts, *(f"{count} FILTER (read)" for count in counts)],
-                f"(SELECT cell, {read} AS read FROM {sample})",
-            )
-            if 2 * rows_read >= rows or 2 * texts_read > texts:
-                return kind
-        self._refuse_units(self._first(["list(DISTINCT cell ORDER BY cell)"], sample)[0])
-        return "text"
-
-    def _refuse_units(self, values: list[str]) -> None:
-        """Many amounts with one unit are numbers, which categories would not keep in order."""
-        units = {match and match.groups() for match in map(_WITH_UNIT.fullmatch, values)}
-        if len(values) > 20 and len(units - {("", "")}) == 1 and None not in units:
-            raise ValueError(
-                f"{self.label} holds numbers with a unit, such as {values[0]!r}. Remove the "
-                "unit, or name the column in --categorical-features to read it as text."
-            )
-
-    def _choose(self, settled: Mapping[str, str]) -> Spelling:
-        first, *others = self.fits
-        for each in self.fits:
-            if each.convention and each.convention == settled.get(each.kind):
-                return each
-        if not others:
-            return first
-        differing = f"(FROM {self.cells} WHERE ({first.sql}) != ({others[0].sql}))"
-        cell, row = self._first(_EARLIEST, differing)
-        # Points between thousands come with semicolons, so elsewhere 1.234 is as it looks.
-        plain = first.kind == "number" and self.sheet.delimiter != ";" and "," not in (cell or "")
-        if cell is None or plain:
-            return first
-        option = _OPTIONS[first.kind]
-        raise ValueError(
-            f"{self.label} can be read in two ways, as with {cell!r} in data row {row}. "
-            f"Pass {option} {first.convention} or {option} {others[0].convention}."
-        )
-
-    def _stray(self, spelling: Spelling) -> ValueError:
-        strays = f"(FROM {self.cells} WHERE cell IS NOT NULL AND ({spelling.sql}) IS NULL)"
-        cell, row, count = self._first([*_EARLIEST, "sum(n)"], strays)
-        more = f" (one of {count} such cells)" if count > 1 else ""
-        fixes = "Correct it, or pass it to --missing if it means no value."
-        if self.kind is None:
-            fixes += " If the column is text, name it in --categorical-features."
-        return ValueError(
-            f"{self.label} should hold {KIND_WORDS[spelling.kind]}, all written in one way, "
-            f"but data row {row} has {cell!r}{more}. {fixes}"
-        )
+    def _earliest(self, flags: Any) -> tuple[str, int, int]:
+        """Of the flagged `cells`: the first in the file, its row's number, and all their rows."""
+        rows = np.append(flags, False)[self._cell_codes]
+        return self.cells[self._cell_codes[rows.argmax()]], int(rows.argmax()) + 1, int(rows.sum())
 
     def _text(self, known: Collection[Any]) -> Coded:
-        markers = set(self.rules.markers)
+        texts = [str(x) if x in known else tidy(str(x or "")) for x in self.saved.levels]
+        markers = self.rules.markers
+        if not known and not self.rules.missing:
+            # A column has one way to say "missing", so beside empty cells NA is a region.
+            lowered = {text.lower() for text in texts}
+            markers = set([each for each in MISSING if each in lowered][:1])
+        new = {text for text in texts if text not in known and text.lower() not in markers}
+        spelled = self._respelled(sorted(new), known)
+        return Coded(self.saved.codes, [x if x in known else spelled.get(x) for x in texts])
 
-        def value(cell: str) -> str | None:
-            text = cell if cell in known else tidy(cell)
-            return None if text.lower() in markers and text not in known else text
+    def _respelled(self, texts: list[str], known: Collection[Any]) -> dict[str, str]:
+        """Give each new text the spelling of its twin that the model knows, if there is one.
 
-        cells = self._coded(value)
-        self._warn_of_twins({str(text) for text in cells.levels if text}, known)
-        return cells
-
-    def _coded(self, value: Callable[[str], str | None]) -> Coded:
-        places, texts = self.sheet.factorize(self.index), self.sheet.fetch("saved", "levels")
-        return Coded(places, [None if text is None else value(text) for text in texts.tolist()])
-
-    def _warn_of_twins(self, texts: set[str], known: Collection[Any]) -> None:
-        """Two spellings of one value are likely a slip, but "US" and "us" may really differ."""
-        spelled = {_plain(text): text for text in known if isinstance(text, str)}
-        for text in sorted(text for text in texts if text not in known):
-            if (twin := spelled.setdefault(_plain(text), text)) != text:
+        Twins within a file stay apart, with a warning, since "US" and "us" may really differ.
+        """
+        words = [text for text in known if isinstance(text, str)] if texts else []
+        twins = {_plain(text): text for text in words}
+        if len(twins) == len(words) > 0:
+            return {text: twins.get(_plain(text), text) for text in texts}
+        for text in texts:
+            if (twin := twins.setdefault(_plain(text), text)) != text:
                 message = f"{self.label} keeps {text!r} and {twin!r} apart, as different values."
                 warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=1)
-                return
+                break
+        return dict(zip(texts, texts, strict=True))
 
-    def _first(self, expressions: list[str], source: str | None = None) -> Any:
-        return self.sheet.first(f"SELECT {', '.join(expressions)} FROM {source or self.cells}")
 
-    def _fetch(self, expression: str) -> np.ndarray:
-        places = self.sheet.factorize(self.index)
-        return self.sheet.fetch(expression, f"(SELECT {self.cell} AS cell FROM levels)")[places]
+def _reads(spelling: Spelling, cell: str) -> bool:
+    try:
+        spelling.read(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _array(kind: str, values: list[Any]) -> np.ndarray:
+    """What a spelling read, as an array: instants in UTC, and integers where all are whole."""
+    if kind == "datetime":
+        since = (x - (_UTC_EPOCH if x.tzinfo else _EPOCH) for x in values)
+        return np.array([span // _MICROSECOND for span in since], np.int64).view("M8[us]")
+    if kind != "number" or (values and isinstance(values[0], bool)):
+        return np.array(values, {"duration": "m8[us]", "time": "O", "number": "?"}[kind])
+    floats = np.array(values, np.float64)
+    if (floats == np.floor(floats)).all() and (abs(floats) < 2**63).all():
+        exact = (abs(floats) < EXACT_INTEGERS).all()
+        return floats.astype(np.int64) if exact else np.array(list(map(int, values)))
+    return floats
+
+
+def _years(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("M8[Y]").astype(int) + 1970
 
 
 def _plain(text: str) -> str:

@@ -1,120 +1,91 @@
 """CSV and TSV files."""
 
+import csv
 import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain, islice
 from pathlib import Path
 
-from gbdt_gpu.cli.readers.sheet import Sheet, tidy
-from gbdt_gpu.threads import thread_count
+from gbdt_gpu.cli.readers.database import Database
+from gbdt_gpu.cli.readers.long_text import ODD_SIGNS, LongText
+from gbdt_gpu.cli.readers.records import Records, find_header
+from gbdt_gpu.cli.readers.sheet import Sheet, coded
+from gbdt_gpu.cli.readers.stored import Values
+from gbdt_gpu.dataset.streams.spool import Spool
+from gbdt_gpu.tables.cells import Coded
 
-_HEAD_LINES = 100  # how far down the header may be
+_HEAD_LINES = 101  # how far down the header may be
 _HEAD_ROWS = 200  # that suggest which columns hold plain numbers
-_BYTES_PER_GROUP = 1 << 24  # of rows that each thread holds before it writes them
-_BYTES_FOR_THREADS = 1 << 29  # they parse far ahead of the writer, and so hold much of the file
-_FEW_VALUES = 2048  # trying for a larger dictionary slows every column of floats
-_BLOCK = 1 << 20  # characters that are copied at a time
-_ODD_SIGNS = ("_", "+-")  # DuckDB takes 1_000 and +-1 for numbers
-_SPACES_ALONE = re.compile(r"\n[^\S\n]+$", re.MULTILINE)
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
-_SHORT = 32  # no cell that names a total is longer
-_PARSED = "read_parquet(getvariable('parsed'), hive_partitioning = false)"
-_DIALECT = """getvariable('text'), skip = getvariable('skip'), comment = '', quote = '"',
-    escape = '"', hive_partitioning = false"""
+_CELLS_PER_BATCH = 1 << 19
+# DuckDB sets aside room for 2,048 rows of every column, and 16 of the longest line. For a file
+# that is shorter or wider than these, Python's csv module is the quicker reader.
+_LEAST_ROWS, _MOST_COLUMNS, _LONGEST_LINE = 2048, 2000, 500_000
+_ROW_LABELS = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # as pandas names an index
 
 
 class DelimitedSheet(Sheet):
-    """It is parsed into a temporary Parquet file, from which one column at a time can be read."""
+    """It is checked and copied, then parsed into a temporary store of separate columns."""
 
-    def _open(self, expected: Sequence[str], encoding: str) -> None:
-        self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
-        self._loaded: dict[str, str] = {}
-        copy = self._folder / "text"
-        self.define(text=str(copy), skip=self._copy_text(copy, expected, encoding))
-        # Ignoring errors makes the header settle the dialect. The read itself is strict.
-        self.delimiter, width = self.first(
-            f"SELECT Delimiter, len(Columns) FROM sniff_csv({_DIALECT}, header = false, "
-            "all_varchar = true, ignore_errors = true)"
-        )
-        self.define(delimiter=self.delimiter)
-        self.types = ["VARCHAR"] * width
-        header, *rows = self.query(f"FROM {self._lines(header=False)} LIMIT {_HEAD_ROWS}")
-        self.names = [tidy(name or "") for name in header]
-        self.head = list(zip(*rows, strict=True))
+    delimiter: str
 
-    def _lines(self, header: bool) -> str:
-        columns = {f"c{index}": kind for index, kind in enumerate(self.types)}
-        return f"""read_csv({_DIALECT}, header = {header}, auto_detect = false,
-            delim = getvariable('delimiter'), columns = {columns})"""
+    def __init__(
+        self,
+        path: Path,
+        source: Path,
+        resources: ExitStack,
+        encoding: str,
+        expected: Sequence[str],
+        keep_empty: bool,
+    ) -> None:
+        self.path, self._resources = path, resources
+        self._copy = Path(resources.enter_context(tempfile.TemporaryDirectory()), "text")
+        with source.open(encoding=encoding) as file:
+            head = [file.readline().removeprefix("\ufeff"), *islice(file, _HEAD_LINES)]
+            if "\0" in head[0]:  # UTF-16 without its byte-order mark, or no text at all
+                raise UnicodeError
+            header = find_header(path, head, expected)
+            self.delimiter, self.names = header.delimiter, header.names
+            records = Records(path, header, chain(head[header.end :], file), keep_empty)
+            self._write_copy(iter(records))
+        self.n_skipped_rows = records.n_skipped
+        self.row_labels = {at for at, name in enumerate(self.names) if _ROW_LABELS.fullmatch(name)}
+        self._long: LongText | None = None
 
-    def load(self, saved: Collection[int], computed: Mapping[str, str]) -> None:
-        wanted = {f"c{index}": f"c{index}" for index in saved} | dict(computed)
-        if self._loaded and wanted.keys() <= self._loaded.keys():
-            return
-        self._loaded |= wanted
-        cells = ", ".join(f"c{index}" for index in range(len(self.names)))
-        selected = "".join(f"{sql} AS {name}, " for name, sql in self._loaded.items())
-        self._parse(
-            f"""SELECT {selected}
-            CASE WHEN trim(c0) != '' THEN false ELSE trim(concat({cells})) = '' END AS empty,
-            CASE WHEN strlen(coalesce({cells})) < {_SHORT} THEN coalesce({cells}) END AS opening
-            FROM {self._lines(header=True)}"""
-        )
-        counts = "count(*) FILTER (NOT empty), count(*) FILTER (empty)"
-        self.n_rows, self.n_empty_rows = self.first(f"SELECT {counts} FROM {_PARSED}")
-        self._create("*", f"{_PARSED} WHERE NOT empty" if self.n_empty_rows else _PARSED)
-        super().load(saved, computed)
-        self._refuse_totals()
-
-    def _parse(self, sql: str) -> None:
-        for earlier in self._folder.glob("*.parquet"):
-            earlier.unlink()
-        path = str(self._folder / f"{len(self._loaded)}.parquet")  # DuckDB caches by the name
-        longest = sum(8 + max(len(cell or "") for cell in cells) for cells in self.head)
-        rows = _BYTES_PER_GROUP // (longest + 1) + 1
-        options = f"""FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE {rows},
-            DICTIONARY_SIZE_LIMIT {_FEW_VALUES}"""
-        if (self._folder / "text").stat().st_size < _BYTES_FOR_THREADS:
-            self.query(f"SET threads = {thread_count(None)}")
-        self.query(f"COPY ({sql}) TO $path ({options})", path=path)
-        self.query("SET threads = 1")
-        self.define(parsed=path)
-
-    def _refuse_totals(self) -> None:
-        [cell] = self.first(f"SELECT opening FROM sheet OFFSET {self.n_rows - 1}")
-        if cell and _TOTAL.fullmatch(cell.strip()) and self.n_rows > 1:
-            [count] = self.first("SELECT count(*) FROM sheet WHERE opening = $cell", cell=cell)
-            if count == 1:
-                raise ValueError(
-                    f"The last row of {self.path} starts with {cell!r}, so it seems to hold "
-                    "totals. Remove it, or move it up if it is data."
-                )
-
-    def _copy_text(self, copy: Path, expected: Sequence[str], encoding: str) -> int:
-        """Copy the file as UTF-8, and blank the lines above its header. Return their number."""
-        with self.path.open(encoding=encoding) as file, copy.open("w", encoding="utf-8") as out:
-            first = file.readline().removeprefix("\ufeff")
-            head = [first, *islice(file, _HEAD_LINES)]
-            if not "".join(head).strip():
-                raise ValueError(f"{self.path} is empty.")
-            skip = _header_line(head, expected)
-            out.write("\n" * skip + head[skip])
-            block, self.signs = "".join(head[skip + 1 :]) + file.readline(), set()
-            while block:
-                out.write(_SPACES_ALONE.sub("\n", "\n" + block)[1:])
+    def _write_copy(self, records: Iterator[str]) -> None:
+        self.n_rows, self._longest, self._signs = 0, 0, set[str]()
+        with self._copy.open("w", encoding="utf-8", newline="") as copy:
+            while lines := list(islice(records, _CELLS_PER_BATCH // 16 // len(self.names) + 1)):
+                copy.write(block := "".join(lines))
+                self.n_rows += len(lines)
+                self._longest = max(self._longest, *map(len, lines))
                 # One character is found far faster than two.
-                self.signs.update(sign for sign in _ODD_SIGNS if sign[0] in block and sign in block)
-                block = file.read(_BLOCK) + file.readline()
-        return skip
+                self._signs.update(x for x in ODD_SIGNS if x[0] in block and x in block)
 
+    def load(
+        self, numeric: set[int], texts: set[int], decimal: str | None, blanks: Collection[str]
+    ) -> set[str]:
+        width = len(self.names)
+        with self._copy.open(encoding="utf-8", newline="") as copy:
+            rows = csv.reader(copy, delimiter=self.delimiter)
+            if self.n_rows < _LEAST_ROWS or width > _MOST_COLUMNS or self._longest > _LONGEST_LINE:
+                self._pieces = Spool()
+                while batch := list(islice(rows, _CELLS_PER_BATCH // width + 1)):
+                    for cells in zip(*batch, strict=True):
+                        self._pieces.append(cells)
+                return set()
+            head = list(zip(*islice(rows, _HEAD_ROWS), strict=True))
+        database = self._resources.enter_context(closing(Database(self.path)))
+        self._long = LongText(database, self._copy, self.delimiter, head, self.n_rows)
+        return self._long.load(numeric, texts, decimal, blanks, self._signs)
 
-def _header_line(head: list[str], expected: Sequence[str]) -> int:
-    names = "|".join(re.escape(tidy(name).replace('"', '""')) for name in expected)
-    cell = re.compile(rf'(^|[,;\t|])[\s"]*({names})[\s"]*([,;\t|]|$)', re.IGNORECASE)
-    filled = [number for number, line in enumerate(head) if line.strip()]
-    named = (number for number in filled if expected and cell.search(tidy(head[number])))
-    number = next(named, filled[0])
-    while "".join(head[:number]).count('"') % 2:  # a line break inside a quoted name
-        number -= 1
-    return number
+    def texts(self, index: int) -> Coded:
+        if self._long:
+            return self._long.texts.coded(index)
+        pieces = range(index, len(self._pieces), len(self.names))
+        cells = coded(list(chain.from_iterable(map(self._pieces.__getitem__, pieces))))
+        return Coded(cells.codes, [text or None for text in cells.levels])
+
+    def values(self, index: int, kind: str | None) -> Values | None:
+        return self._long.numbers(index) if self._long and kind in (None, "number") else None

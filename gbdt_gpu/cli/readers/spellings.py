@@ -1,61 +1,200 @@
-"""The ways in which people write numbers and dates, as SQL over a trimmed `cell`."""
+"""The ways in which people write numbers, amounts, dates and times."""
 
-from typing import NamedTuple
+import datetime as dt
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
-_MINUS = "\u2212"
-_SPACES = " \t\n\u00a0"
+from gbdt_gpu.tables.values import EXACT_INTEGERS
+
+FIRST_YEAR = 1930  # of the hundred that two digits stand for, as in spreadsheets
+_LONGEST = 64  # characters in an amount or a date
+_GAPS = " '\u2019\xa0\u202f"  # that may part thousands, whatever the decimal mark
+_MONTHS = "january february march april may june july august september october november december"
+_CURRENCIES = re.compile(
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|"
+    "MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR|"
+    r"(kr|Rs|Rp|Fr|zł|Kč)\.?"
+)
+_AMOUNT = re.compile(
+    r"([-+(]*)([^-+(\d.,]*(?:(?<=\w)\. ?)?)([-+(]?) ?"  # a currency between signs
+    rf"([.,]?\d+(?:[.,{_GAPS}]\d+)*)"
+    r"(\)?)(.*?)([-)]?)"  # a unit between signs
+)
+_UNIT = re.compile(r"""([^\W\d_]|[%°"'/.²³]){1,10}( [^\W\d_]{1,6}\.?|\^?[23])?""")
+_MAGNITUDE = re.compile(r"[kKMB]|MM|(?i:bn|mn|mio\.?|mln|thousand|[mb]illion)|.+ [mb]")
+# Quantities that no spelling reads, and that would be wasted as categories: a date in another
+# language or with no year, a time in another form, and a length or duration in several units.
+UNREAD = re.compile(
+    r"""\d\d?\W*(de\ )?[^\W\d]{3,10}\W*(de\ )?(19|20)\d\d | \d\d?/\d\d?(/\d\d)?
+    | \d\d?[-\ ](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*
+    | (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.?\ \d\d?
+    | .{0,30}(?<![\w:])\d+:\d\d(:\d\d)?(?![\w:]).{0,20}
+    | (\d+\ ?([dhms'"]|min|ft|in)\ ?){2,}""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class Spelling(NamedTuple):
+    """One way to write a kind of value."""
+
     kind: str
-    sql: str  # the value, or NULL for a cell that is not written this way
+    read: Callable[[str], Any]  # raises ValueError for a trimmed cell that is written otherwise
     convention: str | None = None  # the option's value that selects it, where it has a rival
 
 
-def is_filled(text: str, blanks: str) -> str:
-    """Whether a text is a value, and not among those that the variable `blanks` lists."""
-    return f"NOT list_contains(getvariable('{blanks}'), lower(trim({text}, '{_SPACES}')))"
+class Amount(NamedTuple):
+    """A number with a unit before or after it, or with an accountant's sign."""
+
+    number: str  # with a leading sign, and a percentage as hundredths
+    unit: str
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the unit leaves the number's size alone, which the k of 1.2k does not."""
+        return not any(map(_MAGNITUDE.fullmatch, [self.unit, *self.unit.split()]))
 
 
-def cell_of(text: str, blanks: str) -> str:
-    return f"CASE WHEN {is_filled(text, blanks)} THEN trim({text}, '{_SPACES}') END"
+def is_currency(unit: str) -> bool:
+    has_symbol = len(unit) < 5 and "Sc" in map(unicodedata.category, unit)
+    return has_symbol or bool(_CURRENCIES.fullmatch(unit))
 
 
-def _number(decimal: str, thousands: str) -> str:
-    """A number as plain text, so that long integers stay exact."""
-    group = f"[{thousands} ''\u2019\u00a0\u202f]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
-    finite = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?"
-    plain = f"translate(regexp_replace(cell, '{group}', '', 'g'), '{decimal}{_MINUS}', '.-')"
-    # The first branch spares most cells the rewriting.
-    return rf"""CASE WHEN regexp_full_match(cell, '-?\d+([{decimal}]\d+)?')
-        THEN replace(cell, ',', '.')
-        WHEN regexp_full_match(cell, '(?i)[-+{_MINUS}]?({finite}|inf|infinity)') THEN {plain} END"""
+def amount(cell: str) -> Amount | None:
+    """Split a cell such as `USD 12`, `12 m2` or `($12)`. Only a currency may come first."""
+    if len(cell) > _LONGEST or not (match := _AMOUNT.fullmatch(cell.replace("\u2212", "-"))):
+        return None
+    sign, digits = "".join(match.group(1, 3, 5, 7)), match[4]
+    before, after = match[2].strip(), match[6].strip()
+    if sign not in ("", "+", "-", "()") or not _is_unit(before, after):
+        return None
+    number = "-" * (sign in ("-", "()")) + digits + "e-2" * (after == "%")
+    return Amount(number, f"{before} {after}".strip())
 
 
-def _date(*orders: str, separators: str = "-./, ") -> str:
-    times = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-    formats = [f"{order}/{y}{time}" for order in orders for y in ("%y", "%Y") for time in times]
-    parts = rf"^(\w+)[{separators}]+(\w+)[{separators}]+(\d\d|\d{{4}})\b,?"
-    return rf"""CASE WHEN regexp_matches(cell, '{parts}')
-        THEN try_strptime(regexp_replace(cell, '{parts}', '\1/\2/\3'), {formats}) END"""
+@lru_cache(1024)
+def _is_unit(before: str, after: str) -> bool:
+    if before and not is_currency(before):
+        return False
+    return not after or is_currency(after) or (after[0] != "." and bool(_UNIT.fullmatch(after)))
 
 
-BOOLEAN = Spelling("number", "CASE lower(cell) WHEN 'true' THEN '1' WHEN 'false' THEN '0' END")
-SPELLINGS = (
-    Spelling("number", _number(".", ","), "point"),
-    Spelling("number", _number(",", "."), "comma"),
-    BOOLEAN,
-    Spelling(
-        "datetime",
-        r"""CASE WHEN regexp_matches(cell, '^\d{4}[-./]\d\d?[-./]\d') THEN TRY_CAST(
-        regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-') AS TIMESTAMPTZ)::TIMESTAMP END""",
-    ),
-    Spelling("datetime", _date("%d/%m"), "day-first"),
-    Spelling("datetime", _date("%m/%d", separators="-/"), "month-first"),
-    Spelling("datetime", _date("%d/%b", "%d/%B", "%b/%d", "%B/%d")),
-    Spelling(
-        "time",
-        "try_strptime(cell, ['%H:%M', '%H:%M:%S', '%H:%M:%S.%f', '%I:%M %p', '%I:%M:%S %p'])::TIME",
-    ),
+def _number(decimal: str, thousands: str) -> Callable[[str], float]:
+    gaps = thousands + _GAPS
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{gaps}]\d{{2,3}})*[{gaps}]\d{{3}})"
+    finite = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
+    is_number = re.compile(rf"[-+\u2212]?(?:{finite}|inf|infinity)", re.IGNORECASE).fullmatch
+    is_plain = re.compile(rf"-?\d+(?:[{decimal}]\d+)?").fullmatch
+    to_plain = str.maketrans(f"{decimal}\u2212", ".-", gaps)
+
+    def read(cell: str) -> float:
+        if not (plain := is_plain(cell)) and not is_number(cell):
+            raise ValueError(cell)
+        text = cell.replace(",", ".") if plain else cell.translate(to_plain)
+        value = float(text)
+        return int(text) if abs(value) >= EXACT_INTEGERS and text.lstrip("+-").isdigit() else value
+
+    return read
+
+
+def _boolean(cell: str) -> bool:
+    return bool(("false", "true").index(cell.lower()))
+
+
+_CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+_DAY_CLOCK_ZONE = re.compile(
+    r"(.+?)(?:(?:T|,? (?:at )? *)(\d\d?:\d\d.*?) ?(Z|[-+][\d:]+| \w{3}| \w+/.+)?)?"
 )
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_PARTS = {
+    "%Y": r"(?P<year>\d{4})",
+    "%C": r"(?P<year>(?:1[89]|2[01])\d\d)",  # where little else tells a date from a code
+    "%y": r"(?P<year>\d\d|\d{4})",
+    "%m": r"(?P<month>\d\d?)",
+    "%b": r"(?P<month>[a-z]{3,9})",
+    "%q": r"q(?P<quarter>[1-4])",
+    "%d": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
+    "_": r"(?:[-./, 年月]+)",
+}
+
+
+def _time(cell: str) -> dt.time:
+    if not (match := _CLOCK.fullmatch(cell)):
+        raise ValueError(cell)
+    hour, rest, half = int(match[1]), match[2], match[3]
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half in "pP")
+    return dt.time.fromisoformat(f"{hour:02}{rest}")
+
+
+def _duration(cell: str) -> dt.timedelta:
+    if not (match := _DURATION.fullmatch(cell)):
+        raise ValueError(cell)
+    days, hours, minutes, seconds = map(float, match.groups("0"))
+    return dt.timedelta(days, seconds, minutes=minutes, hours=hours)
+
+
+def _day(patterns: Sequence[re.Pattern[str]], first_year: int, text: str) -> dt.date:
+    """The day that the text names, or the first of its month or quarter."""
+    for pattern in patterns:
+        if match := pattern.fullmatch(_WEEKDAY.sub("", text.lower())):
+            parts = {"day": "1", "quarter": "1", "month": ""} | match.groupdict()
+            year, month = int(parts["year"]), parts["month"] or str(3 * int(parts["quarter"]) - 2)
+            if len(parts["year"]) == 2:
+                year = first_year + (year - first_year) % 100
+            if month.isalpha():
+                month = str([name.startswith(month) for name in _MONTHS.split()].index(True) + 1)
+            return dt.date(year, int(month), int(parts["day"]))
+    raise ValueError(text)
+
+
+def _zone(text: str) -> dt.tzinfo | None:
+    try:
+        return ZoneInfo(text[1:]) if text[0] == " " else dt.time.fromisoformat(f"00{text}").tzinfo
+    except (KeyError, OSError):
+        raise ValueError(text) from None
+
+
+def _date(first_year: int, *layouts: str) -> Callable[[str], dt.datetime]:
+    """A reader of dates in layouts made of `_PARTS`, each with an optional time and zone."""
+    patterns = [re.compile(re.sub("%.|_", lambda x: _PARTS[x[0]], each)) for each in layouts]
+    # Timestamps seldom repeat, but their days and times do.
+    day, time = lru_cache(1 << 16)(partial(_day, patterns, first_year)), lru_cache(1 << 17)(_time)
+
+    def read(cell: str) -> dt.datetime:
+        if len(cell) > _LONGEST or not (match := _DAY_CLOCK_ZONE.fullmatch(cell)):
+            raise ValueError(cell)
+        zone = _zone(match[3]) if match[3] else None
+        return dt.datetime.combine(day(match[1]), time(match[2] or "0:00"), zone)
+
+    return read
+
+
+def _iso(cell: str) -> dt.datetime:
+    if cell[4:5] != "-":
+        raise ValueError(cell)
+    return dt.datetime.fromisoformat(cell)
+
+
+@lru_cache(16)
+def spellings(first_year: int = FIRST_YEAR) -> tuple[Spelling, ...]:
+    """Every spelling, by kind. A year of two digits lies in the hundred from `first_year`."""
+    date = partial(_date, first_year)
+    return (
+        Spelling("number", _number(".", ","), "point"),
+        Spelling("number", _number(",", "."), "comma"),
+        Spelling("number", _boolean),
+        Spelling("datetime", _iso),  # the next reads most of these too, but slowly
+        Spelling("datetime", date("%Y_%m_%d日?", "%Y_%b_%d", "%d_?%b_?%y", "%b_?%d_%y")),
+        Spelling("datetime", date("%C[-/m年]%m月?", "%m[-/]%C", "%b_?%C", "%b ?[-']%y", "%C_%b")),
+        Spelling("datetime", date("%C_?%q", "%q_%C")),
+        Spelling("datetime", date("%d[-./]%m[-./]%y", "%d_%m_%Y"), "day-first"),
+        Spelling("datetime", date("%m[-/]%d[-/]%y"), "month-first"),
+        Spelling("datetime", date("%y[-./]%m[-./]%d"), "year-first"),
+        Spelling("time", _time),
+        Spelling("duration", _duration),
+    )

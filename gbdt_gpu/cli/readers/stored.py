@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.readers.columns import Values
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.tables.cells import Coded, Rows, from_array
 from gbdt_gpu.tables.held import Held
@@ -15,9 +14,11 @@ from gbdt_gpu.threads import spans
 CELLS_PER_BATCH = 1 << 20
 LEAST_ROWS = 2048  # in a batch, since each of its columns has a cost of its own
 
+Values = np.ndarray | Coded  # text is coded, and any other column is masked where it is null
+
 
 class Stored(Held):
-    """It takes one column at a time. Iterating gives it back a batch of rows at a time."""
+    """A table that is made a column at a time, and iterated a batch of rows at a time."""
 
     def __init__(self, columns: Iterable[Values], names: list[str], n_rows: int) -> None:
         self._step, spool, kept = max(LEAST_ROWS, CELLS_PER_BATCH // len(names)), Spool(), []
