@@ -53,7 +53,7 @@ def _upgrade_dataset(dataset: dict[str, Any]) -> None:
 
     old, store = vars(dataset["store"]), type(dataset["store"])(dataset["store"]._source)
     dataset["store"] = store if old["_picked"] is None else store.subset(old["_picked"])[0]
-    names = "settings", "schema", "schema", "binning", "_codes", "_columns", "device"
+    names = "settings", "schema", "binning", "_codes", "_columns", "device"
     dataset["bins"] = Bins(*(old[name] for name in names))
 
 

@@ -29,7 +29,6 @@ class Bins:
     """The binned rows that this process holds. A sparse table's stay on the host."""
 
     settings: BinSettings
-    own_schema: Schema  # that the table gives by itself; a warm start bins under its model's
     schema: Schema
     bin_mapper: BinMapper
     codes: Mapping[int, np.ndarray]  # see `category_codes`

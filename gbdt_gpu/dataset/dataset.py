@@ -15,6 +15,7 @@ from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.tables import labels
+from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
 USUAL_TREES = 100  # by which `device="auto"` judges a table
@@ -44,6 +45,7 @@ class Dataset:
     groups: np.ndarray | None = None
     qid: np.ndarray | None = None
     position: np.ndarray | None = None
+    start_scores: np.ndarray | None = None  # within a warm start: the model's, as [row, output]
 
     def __init__(
         self,
@@ -185,7 +187,7 @@ class Dataset:
         other = copy.copy(self)
         other.store, own = self.store.subset(rows)
         other.bins = self.bins and self.bins.to_device(backend).take(backend, own)
-        for name in CHECKS:
+        for name in (*CHECKS, "start_scores"):
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[rows])
         return other
@@ -201,14 +203,20 @@ class Dataset:
         return 0 if self.store.is_sparse or self.device == device else self.store.size
 
     def _binned(self, backend: Backend, settings: BinSettings, start: Model | None) -> "Dataset":
-        """Put its bins on the backend's device, after learning them if it has none."""
-        other = copy.copy(self)
-        if self.bins:
+        """Put its bins on the backend's device, after learning them if it has none that serve.
+
+        In a warm start they must have the columns of the `start` model.
+        """
+        other, precedent = copy.copy(self), Precedent(settings.categorical_features)
+        if start:
+            precedent = Precedent(settings.categorical_features, start.schema, start.used_columns)
+        if self.bins and precedent.admits(self.bins.schema):
             other.bins = self.bins.to_device(backend)
         else:
+            settings = self.bins.settings if self.bins else settings
             rows = labels.weighted_rows(self.sample_weight)
             other.store = self.store.with_whole_queries(self.qid)
-            other.bins = other.store.fit_bins(backend, settings, rows, start)
+            other.bins = other.store.fit_bins(backend, settings, rows, precedent)
         return other
 
     def _bins_for(

@@ -19,7 +19,7 @@ from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.result import FitResult, History
-from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.tables import Schema, labels
 from gbdt_gpu.tables.containers import is_dask
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
@@ -150,11 +150,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         assert data.y is not None
         if data.bins:
             self._check_bin_settings(data.bins.settings)
-        task = self._learn_task(data.y, labels.weighted_rows(data.sample_weight))
-        if earlier and earlier.task != task:
-            raise ValueError(
-                "A warm start needs the same classes, or number of targets, as before."
-            )
+        task = self._task_of(data.y, labels.weighted_rows(data.sample_weight), earlier)
         data, *eval_sets = self._weigh(task, [data, *map(self._validation_set, _entries(eval_set))])
         about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
 
@@ -169,6 +165,17 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         make_loss = functools.partial(registry.make_loss, self._loss_family, parameters)
         context = TrainingContext(task, make_loss, parameters, earlier)
         return self._adopt(*fit_model(context, data, eval_sets, observe), *about)
+
+    def _task_of(self, y: np.ndarray, rows: np.ndarray | None, earlier: FitResult | None) -> Task:
+        """Work out the task, or in a warm start check that `y` suits the model's."""
+        if earlier is None:
+            return self._learn_task(y, rows)
+        if isinstance(earlier.task, Classification):  # a batch need not hold every class
+            labels.check_present(y)
+            earlier.task.encode(y if rows is None else y[rows])
+        elif earlier.task != self._learn_task(y, rows):
+            raise ValueError("A warm start needs the same number of targets as before.")
+        return earlier.task
 
     def _check_bin_settings(self, settings: BinSettings) -> None:
         """Refuse parameters that a Dataset, which is binned already, would ignore."""

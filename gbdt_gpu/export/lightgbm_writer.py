@@ -10,7 +10,7 @@ import numpy as np
 
 from gbdt_gpu.export import decisions
 from gbdt_gpu.export.lightgbm_format import CATEGORICAL, MISSING_LEFT, NAN_IS_MISSING, ZERO
-from gbdt_gpu.model import links
+from gbdt_gpu.model import links, sides
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_gpu.tables import Schema
@@ -50,7 +50,7 @@ def model_text(model: Model, task: Task, categorical_features: Any, float_input:
     objective = "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link, outputs > 1]
 
     _check_thresholds(model, float_input)
-    needed = decisions.needed_categories(model)
+    needed = sides.needed_categories(model)
     codes, frame_categories = _codes(schema, categorical_features, needed)
     writer = _TreeWriter(model, codes)
     trees = [tree for tree in model.trees() if tree.output < outputs]
@@ -206,7 +206,7 @@ class _TreeWriter:
             )
         self._columns = {feature: derived.columns[0] for feature, derived in used.items()}
         self._bins = {
-            feature: decisions.bins_by_category(model, feature, derived)
+            feature: sides.bins_by_category(model, feature, derived)
             for feature, derived in used.items()
             if derived.columns[0] in codes
         }
@@ -220,7 +220,7 @@ class _TreeWriter:
         words: list[int] = []
         for k, feature in enumerate(features):
             if feature in self._bins:
-                goes_left = decisions.left_bins(splits[k])[self._bins[feature]]
+                goes_left = sides.left_bins(splits[k])[self._bins[feature]]
                 if goes_left[0]:  # LightGBM always sends a missing category right
                     goes_left, left[k], right[k] = ~goes_left, right[k], left[k]
                 thresholds[k], kinds[k] = len(boundaries) - 1, NAN_IS_MISSING + CATEGORICAL

@@ -10,7 +10,7 @@ import numpy as np
 
 from gbdt_gpu.export import decisions
 from gbdt_gpu.export.onnx_graph import Graph
-from gbdt_gpu.model import links
+from gbdt_gpu.model import links, sides
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
@@ -139,7 +139,7 @@ class _Inputs:
         self._graph, self._model, schema = graph, model, model.schema
         categorical = np.flatnonzero(schema.categorical).tolist()
         self._categories = {column: _category_values(schema, column) for column in categorical}
-        self._needed = decisions.needed_categories(model)
+        self._needed = sides.needed_categories(model)
         self._code_columns = schema.conventions.code_columns if schema.conventions else ()
         self._digits: dict[int, str] = {}
         types = {column: values.dtype for column, values in self._categories.items()}
@@ -183,14 +183,14 @@ class _Inputs:
         keys = self._digit(first)
         if not others:
             return graph.add(
-                "Gather", _with_nan(decisions.bins_by_category(model, feature, derived)), keys
+                "Gather", _with_nan(sides.bins_by_category(model, feature, derived)), keys
             )
         for column in others:
             shifted = graph.add("Mul", keys, len(self._categories[column]) + 1)
             keys = graph.add("Add", shifted, self._digit(column))
         assert isinstance(derived, CategoryLookup)
         values = np.append(derived.values, derived.default)
-        bins = _with_nan(decisions.bins_of(model, feature, values))
+        bins = _with_nan(sides.bins_of(model, feature, values))
         return self._lookup(keys, derived.keys, bins[:-1], bins[-1:])
 
     def _digit(self, column: int) -> str:
@@ -249,7 +249,7 @@ def _trees(model: Model, used: dict[int, Derived], positions: np.ndarray) -> dic
     modes = np.full(len(splits), AT_MOST, np.uint8)
     missing_left, members = splits["missing_right"] == 0, []
     for k in np.flatnonzero(splits["categorical"]):
-        left = decisions.left_bins(splits[k])
+        left = sides.left_bins(splits[k])
         missing_left[k], limits[k] = left[MISSING], 0  # no bin is at most 0, as for an empty set
         if len(chosen := 1 + np.flatnonzero(left[1:])):
             modes[k] = MEMBER

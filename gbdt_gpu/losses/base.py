@@ -95,6 +95,8 @@ class Loss(ABC):
         targets, weights = xp.zeros((len(own.targets), width)), own.padded_weights(backend)
         targets[:, : len(own)] = backend.upload(self.device_targets(own.targets))
         scores = backend.starting_scores(base_scores, offset, width)
+        if own.start_scores is not None:
+            scores[:, : len(own)] = backend.upload(own.start_scores.T)
         constants = backend.upload(np.array(self.constants(), np.float64))
         rows = Rows(scores, targets, weights, xp.zeros(scores.shape, np.int64), constants)
         return DeviceLabels(backend, own, rows, partition)

@@ -30,6 +30,7 @@ class Labels:
     positions: np.ndarray | None = None
     weight_unit: float = 1.0  # the user's weight for which `weights` has 1
     n_classes: int = 0  # if the targets are the numbers of classes
+    start_scores: np.ndarray | None = None  # [row, output]; see `Dataset`
 
     @classmethod
     def of(cls, data: Dataset, n_classes: int) -> "Labels":
@@ -42,7 +43,8 @@ class Labels:
             unit /= 2 * inverse_scale(weights / unit)
             weights = weights / unit
         queries = None if data.qid is None else renumbered(data.qid)
-        return cls(data.y.T, weights, data.offset, queries, data.position, unit, n_classes)
+        labels = cls(data.y.T, weights, data.offset, queries, data.position, unit, n_classes)
+        return replace(labels, start_scores=data.start_scores)
 
     def __len__(self) -> int:
         return self.targets.shape[1]
@@ -50,6 +52,7 @@ class Labels:
     def __getitem__(self, rows: np.ndarray) -> "Labels":
         """Select some rows, which must hold whole queries."""
         by_row = {"weights": self.weights, "offset": self.offset, "positions": self.positions}
+        by_row["start_scores"] = self.start_scores
         own: dict[str, Any] = {name: v[rows] for name, v in by_row.items() if v is not None}
         if self.queries is not None:
             own["queries"] = renumbered(self.queries[rows]) if len(rows) else self.queries[:0]

@@ -102,6 +102,11 @@ class Model:
         """The user's columns that each feature is made from."""
         return [(c,) for c in range(len(self.schema.columns))] + [d.columns for d in self.derived]
 
+    @property
+    def used_columns(self) -> np.ndarray:
+        """A mask of the user's columns that some split depends on."""
+        return self.by_column(np.ones(len(self.forest.splits))) > 0
+
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
         """Total an amount for each split by the user's columns.
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import json
+import operator
 import os
 import zipfile
 import zlib
@@ -16,8 +17,9 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import link_named
+from gbdt_gpu.model.merging import pruned
 from gbdt_gpu.model.plain_data import from_plain, to_plain
-from gbdt_gpu.model.result import FitResult, ResolvedParams
+from gbdt_gpu.model.result import FitResult, ResolvedParams, Stage
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
@@ -50,7 +52,8 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
 
 def to_bytes(saved: Saved) -> bytes:
     """The content of a model file, which is the same whatever device fitted the model."""
-    model, forest = saved.fit.model, saved.fit.model.forest
+    model = pruned(saved.fit.model)
+    forest = model.forest
     header = {
         "format": 2 if model.schema.conventions else 1,
         "library_version": __version__,
@@ -67,6 +70,8 @@ def to_bytes(saved: Saved) -> bytes:
         "target_name": saved.target_name,
         "metadata": to_plain(saved.metadata),
     }
+    if saved.fit.stage:
+        header["stage"] = dataclasses.asdict(saved.fit.stage)
     if conventions := model.schema.conventions:
         header["conventions"] = {k: to_plain(v) for k, v in vars(conventions).items()}
     arrays: dict[str, Any] = {
@@ -114,7 +119,8 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
             model, task = _read_model(archive, header), _task_from_plain(header["task"])
             _expect(task.fits(model.link, model.n_outputs), "the targets do not match the scores")
             history, loss_state = from_plain(header["history"]), from_plain(header["loss_state"])
-            fit = FitResult(model, task, ResolvedParams(**header["resolved"]), history, loss_state)
+            params, stage = ResolvedParams(**header["resolved"]), _read_stage(header, model)
+            fit = FitResult(model, task, params, history, loss_state, stage)
             parameters = {name: from_plain(value) for name, value in header["parameters"].items()}
             metadata = from_plain(header["metadata"])
             return Saved(header["estimator"], parameters, fit, header["target_name"], metadata)
@@ -168,6 +174,14 @@ def _task_from_plain(data: dict[str, Any]) -> Task:
 def _expect(condition: Any, fault: str) -> None:
     if not np.all(condition):
         raise ValueError(fault)
+
+
+def _read_stage(header: dict[str, Any], model: Model) -> Stage | None:
+    if "stage" not in header:
+        return None
+    stage = Stage(**header["stage"])
+    _expect(operator.index(stage.first_round) in range(model.n_rounds), "the stage has no rounds")
+    return stage
 
 
 def _read_schema(header: dict[str, Any]) -> Schema:

@@ -38,6 +38,15 @@ class ResolvedParams:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """The last fit of a model, which a warm start on the same rows resumes."""
+
+    first_round: int  # the rounds before it came from other rows
+    rows: str  # their fingerprint
+    automatic: bool  # whether n_estimators was "auto"
+
+
+@dataclass(frozen=True)
 class FitResult:
     """A model, its task, and the record of its fit. `loss_state` is what the loss learned."""
 
@@ -46,6 +55,7 @@ class FitResult:
     params: ResolvedParams
     history: History
     loss_state: dict[str, Any] = field(default_factory=dict)
+    stage: Stage | None = None
 
     def predictions(self, arithmetic: Arithmetic, scores: Array) -> Array:
         """From scores to what `predict` gives. Like the next two, it is a `Finish`."""

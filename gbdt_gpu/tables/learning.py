@@ -29,7 +29,7 @@ def summarize(
     source: Source, categorical_features: Any = None, rows: np.ndarray | None = None
 ) -> Summary:
     """Look at `rows` of one part of a table, which may be none of them, or else at all."""
-    listed, names = _listed_columns(categorical_features, source), _names(source)
+    listed, names = listed_columns(categorical_features, source), _names(source)
     inspected, floats = _inspected(source, listed), False
     if isinstance(source, Matrix):
         floats = source.array.dtype.kind == "f"
@@ -66,7 +66,7 @@ def learn_table(
     source: Source, categorical_features: Any = None, rows: np.ndarray | None = None
 ) -> Table:
     """Infer each column's kind and categories from `rows`. The table still has every row."""
-    listed, names = _listed_columns(categorical_features, source), _names(source)
+    listed, names = listed_columns(categorical_features, source), _names(source)
     columns = _numbers(source)
     encoders = {}
     for index in _inspected(source, listed):
@@ -134,7 +134,7 @@ def _check_columns(first: Summary, other: Summary, number: int) -> None:
     )
 
 
-def _listed_columns(features: Any, source: Source) -> set[int]:
+def listed_columns(features: Any, source: Source | Schema) -> set[int]:
     """The positions of the columns that `categorical_features` lists."""
     if features is None or (isinstance(features, str) and features == "auto"):
         return set()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import chain, groupby, repeat, starmap
 from typing import Any
@@ -29,6 +29,7 @@ class Column:
     categories: tuple[Value, ...] = ()
     origin: int = 0
     level_type: str | None = field(default=None, compare=False, repr=False)
+    has_rare: bool = field(default=False, compare=False, repr=False)  # as ids and free text do
 
     @cached_property
     def codes(self) -> dict[Value, int]:
@@ -41,7 +42,7 @@ class Column:
         return kinds_of(self.categories) or {self.kind}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.name, self.kind, self.categories, self.origin, self.level_type)
+        return Column, tuple(getattr(self, each.name) for each in fields(self))
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Schema:
 
     columns: tuple[Column, ...]
     conventions: Conventions | None = None  # of an imported model's library
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
 
     @cached_property
     def names(self) -> list[str] | None:

@@ -12,6 +12,8 @@ from gbdt_gpu.tables.encoding import KindError
 from gbdt_gpu.tables.schema import Column
 from gbdt_gpu.tables.values import Time, Value, describe, kind_of, kinds_of
 
+RARE = 5  # rows: a category with fewer may be one person's id, or something that one person wrote
+
 
 @dataclass
 class ColumnStats:
@@ -42,7 +44,8 @@ class ColumnStats:
             ordered = sorted(_in_order(self.counts), key=self.counts.__getitem__, reverse=True)
             if not ordered:
                 return Column(name, "empty")
-            return Column(name, "category", tuple(ordered), level_type=self.level_type)
+            has_rare = self.counts[ordered[-1]] < RARE
+            return Column(name, "category", tuple(ordered), 0, self.level_type, has_rare)
         if self.categorical:
             raise KindError(
                 "has a categorical type in some parts of the table and not in others. "

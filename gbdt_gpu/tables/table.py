@@ -77,7 +77,7 @@ def read_table(source: Source, schema: Schema) -> Table:
     """Read a table for prediction or validation, with each column as it was in training."""
     if type(source) is Records:
         source = source.under(schema)
-    positions = _positions(source, schema)
+    positions = positions_of(source, schema)
     if schema.conventions:
         source = imported.converted(source, schema.conventions)
         if schema.conventions.recodes:
@@ -116,7 +116,7 @@ def encoder(reader: Reader, column: Column) -> Encoder:
     return lambda rows: encode(reader(rows), column)
 
 
-def _positions(source: Source, schema: Schema) -> Sequence[int]:
+def positions_of(source: Source | Schema, schema: Schema) -> Sequence[int]:
     """Where each of the schema's columns is in the source."""
     if source.names is None or (names := schema.names) is None:
         if source.n_columns != len(schema.columns):

@@ -19,7 +19,10 @@ class TrainingContext:
     task: Task
     make_loss: Callable[[Labels], Loss]
     parameters: dict[str, Any]  # the estimator's, with an integer for `random_state`
-    earlier: FitResult | None  # the fit that a warm start continues
+    # The fit that a warm start continues. Within a stage, it has only that stage's rounds so far,
+    # and `prior` has the stages before it. See `retraining`.
+    earlier: FitResult | None
+    prior: FitResult | None = None
     # Those of `cv`, once they are drawn. A fit that starts again must not draw others.
     folds: list[Split] = field(default_factory=list)
 

@@ -1,16 +1,20 @@
 """Running a fit: choose a device, bin the table there, and start again if memory runs out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gbdt_gpu.backends import memory, open_backend
+from gbdt_gpu.backends import Backend, memory, open_backend
 from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import DatasetStats, settle
-from gbdt_gpu.training.search import Observer, train
+from gbdt_gpu.training.retraining import train_stage
+from gbdt_gpu.training.search import Observer
+from gbdt_gpu.training.splits import renumbered_cv
 
 ROW_BYTES = 40  # the least that a training row takes on a GPU, beside its bins
 
@@ -19,13 +23,21 @@ def fit_model(
     context: TrainingContext, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
 ) -> tuple[FitResult, str]:
     """Fit a model to `data`, and return it with the device that trained it."""
-    parameters, start = context.parameters, context.earlier.model if context.earlier else None
+    if len({each.offset is None for each in (data, *eval_sets)}) > 1:
+        raise ValueError(
+            "The training rows and every validation set must have an offset, or none may. "
+            "Give a validation set as Dataset(X, y, offset=...)."
+        )
+    parameters = context.parameters | {"cv": renumbered_cv(context.parameters["cv"], data)}
+    context = replace(context, parameters=parameters)
+    start = context.earlier.model if context.earlier else None
     settings = BinSettings(*(parameters[name] for name in BinSettings._fields))
 
     def attempt(device: str, pool_bytes: int) -> tuple[FitResult, str]:
         with open_backend(device, settings.n_jobs, pool_bytes) as backend:
             binned = data._binned(backend, settings, start)
-            return train(context, backend, binned, eval_sets, observe), device
+            own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
+            return train_stage(context, backend, own, others, observe), device
 
     def run(device: str) -> tuple[FitResult, str]:
         """Keeping no histograms is slower, but gives the same model."""
@@ -36,6 +48,14 @@ def fit_model(
     if data.store.partition.is_distributed:  # only the client can start all the workers again
         return attempt(device, memory.histogram_budget(device))
     return memory.with_cpu_fallback("The fit", run, device, parameters["device"])
+
+
+def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
+    """Drop the rows of zero weight, and encode `y` once for every fold."""
+    if (rows := weighted_rows(data.sample_weight)) is not None:
+        data = data._take(backend, rows)
+    assert data.y is not None
+    return data.with_labels(context.task.encode(data.y).T)
 
 
 def _choose_device(context: TrainingContext, data: Dataset) -> str:

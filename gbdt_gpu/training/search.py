@@ -14,7 +14,6 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import DegenerateLabels, Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, History, ResolvedParams
-from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training import defaults, splits
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.overlap import deciding_set
@@ -36,16 +35,7 @@ def train(
     eval_sets: Sequence[Dataset],
     observe: Observer,
 ) -> FitResult:
-    """Choose the number of rounds, then boost. `data` has its bins on the backend's device."""
-    if len({each.offset is None for each in (data, *eval_sets)}) > 1:
-        raise ValueError(
-            "The training rows and every validation set must have an offset, or none may. "
-            "Give a validation set as Dataset(X, y, offset=...)."
-        )
-    cv = splits.renumbered_cv(context.parameters["cv"], data)
-    context = replace(context, parameters=context.parameters | {"cv": cv})
-    data, *eval_sets = (_prepared(context, backend, each) for each in (data, *eval_sets))
-
+    """Choose the number of rounds, then boost. `data` is binned, and every `y` is encoded."""
     labels = context.labels_of(data)
     loss = context.make_loss(labels)
     may_stop = defaults.may_stop_early(context.parameters)
@@ -129,14 +119,6 @@ def _check_metric(context: TrainingContext, trainer: Trainer, stopping: EarlySto
             "greater is better, give the function the attribute greater_is_better = True.",
             stacklevel=1,
         )
-
-
-def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
-    """Drop the rows of zero weight, and encode `y` once for every fold."""
-    if (rows := weighted_rows(data.sample_weight)) is not None:
-        data = data._take(backend, rows)
-    assert data.y is not None
-    return data.with_labels(context.task.encode(data.y).T)
 
 
 def _stats(

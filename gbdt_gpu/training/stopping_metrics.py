@@ -70,7 +70,7 @@ def _one_target(labels: Labels, k: int) -> Labels:
     offset = labels.offset
     if offset is not None and offset.shape[1] > 1:
         offset = offset[:, k : k + 1]
-    return replace(labels, targets=labels.targets[k : k + 1], offset=offset)
+    return replace(labels, targets=labels.targets[k : k + 1], offset=offset, start_scores=None)
 
 
 def _robust_error(bulks: dict[int, Bulk], loss: Loss, labels: DeviceLabels) -> Measure:

@@ -1,7 +1,6 @@
 """One model in training, on one set of rows."""
 
 import copy
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +22,7 @@ from gbdt_gpu.training.boosting import Booster
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.feature_learning import LearnerInputs, learn_features
 from gbdt_gpu.training.layout import Features
+from gbdt_gpu.training.resuming import restated
 from gbdt_gpu.training.target_encoding import LearnedFeatures
 from gbdt_gpu.training.validation import Validation
 
@@ -42,26 +42,20 @@ class Trainer:
     ) -> None:
         """`labels` are those of `data`, and `loss` is set up for them."""
         assert data.bins is not None
-        bins, earlier = data.bins, context.earlier
+        bins, earlier, prior = data.bins, context.earlier, context.prior
         metrics = choose_metrics(context.parameters["eval_metric"], loss)
         labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
-        base_scores = functools.cache(lambda: loss.best_constants(backend, labels))
+        base_scores = prior.model.base_scores if prior else loss.best_constants(backend, labels)
 
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
-            return loss.starting_derivatives(backend, labels, base_scores())
+            return loss.starting_derivatives(backend, labels, base_scores)
 
-        learned = LearnedFeatures()
-        if not earlier or bins.own_schema == earlier.model.schema:
-            learned = learn_features(LearnerInputs(data, params, derivatives))
+        learned = learn_features(LearnerInputs(data, params, derivatives))
+        start = _starting_model(bins, learned, loss, labels, base_scores, backend.threads)
         if earlier:
-            start = _continued(earlier, loss, labels, bins, params)
-            loss.state = earlier.loss_state or loss.state
-        else:
-            start = _starting_model(bins, learned, loss, labels, base_scores(), backend.threads)
-        if learned.derived != start.derived:
-            # These rows may have gone into the old features, so new trees must not use them.
-            old_features = range(len(start.schema.columns), len(start.bin_mapper))
-            learned = LearnedFeatures(unusable=tuple(old_features))
+            start = restated(earlier.model, start)
+        if before := earlier or prior:
+            loss.state = before.loss_state or loss.state
 
         features = _features(start, loss, context.parameters, learned.unusable)
         X_binned = data._bins_for(backend, start, learned.values)
@@ -71,10 +65,11 @@ class Trainer:
         self._task, self._params, self._loss = context.task, params, loss
         self._start, self._trees = start, start.trees()
         self.n_rows, self.rounds = len(data), start.n_rounds
+        self._prior_rounds = prior.model.n_rounds if prior else 0
 
     def step(self) -> None:
         """Boost one more round, and score it."""
-        trees = self._booster.boost(self.rounds)
+        trees = self._booster.boost(self._prior_rounds + self.rounds)
         self._trees += trees
         self.rounds += 1
         self.validation.record(trees)
@@ -123,26 +118,3 @@ def _features(
         np.vstack([groups, *inherited]) if inherited else groups,
         usable if len(usable) else np.arange(len(bins)),
     )
-
-
-def _continued(
-    earlier: FitResult, loss: Loss, labels: Labels, bins: Bins, params: ResolvedParams
-) -> Model:
-    """Return the model that a warm start continues, or refuse a change that it cannot take."""
-    model, schema = earlier.model, bins.own_schema
-    kind = loss.link, loss.n_outputs, labels.offset is not None
-    if (model.link, model.n_outputs, model.uses_offset) != kind:
-        raise ValueError("A warm start needs the same kind of loss, target and offset as before.")
-    if params.max_bins != earlier.params.max_bins or (
-        schema.names == model.schema.names
-        and not np.array_equal(schema.categorical, model.schema.categorical)
-    ):
-        raise ValueError(
-            "A warm start keeps its bins, so it cannot change max_bins or categorical_features."
-        )
-    if params.n_estimators < model.n_rounds:
-        raise ValueError(
-            f"n_estimators is {params.n_estimators}, but a warm start needs at least the "
-            f"{model.n_rounds} rounds that the model has."
-        )
-    return model

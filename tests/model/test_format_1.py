@@ -1,6 +1,5 @@
 """Model files that the first release wrote load whole, and predict what they did then."""
 
-import io
 import json
 import pickle
 import zipfile
@@ -53,11 +52,11 @@ def test_saving_it_again_loses_nothing(name, tmp_path):
         zipfile.ZipFile(FOLDER / f"{name}.gbdt") as old,
         zipfile.ZipFile(tmp_path / "again") as new,
     ):
-        for member in old.namelist():
-            both = [archive.read(member) for archive in (new, old)]
-            if member.endswith(".npy"):
-                assert_array_equal(*(np.load(io.BytesIO(each)) for each in both), member)
-            else:
-                header, old_header = map(json.loads, both)
-                del old_header["format"], old_header["library_version"]
-                assert_holds(header, old_header)
+        header, old_header = (json.loads(archive.read("model.json")) for archive in (new, old))
+    for key in ("format", "library_version", "schema", "derived"):  # a file keeps only those in use
+        del old_header[key]
+    assert_holds(header, old_header)
+    before, after, rows = load(FOLDER / f"{name}.gbdt"), load(tmp_path / "again"), arrays("rows")
+    for method in ("predict", "apply", "shap_values"):
+        assert_array_equal(getattr(after, method)(rows), getattr(before, method)(rows))
+    assert_array_equal(after.feature_importances_, before.feature_importances_)

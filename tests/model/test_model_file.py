@@ -23,7 +23,7 @@ def test_a_loaded_or_unpickled_model_is_the_same(name, tmp_path):
         assert other.history_ == model.history_
         assert_array_equal(outputs(other, X), outputs(model, X))
         assert_array_equal(other.apply(X), model.apply(X))
-        assert_array_equal(other._fit.model.forest.splits, model._fit.model.forest.splits)
+        assert_array_equal(other.shap_values(X[:20]), model.shap_values(X[:20]))
         assert saved_bytes(other) == path.read_bytes()
 
 

@@ -1,7 +1,5 @@
 """Early stopping, callbacks, warm starts, cross-validation and Datasets."""
 
-import copy
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -128,16 +126,6 @@ def test_a_warm_start_from_a_file_gives_the_unbroken_model(name, tmp_path):
         assert saved_bytes(start.set_params(n_estimators=5).fit(X, y, **given)) == expected
 
 
-@pytest.mark.parametrize("categories", [None, [1]], ids=["the same schema", "another schema"])
-def test_a_warm_start_on_other_rows_learns_no_bins(categories, monkeypatch):
-    model, X, y = problem("binary", 600, levels=40, warm_start=True, early_stopping=True)
-    model.set_params(categorical_features=categories).fit(X[:200], y[:200])
-    binned_apart = Dataset(X, y, categorical_features=categories)
-    expected = saved_bytes(copy.copy(model).set_params(n_estimators=8).fit(binned_apart))
-    monkeypatch.delattr("gbdt_gpu.dataset.stores.in_memory.fit_bin_mapper")
-    assert saved_bytes(model.set_params(n_estimators=8).fit(X, y)) == expected
-
-
 def test_a_warm_start_keeps_the_seed_that_was_drawn():
     model, X, y = problem("squared_error", 1000, early_stopping=True, random_state=None)
     model.set_params(warm_start=True).fit(X, y)
@@ -168,7 +156,6 @@ def test_a_killed_fit_resumes_from_its_checkpoint(tmp_path, rounds_before_the_en
     [
         ({"n_estimators": 2}, "at least the 5 rounds"),
         ({"loss": "poisson"}, "same kind of loss"),
-        ({"max_bins": 4}, "max_bins"),
         ({"categorical_features": [0]}, "categorical_features"),
     ],
 )

@@ -11,6 +11,7 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.limits import check_limit
+from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
 
@@ -29,16 +30,22 @@ class Store(ABC):
 
     @abstractmethod
     def fit_bins(
-        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, start: Model | None
+        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, precedent: Precedent
     ) -> Bins:
         """Learn a schema and bin edges from `rows`, or from all if it is None, and bin every row.
 
-        A warm start may take the schema and edges of its `start` model instead.
+        A subset learns from its own rows alone.
         """
 
     @abstractmethod
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Read the rows again, and bin them as a model's features."""
+
+    def _in_source(self, rows: np.ndarray | None) -> np.ndarray | None:
+        """Number some rows of a subset, or all if they are None, as its source does."""
+        if self._picked is None:
+            return rows
+        return self._picked if rows is None else self._picked[rows]
 
     @property
     def shape(self) -> tuple[int, int]:

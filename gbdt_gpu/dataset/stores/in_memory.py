@@ -14,6 +14,7 @@ from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Source, Table, learn_table, read_table
 from gbdt_gpu.tables.derived import Derived, WithDerived
+from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.tables.sources import SparseMatrix
 from gbdt_gpu.tables.sparse_values import sparse_values
 from gbdt_kernels.rules.primitives import Array
@@ -27,19 +28,16 @@ class TableStore(Store):
         self._source = source
 
     def fit_bins(
-        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, start: Model | None
+        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, precedent: Precedent
     ) -> Bins:
-        table = learn_table(self._source, settings.categorical_features, rows)
-        own_schema = table.schema
-        if start is None:
-            bin_mapper = fit_bin_mapper(table, rows, settings.max_bins, backend.threads)
-        else:
-            bin_mapper = start.bin_mapper[: len(start.schema.columns)]
-            if start.schema != own_schema:
-                table = read_table(self._source, start.schema)
+        source, rows = self._source, self._in_source(rows)
+        table = learn_table(source, precedent.listed_in(source), rows)
+        if (schema := precedent.conformed(table.schema)) != table.schema:
+            table = read_table(source, schema)
+        bin_mapper = fit_bin_mapper(table, rows, settings.max_bins, backend.threads)
         X_binned = self._bin(backend, table, slice(0, table.n_rows), bin_mapper, ())
-        codes = category_codes(table)
-        return Bins(settings, own_schema, table.schema, bin_mapper, codes, X_binned, backend.name)
+        bins = Bins(settings, schema, bin_mapper, category_codes(table), X_binned, backend.name)
+        return bins if self._picked is None else bins.take(backend, self._picked)
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Read only the span of the source that holds these rows."""

@@ -19,6 +19,7 @@ from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Table, as_source, read_table, schema_of, summarize
 from gbdt_gpu.tables.derived import Blocks
+from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
 
@@ -50,26 +51,25 @@ class Shard(Store):
         return other
 
     def fit_bins(
-        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, start: Model | None
+        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, precedent: Precedent
     ) -> Bins:
-        schema = own_schema = self._learn_schema(settings.categorical_features, rows)
-        if start is None:
-            bin_mapper = self._fit_bin_mapper(schema, rows, settings.max_bins, backend.threads)
-        else:
-            schema, bin_mapper = start.schema, start.bin_mapper[: len(start.schema.columns)]
+        schema = precedent.conformed(self._learn_schema(precedent, rows))
+        bin_mapper = self._fit_bin_mapper(schema, rows, settings.max_bins, backend.threads)
         tables = self._tables(schema)
         codes, X_binned = self._codes(schema, tables), self._bin(backend, tables, bin_mapper)
-        return Bins(settings, own_schema, schema, bin_mapper, codes, X_binned, backend.name)
+        return Bins(settings, schema, bin_mapper, codes, X_binned, backend.name)
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
         tables = [model.features_of(table) for table in self._tables(model.schema)]
         X_binned = self._bin(backend, tables, model.bin_mapper)
         return X_binned if self._picked is None else backend.take_rows(X_binned, self._picked)
 
-    def _learn_schema(self, categorical_features: Any, rows: np.ndarray | None) -> Schema:
+    def _learn_schema(self, precedent: Precedent, rows: np.ndarray | None) -> Schema:
         """Summarise each part where it is, and merge the summaries in the table's order."""
         parts = zip(self._parts, among(self._parts.items(), rows), strict=True)
-        own = {start: summarize(part, categorical_features, used) for start, (part, used) in parts}
+        own = {
+            start: summarize(part, precedent.listed_in(part), used) for start, (part, used) in parts
+        }
         summaries = {k: v for each in self._communicator.allgather(own) for k, v in each.items()}
         return schema_of(summaries[start] for start in sorted(summaries))
 

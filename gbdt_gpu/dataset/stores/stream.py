@@ -18,6 +18,7 @@ from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, read_table, schema_of, summarize
+from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules.primitives import Array
 
@@ -43,18 +44,19 @@ class Stream(Store):
             start += source.n_rows
 
     def fit_bins(
-        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, start: Model | None
+        self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, precedent: Precedent
     ) -> Bins:
-        """A subset learns from its own rows alone."""
-        if (picked := self._picked) is not None:
-            rows = picked if rows is None else picked[rows]
-        listed, parts = settings.categorical_features, among(self._numbered_parts(), rows)
-        schema = self._known_schema or schema_of(summarize(s, listed, own) for s, own in parts)
+        rows, picked = self._in_source(rows), self._picked
+        schema = self._known_schema
+        if schema is None or not precedent.admits(schema):
+            parts = among(self._numbered_parts(), rows)
+            summaries = (summarize(part, precedent.listed_in(part), own) for part, own in parts)
+            schema = precedent.conformed(schema_of(summaries))
         sample = np.r_[sample_rows(self._all_rows, rows)]
         bin_mapper = self._fit_bin_mapper(schema, sample, settings.max_bins, backend.threads)
         with CpuBackend(backend.threads) as host:
             codes, X_binned = self._bin(host, schema, bin_mapper)
-            bins = Bins(settings, schema, schema, bin_mapper, codes, X_binned, host.name)
+            bins = Bins(settings, schema, bin_mapper, codes, X_binned, host.name)
             return (bins if picked is None else bins.take(host, picked)).to_device(backend)
 
     def _fit_bin_mapper(

@@ -1,0 +1,64 @@
+"""One schema for several models, with only the categories that their trees need."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, compress
+
+import numpy as np
+
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.sides import needed_categories
+from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.conventions import OTHER_CODE
+from gbdt_gpu.tables.values import EXACT_INTEGERS, Time, Value
+
+FEW_LEVELS = 64  # with no more, and none rare, a column holds neither ids nor free text
+OMITTED = "(omitted)"
+
+
+def merged_schema(models: Sequence[Model]) -> Schema:
+    """Join the schemas of models that have the same columns, but each its own categories."""
+    needed, used = list(map(needed_categories, models)), [model.used_columns for model in models]
+    columns = list(models[0].schema.columns)
+    for index in np.flatnonzero(~np.all([model.schema.plain for model in models], axis=0)).tolist():
+        versions = [model.schema.columns[index] for model in models]
+        in_use = [column for column, own in zip(versions, used, strict=True) if own[index]]
+        column = next((c for c in (*in_use, *versions) if c.kind != "empty"), versions[0])
+        if column.kind == "category":
+            masks = [own.get(index, ()) for own in needed]
+            kept = _kept_categories(versions, masks, bool(in_use))
+            column = replace(column, categories=kept, has_rare=False)
+        columns[index] = column if in_use else replace(column, origin=0)  # which was some cell
+    return Schema(tuple(columns), models[0].schema.conventions)
+
+
+def _kept_categories(
+    versions: Sequence[Column], needed: Sequence[np.ndarray | tuple[()]], in_use: bool
+) -> tuple[Value, ...]:
+    """Choose a column's categories. A few levels stay whole, so that a split names both sides."""
+    every = dict.fromkeys(chain.from_iterable(column.categories for column in versions))
+    if in_use and len(every) <= FEW_LEVELS and not any(column.has_rare for column in versions):
+        return tuple(every)
+    lists = (column.categories for column in versions)
+    wanted = set(chain.from_iterable(map(compress, lists, needed)))
+    lost_types = dict.fromkeys(map(_stand_in, every)).keys() - set(map(_stand_in, wanted))
+    return (*filter(wanted.__contains__, every), *sorted(lost_types, key=repr))
+
+
+def _stand_in(value: Value) -> Value:
+    """A category that tells only the type of `value`, so that a column still accepts that type."""
+    if isinstance(value, str):
+        return OMITTED
+    if isinstance(value, Time):
+        return Time(value.kind, 0)
+    return EXACT_INTEGERS + 1 if isinstance(value, int) and abs(value) > EXACT_INTEGERS else 0
+
+
+def digits_in(schema: Schema, column: int, categories: Sequence[Value]) -> np.ndarray:
+    """The digit that `schema` gives a missing value and then each of `categories`.
+
+    As in `category_keys`, that is 0 for missing or unseen, or else the code plus 1.
+    """
+    codes, theirs = schema.columns[column].codes, schema.conventions
+    unseen = codes.get(OTHER_CODE, -1) if theirs and column in theirs.code_columns else -1
+    return 1 + np.array([-1, *(codes.get(value, unseen) for value in categories)])

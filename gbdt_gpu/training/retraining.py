@@ -1,0 +1,185 @@
+"""Warm starts. A model grows in *stages*, each of which is a fit on its own rows.
+
+A new stage is an ordinary fit, with its own bins and encodings, whose rows start from the scores
+of the earlier stages. Its trees are then merged into their model. The rows of the last stage resume
+that stage instead.
+"""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.cpu.backend import CpuBackend
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.links import Scores
+from gbdt_gpu.model.merging import merged, pruned
+from gbdt_gpu.model.result import FitResult, History, Stage
+from gbdt_gpu.model.tasks import Classification
+from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.defaults import TINY_ROWS
+from gbdt_gpu.training.resuming import Unresumable, fingerprint
+from gbdt_gpu.training.search import Observer, train
+
+CHOSEN_AGAIN = ("n_estimators", "early_stopping", "n_iter_no_change")
+RULED_OUT = 50.0  # below a row's other scores, at which a class has no gradient to speak of
+LEFT_OUT = 0.5  # of its usual share: a class that is expected less was kept out of the batch
+
+
+def train_stage(
+    context: TrainingContext,
+    backend: Backend,
+    data: Dataset,
+    eval_sets: Sequence[Dataset],
+    observe: Observer,
+) -> FitResult:
+    """Fit a first stage, or resume the last one, or add one."""
+    earlier, wanted = context.earlier, context.parameters["n_estimators"]
+    stage = Stage(0, fingerprint(backend, data), wanted == "auto")
+    if earlier is None:
+        return _Stage(context, stage).train(backend, data, eval_sets, observe)
+    _check_kind(context, data, earlier.model)
+    rounds, last = earlier.model.n_rounds, earlier.stage
+    if wanted != "auto" and wanted < rounds:
+        raise ValueError(
+            f"n_estimators is {wanted}, but a warm start needs at least the {rounds} rounds that "
+            "the model has."
+        )
+    if last and last.rows == stage.rows and (last.automatic or not stage.automatic):
+        with contextlib.suppress(Unresumable):
+            resumed = _Stage(context, replace(stage, first_round=last.first_round))
+            return resumed.train(backend, data, eval_sets, observe)
+    if wanted == rounds:
+        warnings.warn(
+            f"The model has its n_estimators of {rounds} rounds already, so this warm start learns "
+            'nothing from the new rows. Raise n_estimators, or set it to "auto".',
+            stacklevel=2,
+        )
+        return earlier
+    added = _Stage(context, replace(stage, first_round=rounds))
+    return added.train(backend, data, eval_sets, observe)
+
+
+class _Stage:
+    """Runs one stage as a fit whose rounds count from 0, and shows it as part of the whole."""
+
+    def __init__(self, context: TrainingContext, stage: Stage) -> None:
+        self._stage, self._context, first = stage, context, stage.first_round
+        if earlier := context.earlier:
+            parameters = _with_chosen_settings(context.parameters, earlier)
+            if not stage.automatic:
+                parameters["n_estimators"] -= first
+            prior = None
+            if first:
+                model = pruned(earlier.model.with_trees(earlier.model.trees(0, first)))
+                prior = replace(earlier, model=model)
+            own = _from_round(earlier, first) if first < earlier.model.n_rounds else None
+            self._context = replace(context, parameters=parameters, earlier=own, prior=prior)
+
+    def train(
+        self, backend: Backend, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
+    ) -> FitResult:
+        if prior := self._context.prior:
+            data, *eval_sets = (_scored(backend, each, prior.model) for each in (data, *eval_sets))
+            _spare_absent_classes(data, prior)
+
+        def observe_whole(
+            rounds: int, history: History, device: str, so_far: Callable[[], FitResult]
+        ) -> bool:
+            rounds, history = self._stage.first_round + rounds, self._whole_history(history)
+            return observe(rounds, history, device, lambda: self._whole(so_far()))
+
+        return self._whole(train(self._context, backend, data, eval_sets, observe_whole))
+
+    def _whole(self, own: FitResult) -> FitResult:
+        """Put the stage's trees after those of the earlier stages."""
+        if (prior := self._context.prior) is None:
+            return replace(own, stage=self._stage)
+        return replace(
+            own,
+            model=merged([prior.model, own.model]),
+            params=replace(own.params, n_estimators=prior.model.n_rounds + own.params.n_estimators),
+            history=self._whole_history(own.history),
+            stage=self._stage,
+        )
+
+    def _whole_history(self, own: History) -> History:
+        """The earlier rounds may never have been scored."""
+        if (prior := self._context.prior) is None:
+            return own
+        first = self._stage.first_round
+
+        def past(name: str, metric: str) -> list[float]:
+            values = prior.history.get(name, {}).get(metric, [])[:first]
+            return values + [np.nan] * (first - len(values))
+
+        return {name: {m: past(name, m) + own[name][m] for m in own[name]} for name in own}
+
+
+def _with_chosen_settings(parameters: dict[str, Any], earlier: FitResult) -> dict[str, Any]:
+    """Give each "auto" the value that it came to before, unless that was for a tiny table."""
+    model = earlier.model
+    first_leaves = model.forest.first_split[:-1] + np.arange(len(model.forest.outputs))
+    most_rows = np.add.reduceat(model.leaf_counts, first_leaves).max() / earlier.params.subsample
+    if 0 < most_rows < TINY_ROWS:
+        return dict(parameters)
+    chosen = {k: v for k, v in asdict(earlier.params).items() if k not in CHOSEN_AGAIN}
+    return parameters | {k: v for k, v in chosen.items() if parameters[k] == "auto"}
+
+
+def _from_round(fit: FitResult, first: int) -> FitResult:
+    """The part of a fit from this round on, with its rounds counted from 0."""
+    return replace(
+        fit,
+        model=fit.model.with_trees(fit.model.trees(first)),
+        params=replace(fit.params, n_estimators=fit.params.n_estimators - first),
+        history={name: {m: own[m][first:] for m in own} for name, own in fit.history.items()},
+    )
+
+
+def _check_kind(context: TrainingContext, data: Dataset, model: Model) -> None:
+    loss = context.make_loss(context.labels_of(data))
+    kind = loss.link, loss.n_outputs, data.offset is not None
+    if (model.link, model.n_outputs, model.uses_offset) != kind:
+        raise ValueError("A warm start needs the same kind of loss, target and offset as before.")
+
+
+def _scored(backend: Backend, data: Dataset, model: Model) -> Dataset:
+    """The same rows, set to start from a model's scores."""
+    partition, offset = data.store.partition, model.checked_offset(data.offset, len(data))
+    X_binned, own_offset = data._bins_for(backend, model), None
+    if offset is not None:
+        own_offset = partition.select(offset)
+    scores = backend.starting_scores(model.base_scores, own_offset, X_binned.shape[1])
+    backend.add_trees(model.forest, X_binned, scores)
+    data = copy.copy(data)
+    data.start_scores = partition.gather(backend.download(scores)[:, : len(partition.rows)]).T
+    return data
+
+
+def _spare_absent_classes(data: Dataset, prior: FitResult) -> None:
+    """Rule out, in the starting scores, each class that was kept out of these rows.
+
+    The rows say nothing of such a class, and the new trees would otherwise push it down everywhere.
+    A class that the model does expect here is left to be pushed down.
+    """
+    if not isinstance(prior.task, Classification):
+        return
+    assert data.y is not None
+    assert data.start_scores is not None
+    model, scores, host = prior.model, data.start_scores, CpuBackend(1)
+    absent = np.bincount(data.y[:, 0].astype(np.intp), minlength=len(prior.task.classes)) == 0
+    if not absent.any():
+        return
+    usual = model.link(host, model.base_scores[:, None])[:, 0]
+    spared = absent & (model.link(host, scores.T).mean(axis=1) < LEFT_OUT * usual)
+    if model.link.scores is Scores.CLASSES:
+        scores[:, spared] = scores.min(axis=1, keepdims=True) - RULED_OUT
+    elif spared.any():
+        scores[:] = RULED_OUT if spared[0] else -RULED_OUT
