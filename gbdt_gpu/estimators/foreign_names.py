@@ -1,6 +1,6 @@
 """The names that LightGBM and XGBoost give to parameters, and what to use here."""
 
-# LightGBM's main name for a setting that has a counterpart, and then its aliases.
+# Each line has LightGBM's main name for a setting, and then aliases of it.
 _SPELLINGS = """
 objective app application loss objective_type
 num_iterations max_iter n_estimators n_iter nrounds num_boost_round num_iteration num_round
@@ -30,7 +30,31 @@ num_threads n_jobs nthread nthreads num_thread
 seed random_seed random_state
 verbosity verbose
 bin_construct_sample_cnt subsample_for_bin
+pos_bagging_fraction pos_bagging pos_sub_row pos_subsample
+neg_bagging_fraction neg_bagging neg_sub_row neg_subsample
+bagging_seed bagging_fraction_seed
+data_random_seed data_seed
+extra_trees extra_tree
+linear_tree linear_trees
+drop_rate rate_drop
+max_delta_step max_leaf_output max_tree_output
+monotone_constraints_method mc_method monotone_constraining_method
+monotone_penalty mc_penalty monotone_splits_penalty ms_penalty
+tree_learner tree tree_learner_type tree_type
+histogram_pool_size hist_pool_size
+is_enable_sparse enable_sparse is_sparse sparse
+enable_bundle bundle is_enable_bundle
+pre_partition is_pre_partition
+two_round two_round_loading use_two_round_loading
+header has_header
+metric_freq output_freq
+is_provide_training_metric is_training_metric train_metric training_metric
+num_machines num_machine
+local_listen_port local_port port
+top_k topk
+task task_type
 """
+# The main name, by any of a setting's names.
 MAIN_NAMES = {name: names[0] for names in map(str.split, _SPELLINGS.splitlines()) for name in names}
 
 # Ours, by LightGBM's main name or by XGBoost's.
@@ -65,6 +89,7 @@ OURS = {
     "seed": "random_state",
     "verbosity": "verbose",
 }
+# What to do in place of a parameter: by its main name here, and by any name in `ADVICE`.
 _ADVICE = {
     **{theirs: f"use {ours}" for theirs, ours in OURS.items()},
     "alpha": "use quantile for LightGBM's alpha, and l1_regularization for XGBoost's",

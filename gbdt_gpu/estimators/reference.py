@@ -63,7 +63,8 @@ target_encoding : bool or "auto", default="auto"
 monotonic_cst : dict, list or None, default=None
     By column, 1 if the prediction may only rise with it, -1 if it may only fall, and 0 for neither.
 interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
-    The groups of columns that may meet in one branch. Columns in no group form one more.
+    The groups of columns that may meet in one branch. Columns in no group form one more, or with
+    `{"only": groups}` are never used.
 warm_start : bool, default=False
     Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
 callbacks : list of functions or None, default=None

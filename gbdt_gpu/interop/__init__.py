@@ -1,4 +1,4 @@
-"""Models and parameters to and from other libraries."""
+"""Bringing in models and parameters from other libraries."""
 
 from gbdt_gpu.interop.importing import import_model
 from gbdt_gpu.interop.lightgbm_params import from_lightgbm_params

@@ -39,9 +39,11 @@ class ForeignModel:
 
     `edges` turns thresholds into the greatest float64 values that the library sends left.
     `categories` gives a column's value for each of the library's codes. Any other column that has
-    categorical splits is one of the `code_columns` of `conventions`.
+    categorical splits is one of the `code_columns` of `conventions`. `loss` has the parameters
+    with which a warm start goes on with the same objective, if that is not the estimator's default.
     """
 
+    library: str
     trees: list[ForeignTree]
     base_scores: np.ndarray
     link: Link
@@ -52,6 +54,7 @@ class ForeignModel:
     categories: dict[int, dict[int, Any]] = field(default_factory=dict)
     listed_go_right: bool = False
     conventions: Conventions | None = None
+    loss: dict[str, Any] = field(default_factory=dict)
 
 
 class RefusalError(ValueError):

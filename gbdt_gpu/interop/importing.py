@@ -18,13 +18,10 @@ from gbdt_gpu.interop import lightgbm_reader, xgboost_reader
 from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, damage_refused, expect
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.interop.rebinning import Rebinning
-from gbdt_gpu.model import links
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_gpu.training.resolving import resolve
-
-LOSSES = {links.exp: "poisson", links.doubled_two_classes: "exponential"}  # if not the default
 
 
 def import_model(
@@ -48,6 +45,8 @@ def import_model(
         leaves that open and this is not given, each table to predict shows it by its types.
     """
     foreign, is_file = _read(source, category_columns), isinstance(source, str | os.PathLike)
+    if category_columns is not None and foreign.library != "LightGBM":
+        raise ValueError(f"category_columns is for LightGBM's models, not {foreign.library}'s.")
     if foreign.task.classes is not None and len(foreign.task.classes) < 2:
         raise RefusalError("it knows only one class")
     if feature_names is not None:
@@ -61,8 +60,8 @@ def import_model(
     estimator = ESTIMATORS[type(foreign.task)](
         n_estimators=model.n_rounds,
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,
+        **foreign.loss,
     )
-    estimator.loss = LOSSES.get(model.link, estimator.loss)
     estimator._fit = FitResult(model, foreign.task, resolve(estimator.get_params()), {})
     estimator.device_, estimator.target_name_, estimator.metadata_ = "cpu", None, {}
     return estimator
@@ -71,7 +70,7 @@ def import_model(
 def _read(source: Any, category_columns: Sequence[str | int] | None) -> ForeignModel:
     """Choose the reader by a file's first bytes, or by an object's library."""
     if isinstance(source, str | os.PathLike):
-        content = Path(source).read_bytes().removeprefix(codecs.BOM_UTF8)
+        content = Path(source).read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
         if content.startswith(b"tree"):
             return lightgbm_reader.from_bytes(content, category_columns)
         if content.startswith(b"{"):

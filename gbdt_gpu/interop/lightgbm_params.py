@@ -1,6 +1,10 @@
-"""From a LightGBM parameter dictionary to the estimator that trains likewise."""
+"""Turning a LightGBM parameter dictionary into the estimator that trains likewise.
+
+Each step takes its settings out of `given`, so that what is left at the end is not understood.
+"""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,7 +55,7 @@ FIXED = {
     "cegb_penalty_split": 0, "path_smooth": 0, "use_quantized_grad": False, "linear_tree": False,
     "min_data_in_bin": 3, "bin_construct_sample_cnt": 200_000, "use_missing": True,
     "zero_as_missing": False, "num_machines": 1, "sigmoid": 1, "boost_from_average": True,
-    "reg_sqrt": False, "poisson_max_delta_step": 0.7,
+    "reg_sqrt": False, "task": "train",
     "lambdarank_position_bias_regularization": 0, "multi_error_top_k": 1,
 }  # fmt: skip
 # These tune how LightGBM runs, seed its own generators, or act only beside a refused setting.
@@ -91,6 +95,9 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
         **_columns(given),
         **_running(given),
     }
+    damping = _number(given, "poisson_max_delta_step", 0.7)
+    if loss == "poisson":
+        ours |= _damped(ours, math.exp(damping))
     unknown = {
         name: value
         for name, value in given.items()
@@ -107,18 +114,32 @@ def _refusal(name: str, value: Any, reason: str) -> ValueError:
 
 
 def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
-    """LightGBM takes any value as text too, and None or an empty value as absent."""
+    """Give each setting one value, under its main name.
+
+    LightGBM takes any value as text too, and None or an empty value as absent. An estimator's
+    parameters hold its defaults beside any other name that the user chose, so there LightGBM's rule
+    picks the winner. In a dictionary that someone wrote, two values are a mistake.
+    """
+    from_estimator = "subsample_for_bin" in params  # as both `get_params` and its booster have
     given: dict[str, Any] = {}
-    for name, value in params.items():
+    for name in sorted(params, key=_precedence):
+        value = params[name]
         value = _parsed(value.tolist() if hasattr(value, "tolist") else value)
         if value not in (None, "", [], ()):
             main = MAIN_NAMES.get(name, name)
-            if given.setdefault(main, value) != value:
+            if given.setdefault(main, value) != value and not from_estimator:
                 raise ValueError(f"{main} is set to {given[main]!r}, and to {value!r} as {name}.")
     return given
 
 
+def _precedence(name: str) -> tuple[bool, bool, int, str]:
+    """Sort a setting's names as LightGBM prefers them: the main one, and then the shortest."""
+    yields = name in ("n_estimators", "n_jobs", "objective")  # an estimator lets any other win
+    return yields, MAIN_NAMES.get(name) != name, len(name), name
+
+
 def _parsed(value: Any) -> Any:
+    """The number, flag or list that a text spells, or else the value as it is."""
     try:
         return json.loads(value.lower()) if isinstance(value, str) else value
     except ValueError:
@@ -134,13 +155,25 @@ def _number(given: dict[str, Any], name: str, default: float) -> Any:
 
 
 def _list(given: dict[str, Any], name: str) -> list[Any]:
+    """Take a setting out of `given` as a list, whether it is one, text with commas, or one item."""
     value = given.pop(name, [])
     if isinstance(value, str):
         return [_parsed(item.strip()) for item in value.split(",")]
     return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
+def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
+    """The settings that grow the trees that LightGBM grows with every hessian times `factor`."""
+    return {
+        "learning_rate": ours["learning_rate"] / factor,
+        "l2_regularization": ours["l2_regularization"] / factor,
+        "min_child_weight": ours["min_child_weight"] / factor,
+        "min_split_gain": ours["min_split_gain"] * factor,
+    }
+
+
 def _trees(given: dict[str, Any]) -> dict[str, Any]:
+    """The depth, and the share of the rows that each tree gets."""
     depth = _number(given, "max_depth", -1)
     share, period = _number(given, "bagging_fraction", 1.0), _number(given, "bagging_freq", 0)
     if share < 1 and period > 1:
@@ -150,7 +183,7 @@ def _trees(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _target(given: dict[str, Any], objective: str, loss: str) -> dict[str, Any]:
-    """As in LightGBM, a setting that belongs to another objective does nothing."""
+    """The loss's options and the class weights. As in LightGBM, another loss's do nothing."""
     ours: dict[str, Any] = {
         "quantile": {"quantile": _number(given, "alpha", 0.9)},
         "tweedie": {"power": _number(given, "tweedie_variance_power", 1.5)},
@@ -170,6 +203,7 @@ def _target(given: dict[str, Any], objective: str, loss: str) -> dict[str, Any]:
 
 
 def _stopping(given: dict[str, Any], loss: str) -> dict[str, Any]:
+    """The metrics, and early stopping."""
     metrics, cutoffs = [], _list(given, "eval_at") or [1, 2, 3, 4, 5]
     for name in _list(given, "metric") or ["ndcg"] * (loss == "lambdarank"):
         if loss == "lambdarank" and name in ("ndcg", "map"):
@@ -193,6 +227,7 @@ def _stopping(given: dict[str, Any], loss: str) -> dict[str, Any]:
 
 
 def _columns(given: dict[str, Any]) -> dict[str, Any]:
+    """The categorical columns, and the constraints."""
     listed = _list(given, "categorical_feature")
     if listed and isinstance(listed[0], str):
         listed = [] if listed == ["auto"] else [listed[0].removeprefix("name:"), *listed[1:]]
@@ -200,19 +235,16 @@ def _columns(given: dict[str, Any]) -> dict[str, Any]:
     if groups is not None:
         groups = _parsed(f"[{groups}]") if isinstance(groups, str) else groups
         groups = [groups] if isinstance(groups[0], int) else groups  # the text of a single group
-        named = {column for group in groups for column in group}
-        if named != set(range(len(named))):
-            reason = "LightGBM never uses a column that is in no group; drop those from X"
-            raise _refusal("interaction_constraints", groups, reason)
     return {
         "categorical_features": listed or None,
         "monotonic_cst": _list(given, "monotone_constraints") or None,
-        "interaction_cst": groups,
+        "interaction_cst": groups and {"only": groups},  # LightGBM never uses the other columns
     }
 
 
 def _running(given: dict[str, Any]) -> dict[str, Any]:
-    device, card = given.pop("device_type", "auto"), _number(given, "gpu_device_id", -1)
+    """The device and the threads."""
+    device, ordinal = given.pop("device_type", "auto"), _number(given, "gpu_device_id", -1)
     if device in ("gpu", "cuda"):
-        device = "cuda" if card < 0 else f"cuda:{card}"
+        device = "cuda" if ordinal < 0 else f"cuda:{ordinal}"
     return {"device": device, "n_jobs": _number(given, "num_threads", 0) or None}

@@ -42,6 +42,14 @@ LINKS = {  # by objective
     **dict.fromkeys(("binary", "cross_entropy", "xentropy", "multiclassova"), links.logistic),
     "multiclass": links.softmax,
 }
+LOSSES = {  # the nearest, where that is not the estimator's default
+    **{name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")},
+    **{"regression_l1": "absolute_error", "mape": "absolute_error", "fair": "huber"},
+}
+OPTIONS = {  # by objective: its option's name there and here, and the default there
+    "quantile": ("alpha", "quantile", 0.9),
+    "tweedie": ("tweedie_variance_power", "power", 1.5),
+}
 HEADER_FIELDS = {
     "tree", "version", "num_class", "num_tree_per_iteration", "label_index", "max_feature_idx",
     "objective", "average_output", "boost_from_average", "feature_names", "monotone_constraints",
@@ -103,6 +111,7 @@ def _read(
         owners = _owners(lists, infos, {*known_codes, *map(int, declared)})
     values = {c: dict(enumerate(own)) for c, own in zip(owners or (), lists, strict=False)}
     return ForeignModel(
+        "LightGBM",
         trees,
         np.zeros(n_outputs),
         *_link_and_task(objective, n_outputs, classes, regressor),
@@ -119,7 +128,18 @@ def _read(
             unplaced_categories=tuple(map(tuple, lists)) if owners is None else (),
             offset_factor=factor,
         ),
+        loss=_loss(objective, footer),
     )
+
+
+def _loss(objective: str, footer: str) -> dict[str, Any]:
+    """The regressor's parameters for an objective, with its option if the file lists that."""
+    loss: dict[str, Any] = {"loss": LOSSES[objective]} if objective in LOSSES else {}
+    if objective in OPTIONS:
+        theirs, ours, default = OPTIONS[objective]
+        found = re.search(rf"\n\[{theirs}: (.*)\]", footer)
+        loss[ours] = float(found[1]) if found else default
+    return loss
 
 
 def _sections(text: str) -> tuple[dict[str, str], list[str], str]:

@@ -51,6 +51,7 @@ def from_object(model: Any) -> ForeignModel:
             raise RefusalError(f"gbdt_gpu has no link like that of its loss, {kind}")
         link = LINKS[kind]
     return ForeignModel(
+        "scikit-learn",
         trees,
         base_scores,
         link,
@@ -59,7 +60,17 @@ def from_object(model: Any) -> ForeignModel:
         list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None,
         np.asarray if isinstance(model, HISTOGRAM) else float32_edges,
         categories,
+        loss=_loss(model),
     )
+
+
+def _loss(model: Any) -> dict[str, Any]:
+    """The parameters for a boosting estimator's loss, whose name is the same here."""
+    loss = getattr(model, "loss", None)
+    if loss == "quantile":
+        level = model.quantile if isinstance(model, HISTOGRAM) else model.alpha
+        return {"loss": loss, "quantile": level}
+    return {"loss": loss} if isinstance(loss, str) else {}
 
 
 def _exact_rounds(model: Any) -> tuple[list[ForeignTree], np.ndarray]:

@@ -41,7 +41,12 @@ LINKS = {  # by objective
     **dict.fromkeys(("reg:logistic", "binary:logistic"), links.logistic),
     **dict.fromkeys(("multi:softmax", "multi:softprob"), links.softmax),
 }  # fmt: skip
-SORTS_QUANTILES_FROM = KEEPS_UTF8_FROM = (3, 4)  # versions
+LOSSES = {  # the nearest, where that is not the estimator's default
+    "reg:absoluteerror": "absolute_error", "reg:pseudohubererror": "huber", "reg:gamma": "gamma",
+    "count:poisson": "poisson", "survival:cox": "poisson", "survival:aft": "poisson",
+}  # fmt: skip
+CLIPS_BASE_FROM, SORTS_QUANTILES_FROM, KEEPS_UTF8_FROM = (3, 2), (3, 4), (3, 4)  # versions
+LEAST_SHARE = np.float32(1e-6)  # to which a starting probability is then clipped
 # By the "type" of a column's categories. UBJSON has no unsigned type wider than a byte.
 UNSIGNED = {12: np.uint16, 14: np.uint32, 16: np.uint64}
 MOST_CODES = 1 << 24  # XGBoost holds a category's code in a float32
@@ -115,8 +120,9 @@ def _read(document: dict[str, Any], estimator: dict[str, Any] | None) -> Foreign
     categories = {column: dict(enumerate(own)) for column, own in enumerate(values) if own}
     split_by_code = {int(tree.column[node]) for tree in trees for node in tree.listed_codes}
     return ForeignModel(
+        "XGBoost",
         trees,
-        _base_scores(settings["base_score"], LINKS[objective], n_outputs),
+        _base_scores(settings["base_score"], LINKS[objective], n_outputs, version),
         link,
         task,
         n_columns,
@@ -130,7 +136,22 @@ def _read(document: dict[str, Any], estimator: dict[str, Any] | None) -> Foreign
             pandas_gives_codes=True,
             offset_replaces_base=True,
         ),
+        loss=_loss(learner["objective"], link) if isinstance(task, Regression) else {},
     )
+
+
+def _loss(objective: dict[str, Any], link: links.Link) -> dict[str, Any]:
+    """The regressor's parameters for an objective."""
+    name = objective["name"]
+    if name == "reg:quantileerror":
+        text = objective["quantile_loss_param"]["quantile_alpha"]
+        levels = list(map(float, text.strip("[()]").split(",")))
+        if link == links.ordered or len(levels) == 1:
+            return {"loss": "quantile", "quantile": levels if len(levels) > 1 else levels[0]}
+    if name == "reg:tweedie":
+        power = float(objective["tweedie_regression_param"]["tweedie_variance_power"])
+        return {"loss": "tweedie", "power": power}
+    return {"loss": LOSSES[name]} if name in LOSSES else {}
 
 
 def _link_and_task(
@@ -159,15 +180,18 @@ def _link_and_task(
     )
 
 
-def _base_scores(text: str, link: links.Link, n_outputs: int) -> np.ndarray:
+def _base_scores(
+    text: str, link: links.Link, n_outputs: int, version: tuple[int, ...]
+) -> np.ndarray:
     """The starting scores. XGBoost records them after the link, except under a softmax."""
     with np.errstate(all="ignore"):  # damage shows as a score that is not finite
-        base = np.array(text.strip("[]").split(","), np.float32).astype(np.float64)
-        if link == links.logistic:
-            base = np.log(base / (1 - base))
+        base = np.array(text.strip("[]").split(","), np.float32)
+        if link == links.logistic:  # in float32, whose rounding shows in a probability near 1
+            base = base.clip(LEAST_SHARE, 1 - LEAST_SHARE) if version >= CLIPS_BASE_FROM else base
+            base = -np.log(1 / base - 1, dtype=np.float64)
         elif link == links.exp:
-            base = np.log(base)
-    return np.broadcast_to(base, n_outputs).copy()
+            base = np.log(base, dtype=np.float64)
+    return np.broadcast_to(base, n_outputs).astype(np.float64)
 
 
 def _trees_in_rounds(model: dict[str, Any], rounds: int, n_outputs: int) -> int:

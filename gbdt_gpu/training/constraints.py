@@ -75,15 +75,18 @@ def keep_monotone(
 def interaction_groups(interaction_cst: Any, schema: Schema) -> np.ndarray:
     """Turn `interaction_cst` into each column's bit set of groups, as `Layout.groups`.
 
-    The columns that are in no group form one more, as in scikit-learn.
+    The columns that are in no group form one more, as in scikit-learn. With {"only": groups} they
+    are never used, as in LightGBM.
     """
     count = len(schema.columns)
     if interaction_cst is None:
         return np.zeros((count, 0), np.int64)
+    if only := isinstance(interaction_cst, Mapping) and set(interaction_cst) == {"only"}:
+        interaction_cst = interaction_cst["only"]
     groups = list(itertools.islice(_groups(interaction_cst, schema), MAX_GROUPS + 1))
     if len(groups) > MAX_GROUPS:
         raise ValueError(f"interaction_cst has more groups than the limit of {MAX_GROUPS:,}.")
-    groups.append(sorted(set(range(count)).difference(*groups)))
+    groups.append([] if only else sorted(set(range(count)).difference(*groups)))
     words = np.zeros((count, -(-len(groups) // 64)), np.uint64)
     for number, group in enumerate(groups):
         words[group, number // 64] |= np.uint64(1 << number % 64)

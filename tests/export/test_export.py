@@ -1,9 +1,11 @@
 """Exported models, scored by LightGBM and ONNX Runtime themselves."""
 
 import copy
+import decimal
 import functools
 import json
 import sys
+import uuid
 from dataclasses import replace
 
 import lightgbm
@@ -15,7 +17,7 @@ import pytest
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, import_model
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, import_model, load
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.export import onnx_writer
 from gbdt_gpu.model import links
@@ -291,6 +293,90 @@ def test_columns_that_a_format_cannot_hold(method, X, categorical, reason, tmp_p
     model.fit(pd.DataFrame(X) if isinstance(X, dict) else np.array(X), [0, 1])
     with pytest.raises(ValueError, match=reason):
         getattr(model, method)(tmp_path / "model")
+
+
+LEVELS = {
+    "Interval": pd.interval_range(0, 3),
+    "Period": pd.period_range("2024-01", periods=3, freq="M"),
+    "UUID": [uuid.UUID(int=number) for number in range(3)],
+    "Decimal": [decimal.Decimal(text) for text in ("0.1", "0.2", "0.3")],
+    "bytes": [b"p", b"q", b"r"],
+}
+
+
+@pytest.mark.parametrize("kind", LEVELS)
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_categories_that_lightgbm_would_not_match(kind, dtype, tmp_path):
+    codes = np.arange(300) % 3
+    X = pd.DataFrame({"band": pd.Categorical.from_codes(codes, LEVELS[kind])}).astype(dtype)
+    GBDTRegressor(**SMALL, categorical_features=["band"]).fit(X, codes).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=f"type {kind}, which column 'band'.*astype"):
+        load(tmp_path / "model").to_lightgbm(tmp_path / "model.txt")
+    text = X.astype(str).astype("category")
+    model = GBDTRegressor(**SMALL).fit(text, codes)
+    assert_alike(booster_of(model, tmp_path).predict(text), model.predict(text))
+    X = X.astype("category").assign(x=np.arange(300) // 150)  # no tree then uses the column
+    model = GBDTRegressor(**SMALL, min_split_gain=1e-3).fit(X, X.x)
+    assert_alike(booster_of(model, tmp_path).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [[False, True], [0, 1], [-2, -1, 5], [0.5, 2.0, np.inf], np.float32([0.1, 0.2]), ["1", 1, ""]],
+)
+def test_categories_of_every_plain_type(levels, tmp_path):
+    codes = np.arange(400) % (len(levels) + 1) - 1
+    X = pd.DataFrame({"band": pd.Categorical.from_codes(codes, levels)})
+    for y in (codes, codes == len(levels) - 1):
+        model = GBDTRegressor(**SMALL).fit(X, y)
+        assert_alike(booster_of(model, tmp_path).predict(X), model.predict(X))
+
+
+def test_integers_that_lightgbm_would_round(tmp_path):
+    X = np.column_stack([1_700_000_000 + np.arange(ROWS), np.arange(ROWS) % 7])
+    model, path = GBDTRegressor(**SMALL).fit(X, np.arange(ROWS) // 100 % 3), tmp_path / "model.txt"
+    with pytest.raises(ValueError, match=r"column 0.*float_input=True"):
+        model.to_lightgbm(path)
+    model.to_lightgbm(path, float_input=True)
+    assert_alike(lightgbm.Booster(model_file=path).predict(X.astype(float)), model.predict(X))
+    for table in (X - [1_700_000_000, 0], X / [1, 3], pd.DataFrame(X)):
+        model.fit(table, np.arange(ROWS) // 100 % 3)
+        assert_alike(booster_of(model, tmp_path).predict(table), model.predict(table))
+
+
+def test_values_that_lightgbm_would_take_for_zero(tmp_path):
+    X = pd.DataFrame({"p": 10.0 ** -np.arange(100)})
+    with pytest.raises(ValueError, match="1e-35 of zero, which column 'p'"):
+        GBDTRegressor(**SMALL).fit(X, np.arange(100)).to_lightgbm(tmp_path / "model.txt")
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_no_export_holds_text_that_prediction_does_not_need(encoded, tmp_path):
+    step = np.arange(ROWS)
+    X = pd.DataFrame(
+        {
+            "email": [f"secret{row}@example.org" for row in step],
+            "town": np.array(["secret town", "Ayr", None, "Ely", "secret city"])[step % 5],
+            "account": pd.Categorical(987_650_000 + step),
+            "x": step % 2 * 1.0,
+        }
+    )
+    y = 4.0 * (X.town == "Ayr") + 9.0 * (X.town == "Ely") + X.x
+    model = GBDTRegressor(**SMALL, min_split_gain=1e-3, target_encoding=encoded)
+    model.fit(X, y)
+    booster, session = booster_of(model, tmp_path), session_of(model, tmp_path)
+    for name in ("model.txt", "model.onnx"):
+        content = (tmp_path / name).read_bytes()
+        assert b"Ayr" in content
+        assert b"example.org" not in content
+        assert b"98765" not in content
+        assert encoded or b"secret" not in content
+    wanted = model.predict(X)
+    assert_alike(run(session, X.astype({"account": float}))["prediction"], wanted)
+    assert_alike(booster.predict(X.astype({"email": "category", "town": "category"})), wanted)
+    towns = pd.Categorical(X.town, model.schema_.columns[1].categories).codes
+    assert_alike(booster.predict(np.column_stack([step, towns, step, X.x])), wanted)
+    assert_alike(import_model(tmp_path / "model.txt").predict(X), wanted)
 
 
 @pytest.mark.parametrize("method", ["to_onnx", "to_lightgbm"])

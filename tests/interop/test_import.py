@@ -322,6 +322,8 @@ def test_feature_names():
     rows = pd.DataFrame(X, columns=["a b", "c", "d"])
     source = lgb().fit(rows, Y)
     assert import_model(source).feature_names_in_[0] == "a_b"
+    with pytest.raises(ValueError, match="not XGBoost's"):
+        import_model(xgb().fit(rows, Y), category_columns=["c"])
     assert_alike(import_model(source, rows.columns), source, rows)
     with pytest.raises(ValueError, match="3 different names"):
         import_model(source, ["a", "a", "b"])
@@ -333,6 +335,31 @@ def test_early_stopping_keeps_the_best_round():
     model = import_model(source)
     assert model.n_iter_ < source.get_booster().num_boosted_rounds()
     assert_alike(model, source, X)
+
+
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        (lgb(objective="mae"), {"loss": "absolute_error"}),
+        (lgb(objective="quantile", alpha=0.2), {"loss": "quantile", "quantile": 0.2}),
+        (lgb(objective="tweedie", tweedie_variance_power=1.2), {"loss": "tweedie", "power": 1.2}),
+        (xgb(objective="reg:gamma"), {"loss": "gamma"}),
+        (xgb(objective="reg:quantileerror", quantile_alpha=0.2), {"quantile": 0.2}),
+        (xgb(objective="reg:tweedie", tweedie_variance_power=1.25), {"power": 1.25}),
+        (skl("HistGradientBoostingRegressor", loss="quantile", quantile=0.2), {"quantile": 0.2}),
+        (skl("GradientBoostingRegressor", loss="quantile", alpha=0.2), {"quantile": 0.2}),
+    ],
+)
+def test_the_loss_is_carried_for_a_warm_start(source, wanted):
+    model = import_model(source.fit(FULL, TARGETS["positive"]))
+    assert {name: getattr(model, name) for name in wanted} == wanted
+    model.set_params(warm_start=True, n_estimators=model.n_iter_ + 2).fit(FULL, TARGETS["positive"])
+
+
+def test_xgboost_labels_that_are_never_or_always_set():
+    source = xgb("Classifier").fit(X, np.column_stack([Y > 0, Y > 99, Y < 99]).astype(int))
+    theirs = source.predict(X, output_margin=True)
+    np.testing.assert_allclose(import_model(source).decision_function(X), theirs, atol=1e-5)
 
 
 def test_counts_hessians_and_gains():

@@ -61,6 +61,19 @@ def test_the_gpu_takes_an_absent_entry_as_missing(gpu):
     assert_allclose(model.predict(X[:60]), source.predict(X[:60]), atol=1e-5)
 
 
+def test_a_warm_start_takes_an_absent_entry_as_missing():
+    X, y = sparse_table(0.04)
+    source = xgboost.XGBRegressor(**XGB).fit(X, y)
+    entries, dense = X.tocoo(), np.full(X.shape, np.nan)
+    dense[entries.row, entries.col] = entries.data
+    scores = [
+        import_model(source).set_params(warm_start=True, n_estimators=12).fit(table, y).predict(X)
+        for table in (X, dense)
+    ]
+    assert_array_equal(*scores)
+    assert np.std(scores[0] - y) < np.std(source.predict(X) - y)
+
+
 def test_the_zeros_of_a_wide_dense_array_are_not_missing(monkeypatch):
     X, y = sparse_table(0.04)
     source, rows = xgboost.XGBRegressor(**XGB).fit(X, y), X[:50].toarray()

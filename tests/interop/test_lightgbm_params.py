@@ -9,11 +9,17 @@ import pytest
 from sklearn.base import clone, is_classifier
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, from_lightgbm_params
-from gbdt_gpu.estimators.foreign_names import MAIN_NAMES
+from gbdt_gpu.estimators.foreign_names import MAIN_NAMES, OURS
+from gbdt_gpu.interop.lightgbm_params import FIXED, IGNORED
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(1, 30, size=(2000, 4)).astype(float)  # both libraries give each value a bin
 Y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + RANDOM.normal(size=2000) / 5
+OVERRIDES = {  # of the settings for which LightGBM's estimators have a default
+    "objective": "mae", "num_iterations": 3, "learning_rate": 0.3, "num_leaves": 5, "seed": 4,
+    "min_data_in_leaf": 7, "min_sum_hessian_in_leaf": 2, "min_gain_to_split": 0.5, "lambda_l1": 2,
+    "lambda_l2": 3, "bagging_fraction": 0.5, "feature_fraction": 0.5,
+}  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -81,6 +87,14 @@ def test_every_parameter_of_lightgbms_estimator_gets_advice():
         ({"interaction_constraints": "[0,1],[2,3]", "min_child_weight": 150}, Y),
         ({"objective": "binary", "min_child_weight": 20}, Y > 0.5),
         ({"objective": "multiclass", "num_class": 3}, np.digitize(Y, [0, 1])),
+        ({"interaction_constraints": [[0, 1]]}, Y),
+        ({"interaction_constraints": [[0], [2]]}, Y),
+        ({"objective": "poisson"}, np.exp(Y / 2)),
+        (
+            {"objective": "poisson", "poisson_max_delta_step": 0.4, "min_child_weight": 900}
+            | {"lambda_l1": 9, "lambda_l2": 200, "min_gain_to_split": 9},
+            np.exp(Y),
+        ),
         ({"objective": "gamma"}, np.exp(Y)),
         ({"objective": "tweedie", "tweedie_variance_power": 1.7}, np.exp(Y)),
     ],
@@ -111,6 +125,25 @@ def test_lightgbms_defaults_are_explicit():
     assert (ours["n_estimators"], ours["learning_rate"], ours["max_leaf_nodes"]) == (100, 0.1, 31)
     assert (ours["subsample"], ours["max_features"], ours["early_stopping"]) == (1, 1, False)
     assert isinstance(ours["max_features"], float)  # the integer would be one column
+
+
+@pytest.mark.parametrize("alias", sorted(n for n in MAIN_NAMES if MAIN_NAMES[n] in OVERRIDES))
+@pytest.mark.filterwarnings("ignore:Found")
+def test_an_estimator_with_another_name_converts_as_lightgbm_trains(alias):
+    main = MAIN_NAMES[alias]
+    settings = {"objective": "regression", "n_estimators": 2, "subsample_freq": 1, "verbose": -1}
+    source = lightgbm.LGBMRegressor(**settings | {alias: OVERRIDES[main], "n_jobs": 1})
+    saved = lightgbm.Booster(model_str=source.fit(X[:99], Y[:99]).booster_.model_to_string())
+    wanted = from_lightgbm_params(saved.params).get_params()[OURS[main]]
+    for params in (source.get_params(), source.booster_.params):
+        assert from_lightgbm_params(params).get_params()[OURS[main]] == wanted
+    assert alias != main or main == "objective" or wanted == OVERRIDES[main]
+
+
+def test_every_alias_of_a_setting_that_is_understood_is_known():
+    for main in (*FIXED, *IGNORED.split()):
+        aliases = lightgbm.basic._ConfigAliases.get(main) - {main}
+        assert all(MAIN_NAMES.get(alias) == main for alias in aliases), main
 
 
 def test_whole_dictionaries_from_lightgbm():
@@ -156,8 +189,7 @@ def test_translations(params, expected):
         ({"max_bin": 1023}, "max_bins"),
         ({"metric": "mape"}, "mape"),
         ({"metric": ["l1", "l2"], "early_stopping_round": 5}, "first_metric_only"),
-        ({"interaction_constraints": [[0, 2]]}, "no group"),
-        ({"eta": 0.1, "learning_rate": 0.2}, "0.1.*0.2"),
+        ({"eta": 0.1, "learning_rate": 0.2}, "0.2.*0.1"),
         ({"num_leaves": 7.5}, "num_leaves"),
         ({"num_leavs": 7}, "num_leavs"),
     ],

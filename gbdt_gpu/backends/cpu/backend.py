@@ -33,7 +33,7 @@ from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows
+from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
 
@@ -110,8 +110,12 @@ class CpuBackend(Backend):
         ranking.emit(self.thread_pool, queries, rows)
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
-        if isinstance(inputs.X_binned, SparseBins):
-            return CpuSparseGrower(self.thread_pool, inputs)
+        if isinstance(bins := inputs.X_binned, SparseBins):
+            if (bins.zero_bins != MISSING).all():
+                return CpuSparseGrower(self.thread_pool, inputs)
+            # An imported model takes absent entries as missing, but that scan needs them in order.
+            dense = bins.dense(np.arange(bins.shape[0]), 0, bins.shape[1], self.threads)
+            inputs = inputs._replace(X_binned=dense)
         if not partition.is_distributed:
             return CpuGrower(self.thread_pool, inputs)
         return CpuClusterGrower(self.thread_pool, inputs, partition)
