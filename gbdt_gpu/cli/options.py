@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from gbdt_gpu.cli.readers.columns import Conventions
+from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.stored import Values
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.held import array_of

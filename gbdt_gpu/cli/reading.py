@@ -9,7 +9,8 @@ import numpy as np
 
 import gbdt_gpu
 from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
-from gbdt_gpu.cli.readers.columns import ColumnReader, Conventions
+from gbdt_gpu.cli.readers.columns import ColumnReader
+from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.formats import seekable
 from gbdt_gpu.cli.readers.sheet import Sheet, folded
 from gbdt_gpu.cli.readers.stored import Stored, Values

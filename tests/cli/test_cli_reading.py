@@ -12,7 +12,8 @@ import pytest
 
 from gbdt_gpu.cli.output import write_columns
 from gbdt_gpu.cli.readers import delimited
-from gbdt_gpu.cli.readers.columns import ColumnReader, Conventions
+from gbdt_gpu.cli.readers.columns import ColumnReader
+from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.readers.totals import Totals
 from gbdt_gpu.tables.cells import Coded
@@ -83,6 +84,7 @@ SAVED = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "NA": CLEAN.replace(",,", ",NA,").replace("\n,", "\nNA,"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
+    "wide digits": CLEAN.replace("1234.5", "\uff11234\uff0e5"),
     "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
 }
 
@@ -127,6 +129,7 @@ def test_other_types(column):
     assert column("inf", "-Infinity", "\u22121.5") == [float("inf"), float("-inf"), -1.5]
     assert column("None", "-", "Full") == ["None", "-", "Full"]
     assert column("NA", "EU", "nil", missing=["nil"]) == ["NA", "EU", None]
+    assert column("a b", "a\xa0b", "a  b", "c\xa0d") == ["a b", "a b", "a b", "c\xa0d"]
     assert column("007", "7", kind="label") == ["007", "7"]
     assert column("7.0", "8", kind="label") == [7, 8]
     assert column("1", "2", kind="text") == ["1", "2"]
@@ -140,6 +143,7 @@ def test_ambiguous_numbers_and_dates_need_evidence_or_an_option(read, column):
     with pytest.raises(ValueError, match=r"'01/02/2024'.*--dates day-first"):
         column("01/02/2024")
     assert column("1.234") == [1.234]
+    assert read("y\n1,5\n2\n") == {"y": [1.5, 2]}
     assert column("1,234", chosen={"number": "point"}) == [1234]
     assert column("01/02/2024", usual={"datetime": "month-first"}) == [dt.datetime(2024, 1, 2)]
     assert read("x;y\n1.234;0,5\n", usual={"number": "point"}) == {"x": [1234], "y": [0.5]}
@@ -157,7 +161,7 @@ def test_one_stray_cell_does_not_make_categories(column, stray, rows):
     [
         ("", "is empty"),
         ("x,y\n", "no rows"),
-        ("title\nx,y\n1,2\n1,2,3\n", "Line 4 .* has 3 cells where 2 are"),
+        ("title\nx,y\n1,2\n1,2,3\n", "Line 4 .* should have 2 cells, but has 3"),
         ("x,y\n1,2\n1\n", "Line 3 "),
         ('x,y\n1,2\n"1,2\n3,4\n', "Line 3 .* opens a quote that is not closed"),
         ("x,y\na,1\nb,2\nTotal,3\n", "totals"),
@@ -166,7 +170,7 @@ def test_one_stray_cell_does_not_make_categories(column, stray, rows):
         ('x,y\n",2\n",4\n', "Line 2 .* opens a quote that runs on to line 3"),
         ('x\ty\n"a\tp\nb\tq\n12"\tr\n', "Line 2 .* opens a quote"),
         ('x,y\n"a,1\n"b",2\n', "Line 2 .* opens a quote"),
-        ("x,y\na,p\nx,y\nb,q\n", "Line 3 .* repeats the header"),
+        ("x,y\na,p\nX,Y\nb,q\n", "Line 3 .* repeats the header"),
         ('x,y\na,p\n\ufeff"y","x"\nq,b\n', "Line 3 .* repeats the header"),
     ],
 )
@@ -301,6 +305,10 @@ def test_a_month_or_a_quarter_is_its_first_day(column, cells):
         ["{} janv. 2024"],
         ["{}-Mar"],
         ["1h {}m"],
+        ["Week {} 2024"],
+        ["2024년 1월 {}일"],
+        ["2024-01-{:02}_16-15"],
+        ["XOF {}.50"],
         ["Mon Jan {} 10:00:00 2024"],
     ],
     ids=str,
@@ -314,7 +322,10 @@ def test_quantities_that_cannot_be_read_do_not_become_categories(column, forms):
 
 @pytest.mark.parametrize(
     "forms",
-    [["p{}"], ["Store {}"], ["SKU {}"], ["{}A", "{}B", "{}C"], ["{} Elm Tree Road"], ["{}.jpg"]],
+    [
+        *[["p{}"], ["Store {}"], ["SKU {}"], ["INV-2024-00{}"], ["Ford 20{:02}"], ["{}.jpg"]],
+        *[["{}A", "{}B", "{}C"], ["{} Elm St"], ["10.0.0.{}"], ["meet at 10:30 in room {}"]],
+    ],
     ids=str,
 )
 def test_codes_stay_text(column, forms):

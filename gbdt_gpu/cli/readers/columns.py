@@ -2,18 +2,17 @@
 
 import datetime as dt
 import re
-import unicodedata
-import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.readers.sheet import Sheet, folded, tidy
+from gbdt_gpu.cli.readers.categories import categories
+from gbdt_gpu.cli.readers.conventions import Conventions
+from gbdt_gpu.cli.readers.sheet import Sheet, folded
 from gbdt_gpu.cli.readers.spellings import (
     FIRST_YEAR,
     UNREAD,
@@ -24,41 +23,17 @@ from gbdt_gpu.cli.readers.spellings import (
 )
 from gbdt_gpu.cli.readers.stored import Values
 from gbdt_gpu.cli.readers.totals import Totals
-from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.values import EXACT_INTEGERS, KIND_WORDS
 
-MISSING = ("", "null", "nan", "<na>", "#n/a", "n/a", "na")  # the least likely to be a value first
-_MISSING_UNLESS_TEXT = ("none", "nat", "-nan", "?", "-", ".", "\\n")
 _OPTIONS = {"number": "--decimal", "datetime": "--dates"}
 _SAMPLE = 2000  # cells that tell whether a column with stray cells is text
 _FEW_LEVELS = 20  # with so few, quantities lose little by being categories
 _MOST_UNITS = 4  # with more, what follows the numbers is a name, as in 12 Elm
 _AS_TEXT = "If the column is text, name it in --categorical-features."
+# Full-width forms and spaces that do not break, as ASCII. NFKC would also make 10² into 102.
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0xA0: 32, 0x202F: 32}
 _EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
-
-
-@dataclass
-class Conventions:
-    """What settles a cell that could be read in two ways."""
-
-    chosen: dict[str, str] = field(default_factory=dict)  # by an option, for each kind of column
-    usual: dict[str, str] = field(default_factory=dict)  # by the training file, likewise
-    missing: Sequence[str] | None = None
-    first_year: int | None = None
-    # What training found in each column, by its folded name. The units are None while training.
-    units: dict[str, str] | None = None
-    first_years: dict[str, int] = field(default_factory=dict)
-
-    @cached_property
-    def markers(self) -> set[str]:
-        """The cells that may mean no value in any column, in lower case."""
-        return {"", *(tidy(word).lower() for word in self.missing or MISSING)}
-
-    @cached_property
-    def blanks(self) -> set[str]:
-        """Those that do among numbers and dates."""
-        return {*self.markers, *MISSING, *_MISSING_UNLESS_TEXT}
 
 
 class ColumnReader:
@@ -87,6 +62,7 @@ class ColumnReader:
         self.first_years: dict[str, int] = {}
 
     def read(self, index: int) -> Values:
+        """A column as its kind. Once all are read, call `refuse_totals`."""
         values = self._read(index, self._kinds[index], self._known.get(index, ()))
         self._totals.add(values)
         return values
@@ -125,6 +101,7 @@ class ColumnReader:
         return values
 
     def _parsed(self, index: int, kind: str | None) -> "_Column":
+        """Parse a column of text, and note the convention that it shows."""
         column = _Column(self, index, kind)
         if len(column.fits) == 1 and (spelling := next(iter(column.fits))).convention:
             self._shown[spelling.kind].add(spelling.convention)
@@ -141,6 +118,7 @@ class _Column:
         self.first_year = self.rules.first_year or self.rules.first_years.get(self.key)
         blanks = self.rules.markers if kind == "label" else self.rules.blanks
         trimmed = [str(text or "").strip() for text in self.saved.levels]
+        trimmed = [text if text.isascii() else text.translate(_NARROW) for text in trimmed]
         self.filled = np.array([text.lower() not in blanks for text in trimmed])  # of the levels
         self.cells = [text for text, kept in zip(trimmed, self.filled, strict=True) if kept]
         self.unit = ""
@@ -149,14 +127,15 @@ class _Column:
             self._refuse_strays()
 
     def read(self, known: Collection[Any]) -> Values:
+        """The column's values, in the one spelling that the file and the options settle on."""
         if not self.fits:
-            return self._text(known)
+            return categories(self.name, self.saved, self.rules, known)
         spelling = self._choose()
         values = _array(spelling.kind, self.fits[spelling])
         if self.kind == "label" and values.dtype.kind != "b":
             odd = any(re.search(r"^0\d|[eE]", cell) for cell in self.cells)
             if odd or values.dtype.kind != "i":
-                return self._text(known)
+                return categories(self.name, self.saved, self.rules, known)
         if spelling.kind == "datetime":
             self._check_short_years(spelling, values)
         if self.unit:
@@ -233,12 +212,13 @@ class _Column:
 
     def _refuse_quantities(self, cells: list[str]) -> None:
         """Refuse many amounts or dates that cannot be read, since categories have no order."""
-        units = Counter(found.unit for found in map(amount, cells) if found)
-        amounts = sum(count for _, count in units.most_common(_MOST_UNITS))
-        lettered = {"a", "b"} <= {unit.lower() for unit in units}  # codes, such as seat 12A
-        if amounts > 0.8 * len(cells) and not lettered:
-            usual = units.most_common(1)[0][0]
-            odd = (cell for cell in cells if not (found := amount(cell)) or found.unit != usual)
+        numbers = [each for each in spellings() if each.kind == "number"]
+        found = {cell: parts for cell in cells if (parts := amount(cell))}
+        found = {cell: x for cell, x in found.items() if any(_reads(n, x.number) for n in numbers)}
+        units = Counter(x.unit for x in found.values()).most_common(_MOST_UNITS)
+        lettered = {"a", "b"} <= {unit.lower() for unit, _ in units}  # codes, such as seat 12A
+        if sum(count for _, count in units) > 0.8 * len(cells) and not lettered:
+            odd = (cell for cell in cells if cell not in found or found[cell].unit != units[0][0])
             raise ValueError(
                 f"{self.label} holds amounts that are not all written in full and in one unit, "
                 f"such as {next(odd, cells[0])!r}. Write them as plain numbers. {_AS_TEXT}"
@@ -309,33 +289,6 @@ class _Column:
         rows = np.append(flags, False)[self._cell_codes]
         return self.cells[self._cell_codes[rows.argmax()]], int(rows.argmax()) + 1, int(rows.sum())
 
-    def _text(self, known: Collection[Any]) -> Coded:
-        texts = [str(x) if x in known else tidy(str(x or "")) for x in self.saved.levels]
-        markers = self.rules.markers
-        if not known and not self.rules.missing:
-            # A column has one way to say "missing", so beside empty cells NA is a region.
-            lowered = {text.lower() for text in texts}
-            markers = set([each for each in MISSING if each in lowered][:1])
-        new = {text for text in texts if text not in known and text.lower() not in markers}
-        spelled = self._respelled(sorted(new), known)
-        return Coded(self.saved.codes, [x if x in known else spelled.get(x) for x in texts])
-
-    def _respelled(self, texts: list[str], known: Collection[Any]) -> dict[str, str]:
-        """Give each new text the spelling of its twin that the model knows, if there is one.
-
-        Twins within a file stay apart, with a warning, since "US" and "us" may really differ.
-        """
-        words = [text for text in known if isinstance(text, str)] if texts else []
-        twins = {_plain(text): text for text in words}
-        if len(twins) == len(words) > 0:
-            return {text: twins.get(_plain(text), text) for text in texts}
-        for text in texts:
-            if (twin := twins.setdefault(_plain(text), text)) != text:
-                message = f"{self.label} keeps {text!r} and {twin!r} apart, as different values."
-                warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=1)
-                break
-        return dict(zip(texts, texts, strict=True))
-
 
 def _reads(spelling: Spelling, cell: str) -> bool:
     try:
@@ -361,8 +314,3 @@ def _array(kind: str, values: list[Any]) -> np.ndarray:
 
 def _years(dates: np.ndarray) -> np.ndarray:
     return dates.astype("M8[Y]").astype(int) + 1970
-
-
-def _plain(text: str) -> str:
-    """Without regard to case, the width of letters, spacing or a closing full stop."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")

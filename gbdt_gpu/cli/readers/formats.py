@@ -52,7 +52,7 @@ def open_sheet(
                 raise ValueError(f"{path} is {name}. Save its table as CSV or Parquet.")
         sheet: Sheet
         try:
-            if re.match(rb"PAR1[^ -~]|PAR1$", start) or path.suffix.lower() in PARQUET_SUFFIXES:
+            if re.match(rb"PAR1(?![ -~\s])", start) or path.suffix.lower() in PARQUET_SUFFIXES:
                 sheet = ParquetSheet(path, source, resources)
             elif is_svmlight(source, encoding):
                 sheet = SvmlightSheet(path, source, encoding)

@@ -12,6 +12,7 @@ from gbdt_gpu.cli.readers.sheet import folded, tidy
 
 DELIMITERS = "\t;|,"  # the rarer in text, the better its claim
 _LONGEST_CELL = 1 << 28  # characters; a quote that is never closed stops here
+_CASES = str.lower, str.upper, str.title
 _DIGIT = re.compile(r"\d").search
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?|nan", re.IGNORECASE).fullmatch
 
@@ -37,7 +38,7 @@ def find_header(path: Path, head: list[str], expected: Sequence[str]) -> Header:
     if not filled:
         raise ValueError(f"{path} is empty.")
     ranks = {}
-    for delimiter in [d for d in DELIMITERS if any(d in line for line in head)] + [","]:
+    for delimiter in [d for d in DELIMITERS if d == "\t" or any(d in line for line in head)]:
         rows = {at: split(head[at:], delimiter) for at in filled}
         widths = Counter(map(len, rows.values()))
         for at, cells in rows.items():
@@ -83,7 +84,8 @@ class Records:
     def __iter__(self) -> Iterator[str]:
         delimiter, names, _ = self._header
         gaps, filler, n_empty = len(names) - 1, f'{delimiter} \t\n"\xa0\ufeff', 0
-        words = tuple(name for name in names if name and not _NUMBER(name))
+        worded = [name for name in names if name and not _NUMBER(name)]
+        words = (*worded, *(case(name) for name in worded[:1] for case in _CASES))
         for number, line in self._lines:
             bare, opening = self._unquote("", line) if '"' in line else line, line.lstrip(filler)
             if bare.count(delimiter) != gaps or '"' in bare or not opening:
@@ -94,8 +96,8 @@ class Records:
                     continue
                 line = delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
             if gaps and opening.startswith(words):
-                cells = [tidy(cell.strip('\ufeff"')) for cell in split([line], delimiter)]
-                if sorted(cells) == sorted(names):
+                cells = [folded(cell.strip('\ufeff"')) for cell in split([line], delimiter)]
+                if sorted(cells) == sorted(map(folded, names)):
                     raise self._fault(number, "repeats the header. Remove it")
             if n_empty:
                 yield from ['""' + delimiter * gaps + "\n"] * (n_empty * self._keep_empty)
@@ -130,7 +132,7 @@ class Records:
             else:
                 self._n_breaks += 1
         elif len(cells) != width and "".join(cells).strip():
-            raise self._fault(number, f"has {len(cells)} cells where {width} are expected")
+            raise self._fault(number, f"should have {width} cells, but has {len(cells)}")
         elif len(saved := line.rstrip("\n").split(delimiter)) == len(cells):
             # Quotes that do not enclose a cell are part of its text, as in: "Best" buy
             pairs = zip(cells, saved, strict=True)
@@ -148,7 +150,7 @@ class Records:
 
     def _open_quote(self, lines: range) -> ValueError:
         end = f"runs on to line {lines[-1]}" if len(lines) > 1 else "is not closed"
-        return self._fault(lines[0], f'opens a quote that {end}. Remove it, or write it as """"')
+        return self._fault(lines[0], f"opens a quote that {end}. Close it or remove it")
 
     def _fault(self, line: int, problem: str) -> ValueError:
         return ValueError(f"Line {line} of {self._path} {problem}.")

@@ -17,23 +17,25 @@ _MONTHS = "january february march april may june july august september october n
 _CURRENCIES = re.compile(
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|"
     "MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR|"
-    r"(kr|Rs|Rp|Fr|zł|Kč)\.?"
+    r"usd|eur|gbp|(kr|Rs|Rp|Fr|zł|Kč)\.?"
 )
 _AMOUNT = re.compile(
     r"([-+(]*)([^-+(\d.,]*(?:(?<=\w)\. ?)?)([-+(]?) ?"  # a currency between signs
     rf"([.,]?\d+(?:[.,{_GAPS}]\d+)*)"
     r"(\)?)(.*?)([-)]?)"  # a unit between signs
 )
-_UNIT = re.compile(r"""([^\W\d_]|[%°"'/.²³]){1,10}( [^\W\d_]{1,6}\.?|\^?[23])?""")
+_UNIT = re.compile(r"""([^\W\d_]|[%‰°"'/.²³]){1,10}( ([a-z]{1,6}|F[Tt])\.?|\^?[23])?""")
 _MAGNITUDE = re.compile(r"[kKMB]|MM|(?i:bn|mn|mio\.?|mln|thousand|[mb]illion)|.+ [mb]")
-# Quantities that no spelling reads, and that would be wasted as categories: a date in another
-# language or with no year, a time in another form, and a length or duration in several units.
+# Quantities that no spelling reads, and that would be wasted as categories.
 UNREAD = re.compile(
-    r"""\d\d?\W*(de\ )?[^\W\d]{3,10}\W*(de\ )?(19|20)\d\d | \d\d?/\d\d?(/\d\d)?
-    | \d\d?[-\ ](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*
-    | (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.?\ \d\d?
-    | .{0,30}(?<![\w:])\d+:\d\d(:\d\d)?(?![\w:]).{0,20}
-    | (\d+\ ?([dhms'"]|min|ft|in)\ ?){2,}""",
+    r"""(?=.*(?<!\d)(19|20)\d\d(?!\d))                        # a year with other small numbers
+        \D{0,10}(\d\d?|\d{4})(\D{1,15}(\d\d?|(19|20)\d\d))+(\D{0,6}|\ ?[-+]\d{4})
+    | (?=.*\d)(\d\d?\W?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\W{0,2}\d?\d?
+    | \d\d[-./]\d\d\.? | \d\d/\d\d/\d\d | [1-4]q\d\d | q[1-4]\W+\d\d  # with no year, or a short one
+    | [-\d./]+\ \d\d?:\d\d.* | \d+[:h]\d\d([.,]\d+)?          # other times
+    | (\d+\ ?([dhms'"]|min|ft|in)\ ?){2,}                     # several units, as in 1h 30m
+    | ([a-z]{2,3}\.?|r\ )\ ?\d[\d,.\ ]*[.,]\d\d               # a rarer currency
+    """,
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -59,6 +61,7 @@ class Amount(NamedTuple):
 
 
 def is_currency(unit: str) -> bool:
+    """Whether it has a currency's symbol, as R$ does, or is a common currency's code."""
     has_symbol = len(unit) < 5 and "Sc" in map(unicodedata.category, unit)
     return has_symbol or bool(_CURRENCIES.fullmatch(unit))
 
@@ -83,6 +86,7 @@ def _is_unit(before: str, after: str) -> bool:
 
 
 def _number(decimal: str, thousands: str) -> Callable[[str], float]:
+    """A reader of numbers with these marks. An integer too long for a float stays exact."""
     gaps = thousands + _GAPS
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{gaps}]\d{{2,3}})*[{gaps}]\d{{3}})"
     finite = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
@@ -108,6 +112,7 @@ _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?:([ap])\.?m\.?)?",
 _DAY_CLOCK_ZONE = re.compile(
     r"(.+?)(?:(?:T|,? (?:at )? *)(\d\d?:\d\d.*?) ?(Z|[-+][\d:]+| \w{3}| \w+/.+)?)?"
 )
+_ISO = re.compile(r"\d{4}-[-W\d]{3,5}($|[T ]\d\d(:|$))|\d{8}T")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _PARTS = {
@@ -175,7 +180,7 @@ def _date(first_year: int, *layouts: str) -> Callable[[str], dt.datetime]:
 
 
 def _iso(cell: str) -> dt.datetime:
-    if cell[4:5] != "-":
+    if not _ISO.match(cell):  # Python would also take 20240131 and 2024-01-31_16-15
         raise ValueError(cell)
     return dt.datetime.fromisoformat(cell)
 
