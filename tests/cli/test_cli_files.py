@@ -180,6 +180,15 @@ def test_a_model_remembers_units_and_centuries(frame, run):
     assert "'3 ft2', but its unit in training was 'm2'" in run("predict m one.csv", status=1)
 
 
+def test_a_model_of_release_0_2_keeps_its_century(frame, run):
+    X = pd.DataFrame({"due": pd.date_range("2035-01-15", periods=200, freq="30D")})
+    model = gbdt_gpu.GBDTRegressor(**SETTINGS).fit(X, frame.index)
+    model.metadata_["command_line"] = {"delimiter": ",", "conventions": {}, "missing": None}
+    model.save("m")
+    X.to_csv("new.csv", index=False, date_format="%m/%d/%y")
+    assert_array_equal(predictions(run("predict m new.csv")), model.predict(X))
+
+
 def test_a_target_that_could_be_two_things_is_a_question(frame, run):
     frame.assign(y=np.random.default_rng(0).poisson(3, 200)).to_csv("counts.csv", index=False)
     assert "counts or classes" in run(f"train counts.csv {TRAIN}", status=1)

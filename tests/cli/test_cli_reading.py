@@ -142,6 +142,8 @@ def test_ambiguous_numbers_and_dates_need_evidence_or_an_option(read, column):
         column("1.234", delimiter=";")
     with pytest.raises(ValueError, match=r"'01/02/2024'.*--dates day-first"):
         column("01/02/2024")
+    with pytest.raises(ValueError, match="--decimal point"):
+        column("987", *(f"{n}.250" for n in range(1, 20)))
     assert column("1.234") == [1.234]
     assert read("y\n1,5\n2\n") == {"y": [1.5, 2]}
     assert column("1,234", chosen={"number": "point"}) == [1234]
@@ -284,6 +286,7 @@ def test_amounts(column, cells, values):
     [
         ("2024-01", "2023-10"),
         ("01/2024", "10/2023"),
+        ("01.2024", "10.2023"),
         ("Jan-24", "Oct-23"),
         ("January 2024", "Oct 2023"),
         ("2024M01", "2023M10"),

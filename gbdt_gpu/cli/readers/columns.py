@@ -29,6 +29,7 @@ _OPTIONS = {"number": "--decimal", "datetime": "--dates"}
 _SAMPLE = 2000  # cells that tell whether a column with stray cells is text
 _FEW_LEVELS = 20  # with so few, quantities lose little by being categories
 _MOST_UNITS = 4  # with more, what follows the numbers is a name, as in 12 Elm
+_BELOW_THOUSAND = re.compile(r"[1-9]\d{0,2}").fullmatch
 _AS_TEXT = "If the column is text, name it in --categorical-features."
 # Full-width forms and spaces that do not break, as ASCII. NFKC would also make 10² into 102.
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0xA0: 32, 0x202F: 32}
@@ -239,8 +240,10 @@ class _Column:
                 return each
         differing = [a != b for a, b in zip(values, rivals[0][1], strict=True)]
         cell, row, _ = self._earliest(differing)
-        # Points between thousands come with semicolons, so elsewhere 1.234 is as it looks.
-        if first.kind == "number" and self.reader.sheet.delimiter != ";" and "," not in cell:
+        # Points between thousands mostly come with semicolons, so elsewhere 1.234 is as it looks,
+        # unless many numbers have three decimals and the rest, such as 987, have none.
+        plain = first.kind == "number" and self.reader.sheet.delimiter != ";" and "," not in cell
+        if plain and (sum(differing) < 10 or not any(map(_BELOW_THOUSAND, self.cells))):
             return first
         raise self._ambiguous(cell, row, first, rivals[0][0])
 

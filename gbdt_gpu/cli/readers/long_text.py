@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gbdt_gpu.cli.readers.database import Columns, Database
+from gbdt_gpu.cli.readers.spellings import NO_MONTH
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 from gbdt_gpu.threads import thread_count
 
@@ -21,7 +22,7 @@ _BYTES_FOR_THREADS = 1 << 29  # they parse far ahead of the writer, and so hold 
 _FEW_VALUES = 2048  # trying for a larger dictionary slows every column of floats
 _GLANCE = 1000  # values, which mostly show that a column is not whole
 _MARKS = {"point": ".", "comma": ","}
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(NO_MONTH + r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}(e.*)?", re.IGNORECASE)
 _PARSED = "read_parquet(getvariable('parsed'), hive_partitioning = false)"
 

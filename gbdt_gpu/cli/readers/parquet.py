@@ -5,6 +5,7 @@ import glob
 import json
 import struct
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,8 @@ class ParquetSheet(Sheet):
         saved = [[name for (name,) in database.query(names, path=each)] for each in paths]
         for file, others in zip(files, saved, strict=True):
             check_same_columns(files[0].path, saved[0], file.path, others)
-        self.names, self._types, *_ = map(
-            list, zip(*database.query(f"DESCRIBE FROM {_FILES}"), strict=True)
-        )
+        described = database.query(f"DESCRIBE FROM {_FILES}")
+        self.names, self._types = [row[0] for row in described], [row[1] for row in described]
         if len(saved[0]) == len(self.names):  # DuckDB renames those that differ only in case
             self.names = saved[0]
         columns = {index: f"#{index + 1}" for index in range(len(self.names))}
@@ -53,15 +53,17 @@ class ParquetSheet(Sheet):
         # Older writers do not mark their strings as text, and a decimal rounds best from its text.
         textual = ("VARCHAR", "BLOB", "DECIMAL")
         typed = {i: sql for i, sql in columns.items() if not self._types[i].startswith(textual)}
-        self._typed = Columns(database, _FILES, typed, self.n_rows)
-        texts = {index: f"{sql}::VARCHAR" for index, sql in columns.items()}
-        self._texts = Columns(database, _FILES, texts, self.n_rows)
+        self._fetcher = partial(Columns, database, _FILES, n_rows=self.n_rows)
+        self._casts = {index: f"{sql}::VARCHAR" for index, sql in columns.items()}
+        self._typed = self._fetcher(typed)
+        self._texts = self._fetcher({i: sql for i, sql in self._casts.items() if i not in typed})
 
     def texts(self, index: int) -> Coded:
         if unit := self._units.get(self.names[index]):
             spans = self._typed.array(index).astype(f"m8[{unit}]").astype("m8[us]").tolist()
             return coded([None if span is None else str(span) for span in spans])
-        return self._texts.coded(index)
+        texts = self._texts if index in self._texts else self._fetcher({index: self._casts[index]})
+        return texts.coded(index)
 
     def values(self, index: int, kind: str | None) -> Values | None:
         if self._types[index] in ("VARCHAR", "BLOB"):

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 
 FIRST_YEAR = 1930  # of the hundred that two digits stand for, as in spreadsheets
+NO_MONTH = r"(?!0\d\.(?:19|20)\d\d$)"  # 01.2024 is no number
 _LONGEST = 64  # characters in an amount or a date
 _GAPS = " '\u2019\xa0\u202f"  # that may part thousands, whatever the decimal mark
 _MONTHS = "january february march april may june july august september october november december"
@@ -90,8 +91,10 @@ def _number(decimal: str, thousands: str) -> Callable[[str], float]:
     gaps = thousands + _GAPS
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{gaps}]\d{{2,3}})*[{gaps}]\d{{3}})"
     finite = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
-    is_number = re.compile(rf"[-+\u2212]?(?:{finite}|inf|infinity)", re.IGNORECASE).fullmatch
-    is_plain = re.compile(rf"-?\d+(?:[{decimal}]\d+)?").fullmatch
+    is_number = re.compile(
+        rf"{NO_MONTH}[-+\u2212]?(?:{finite}|inf|infinity)", re.IGNORECASE
+    ).fullmatch
+    is_plain = re.compile(rf"{NO_MONTH}-?\d+(?:[{decimal}]\d+)?").fullmatch
     to_plain = str.maketrans(f"{decimal}\u2212", ".-", gaps)
 
     def read(cell: str) -> float:
@@ -195,7 +198,7 @@ def spellings(first_year: int = FIRST_YEAR) -> tuple[Spelling, ...]:
         Spelling("number", _boolean),
         Spelling("datetime", _iso),  # the next reads most of these too, but slowly
         Spelling("datetime", date("%Y_%m_%d日?", "%Y_%b_%d", "%d_?%b_?%y", "%b_?%d_%y")),
-        Spelling("datetime", date("%C[-/m年]%m月?", "%m[-/]%C", "%b_?%C", "%b ?[-']%y", "%C_%b")),
+        Spelling("datetime", date("%C[-/m年]%m月?", "%m[-./]%C", "%b_?%C", "%b ?[-']%y", "%C_%b")),
         Spelling("datetime", date("%C_?%q", "%q_%C")),
         Spelling("datetime", date("%d[-./]%m[-./]%y", "%d_%m_%Y"), "day-first"),
         Spelling("datetime", date("%m[-/]%d[-/]%y"), "month-first"),
