@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from gbdt_gpu.interop.foreign import (
 from gbdt_gpu.model import links
 from gbdt_gpu.model.tasks import Classification, Ranking, Regression, Task
 from gbdt_gpu.tables.conventions import Conventions
-from gbdt_gpu.tables.values import canonical
+from gbdt_gpu.tables.values import canonical, kinds_of
 
 RANKING = ("lambdarank", "rank_xendcg")
 MULTICLASS = ("multiclass", "multiclassova")
@@ -305,23 +305,21 @@ def _owners(lists: list[list[Any]], infos: list[str], declared: set[int]) -> lis
     """The column of each pandas category list, or None if the file leaves that open.
 
     It gives only their order. They are usually the `declared` categorical columns. But an ordered
-    category is a numeric column, and a column of integers may be declared, so look for the only
-    columns whose codes fit: first among those that use most of their list, and then among all.
+    category is a numeric column, and a column of integers may be declared, so failing that, look
+    for the only columns whose codes fit.
     """
     largest = [_largest_code(info) for info in infos]
-    tests: list[Callable[[int, int], bool]] = [
-        lambda column, count: column in declared,
-        lambda column, count: column in declared or 2 * (largest[column] + 1) > count,
-        lambda column, count: True,
-    ]
 
-    def earliest(test: Callable[[int, int], bool], order: Iterable[int], step: int) -> list[int]:
-        columns, counts = iter(order), map(len, lists[::step])
-        return [next((c for c in columns if largest[c] < n and test(c, n)), -1) for n in counts]
+    def earliest(columns: list[int], lists: list[list[Any]]) -> list[int]:
+        left = iter(columns)
+        return [next((c for c in left if largest[c] < len(own)), -1) for own in lists]
 
-    for test in tests:
-        forwards = earliest(test, range(len(infos)), 1)
-        if -1 not in forwards:
-            backwards = earliest(test, range(len(infos))[::-1], -1)
-            return forwards if forwards == backwards[::-1] else None
+    # Text in the wrong column gets an error, but numbers would be misread without one.
+    numeric = [own for own in lists if kinds_of(own) == {"number"} and own != [*range(len(own))]]
+    rivals = {code for column, code in enumerate(largest) if column not in declared}
+    in_doubt = any(len(own) - 1 in rivals for own in numeric)
+    every = list(range(len(infos)))
+    for columns in [every] if in_doubt else [[c for c in every if c in declared], every]:
+        if -1 not in (forwards := earliest(columns, lists)):
+            return forwards if forwards == earliest(columns[::-1], lists[::-1])[::-1] else None
     raise ValueError("its pandas categories fit none of its columns")

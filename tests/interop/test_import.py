@@ -300,6 +300,16 @@ def test_lightgbm_ordered_categories_that_could_be_either_column(levels, tmp_pat
         import_model(source, category_columns=["size"])
 
 
+def test_lightgbm_categories_are_not_given_to_a_column_that_only_seems_to_fit():
+    step = np.arange(ROWS)
+    size = pd.Categorical.from_codes(step % 2, ["S", "M", "L", "XL"], ordered=True)
+    rating = pd.Categorical.from_codes(step % 4, [3, 2, 1, 0])
+    for column, declared in ((size, "auto"), (rating, ["children"])):
+        rows = pd.DataFrame({"children": step // 4 % 4, "other": column})
+        source = lgb().fit(rows, rows.children + 2.0 * column.codes, categorical_feature=declared)
+        assert_alike(import_model(source), source, rows)
+
+
 def test_files_and_boosters(tmp_path):
     rows, y = frame()
     light, extreme = lgb().fit(rows, y), xgb(enable_categorical=True).fit(rows, y)
