@@ -9,12 +9,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import numpy as np
-from distributed.comm import connect, get_local_address_for, listen
+from distributed.comm import connect, get_address_host, listen, parse_address
+from distributed.comm.addressing import get_address_host_port, unparse_host_port
 from distributed.protocol import to_serialize
 
 from gbdt_gpu.backends.communicator import Communicator
 
-UNTIL_CALLED_OFF = 1e7  # seconds: a worker may be busy for long, and the client sees if it dies
+IN_PROCESS = "inproc://"
 SMALL_BYTES = 1 << 16  # under this, a copy costs less than Dask's way of avoiding one
 
 
@@ -37,7 +38,7 @@ class Channels(Communicator):
 
         async def start() -> Any:
             options = self._security.get_listen_args("worker")
-            return await listen(get_local_address_for(worker.address), self._accept, **options)
+            return await listen(_with_port(worker.listen_address, 0), self._accept, **options)
 
         self._listener = self._run(start)
         self.address: str = self._listener.contact_address
@@ -47,19 +48,29 @@ class Channels(Communicator):
         if name == self._name:
             self._comms[rank].set_result(comm)
 
-    def join(self, addresses: Sequence[str]) -> None:
-        """Call the workers before this one, and wait for the calls of those after it."""
+    def join(self, addresses: Sequence[str], seconds: float) -> list[int]:
+        """Call the workers before this one, and wait for the calls of those after it.
 
-        async def meet() -> None:
+        Return the ranks of those that were not reached in time.
+        """
+
+        async def call(rank: int) -> None:
             options = self._security.get_connection_args("worker")
-            for rank, address in enumerate(addresses[: self.rank]):
-                comm = await connect(address, UNTIL_CALLED_OFF, **options)
-                self._comms[rank].set_result(comm)
+            with contextlib.suppress(OSError):  # it is then among those not reached
+                comm = await connect(addresses[rank], seconds, **options)
                 await comm.write((self._name, self.rank))
-            await asyncio.gather(*self._comms.values())
-            self._listener.stop()
+                self._comms[rank].set_result(comm)
 
-        self._run(meet)
+        async def meet() -> list[int]:
+            calls = [asyncio.create_task(call(rank)) for rank in range(self.rank)]
+            if self._comms:
+                await asyncio.wait([*calls, *self._comms.values()], timeout=seconds)
+            for each in calls:
+                each.cancel()
+            self._listener.stop()
+            return [rank for rank, future in self._comms.items() if not future.done()]
+
+        return self._run(meet)
 
     def alltoall(self, outgoing: Sequence[Any]) -> list[Any]:
         async def swap() -> list[Any]:
@@ -127,6 +138,20 @@ class Channels(Communicator):
         for future in self._comms.values():
             if future.done() and not future.cancelled():
                 future.result().abort()
+
+
+def as_known(address: str, worker: str) -> str:
+    """A worker's `Channels.address`, on the host by which the scheduler knows that `worker`."""
+    if address.startswith(IN_PROCESS):
+        return address
+    return _with_port(worker, get_address_host_port(address)[1])
+
+
+def _with_port(address: str, port: int) -> str:
+    """The address of another port on the same host. Port 0 is any that is free."""
+    if address.startswith(IN_PROCESS):
+        return IN_PROCESS
+    return f"{parse_address(address)[0]}://{unparse_host_port(get_address_host(address))}:{port}"
 
 
 def _wrapped(value: Any, comm: Any) -> Any:

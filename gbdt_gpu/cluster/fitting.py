@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 try:
+    import dask
     import distributed
+    from dask.utils import parse_timedelta
 except ImportError as error:
     raise ImportError("Fitting on Dask needs its extra: pip install 'gbdt-gpu[dask]'") from error
 
 from gbdt_gpu.backends.memory import with_cpu_fallback
 from gbdt_gpu.cluster import working
-from gbdt_gpu.cluster.channels import Abandoned
+from gbdt_gpu.cluster.channels import Abandoned, as_known
 from gbdt_gpu.cluster.partitions import by_rows, partitions, persisted
 from gbdt_gpu.tables.containers import is_dask
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
@@ -69,13 +71,12 @@ def _run_tasks(
     name, addresses = f"gbdt-gpu-{uuid.uuid4().hex}", list(own_tables)
     tasks: list[Any] = []
     try:
-        opened = client.run(working.open_channels, name, addresses, __version__, workers=addresses)
-        channels = [opened[address] for address in addresses]
+        _connect(client, name, addresses)
         relays = bool(estimator.callbacks)
         for address, own in own_tables.items():
             tasks.append(
                 client.submit(
-                    working.fit, name, channels, remote, own, others, relays,
+                    working.fit, name, remote, own, others, relays,
                     key=f"{name}-{len(tasks)}", workers=[address],
                 )
             )  # fmt: skip
@@ -83,6 +84,27 @@ def _run_tasks(
     finally:
         client.run(working.close_channels, name, on_error="ignore")
         client.cancel(tasks)
+
+
+def _connect(client: Any, name: str, workers: list[str]) -> None:
+    """Join the workers each to each, within Dask's own time limit for a connection."""
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    own = client.run(working.own_address, workers=workers)
+    ranked = [own[worker] for worker in workers]
+    opened = client.run(working.open_channels, name, ranked, __version__, workers=workers)
+    ports = [as_known(opened[worker], worker) for worker in workers]
+    try:
+        missed = client.run(working.join_channels, name, ports, seconds, workers=workers)
+    except OSError as error:
+        raise RuntimeError(LOST) from error
+    for rank, worker in enumerate(workers):
+        if missed[worker]:
+            called, caller = sorted([rank, missed[worker][0]])
+            raise RuntimeError(
+                f"The Dask worker {workers[caller]} could not reach {ports[called]} in {seconds:g} "
+                "seconds. A fit's workers call each other on free ports beside their own, so a "
+                "firewall must allow every port between them."
+            )
 
 
 def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:

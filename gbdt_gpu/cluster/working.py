@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import distributed
@@ -25,8 +26,13 @@ class Partitions(NamedTuple):
 _channels: dict[tuple[str, str], Channels] = {}  # by fit and worker: workers may share a process
 
 
+def own_address(dask_worker: Any) -> str:
+    """A worker's name for itself. The scheduler's differs if this has a host name."""
+    return dask_worker.address
+
+
 async def open_channels(name: str, workers: list[str], version: str, dask_worker: Any) -> str:
-    """Start listening, and return the address at which the other workers find this one."""
+    """Start listening, and return the address. `workers` are everyone's `own_address`, by rank."""
     if version != __version__:
         raise RuntimeError(
             f"The client has gbdt_gpu {version}, but the worker at {dask_worker.address} has "
@@ -36,6 +42,15 @@ async def open_channels(name: str, workers: list[str], version: str, dask_worker
     channels = await asyncio.to_thread(Channels, dask_worker, name, rank, len(workers))
     _channels[name, dask_worker.address] = channels
     return channels.address
+
+
+async def join_channels(
+    name: str, addresses: list[str], seconds: float, dask_worker: Any
+) -> list[int]:
+    """Connect to the other workers, however busy the task threads are. See `Channels.join`."""
+    channels = _channels[name, dask_worker.address]
+    with ThreadPoolExecutor(1) as own:  # workers may share a process, and must all wait at once
+        return await asyncio.wrap_future(own.submit(channels.join, addresses, seconds))
 
 
 async def close_channels(name: str, dask_worker: Any) -> None:
@@ -50,7 +65,6 @@ async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_w
 
 def fit(
     name: str,
-    addresses: list[str],
     estimator: Any,
     tables: list[list[Any]],
     others: list[str],
@@ -65,7 +79,6 @@ def fit(
         raise Abandoned  # this worker has restarted, or the fit was called off
     distributed.secede()  # or two fits could each hold a thread that the other waits for
     try:
-        channels.join(addresses)
         (X, y, *labels), *sets = ([_opened(X, channels), *rest] for X, *rest in tables)
         estimator = copy.copy(estimator)
         estimator.callbacks = [lambda progress: _relay(channels, progress)] * relays
