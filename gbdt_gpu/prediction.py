@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
+from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
@@ -29,6 +29,7 @@ from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import SPLIT, Forest
 
 BYTES_PER_CHUNK = 1 << 25
+GPU_ROWS = 1 << 17  # with fewer in a chunk, part of a large GPU is idle
 FEW_ROWS = 16  # that stay on the CPU whatever the device, and are made dense if they are sparse
 SOME_ROWS = 256  # up to here, setting up a `Prediction` would take longer than the trees
 WIDE = 8192  # columns, whose padded edges would take 24 MB
@@ -140,6 +141,8 @@ class Prediction:
     Of a sparse table, a chunk has only the features that the trees use.
     """
 
+    gpu_work_per_chunk = 1 << 37  # rows times splits, after which Python may take Ctrl-C
+
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
         self._model, self._wanted = model, device
         self._result_bytes = 8 * max(model.n_outputs, 2)  # a row; two classes have one score
@@ -209,6 +212,9 @@ class Prediction:
 
         wanted = self._device if self._on_gpu else self._wanted  # results go where the table is
         self._device = memory.find_room("The prediction", need, self._device, wanted)
+        if not self._on_gpu:
+            result = self._n_rows * bytes_per_row
+            host_memory.require("The result", result, "Ask for fewer rows at a time.")
         return open_backend(self._device, self._n_jobs)
 
     def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Forest]:
@@ -223,6 +229,9 @@ class Prediction:
         """Cover the table with spans of rows, each with its bins on the device."""
         features = np.arange(len(self._model.bin_mapper)) if features is None else features
         step = _chunk_rows(len(features), bytes_per_row)
+        if self._device != "cpu":
+            splits = len(self._model.forest.splits) + 1
+            step = min(step, max(GPU_ROWS, self.gpu_work_per_chunk // splits))
         if not self._sparse:
             yield from ((rows, self._X_binned(backend, rows)) for rows in spans(self._n_rows, step))
             return

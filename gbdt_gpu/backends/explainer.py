@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.special
 
+from gbdt_gpu.backends import host_memory
 from gbdt_gpu.model.ensemble import Model
 from gbdt_kernels.cpu.paths import SUBTREE, tabulate_chances, trace_paths
 from gbdt_kernels.rules.primitives import Array
@@ -48,6 +49,9 @@ class Explainer(ABC):
         """
         outputs, players = len(self.means), self._players
         rows = count + -count % self.rows_together
+        if self._xp is np:
+            size = 8 * outputs * rows * players ** (1 + interactions)
+            host_memory.require("Explaining", size, "Use a model of fewer columns.")
         values = self._xp.zeros((outputs, players, rows))
         pairs = self._xp.zeros((outputs if interactions else 0, players, players, rows))
         self._add(X_binned, values, pairs)

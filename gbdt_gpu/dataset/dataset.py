@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
+from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.dataset.first_pass import read_batches
 from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
@@ -81,6 +81,9 @@ class Dataset:
             return 2 * cells + 8 * len(self) if cells and device == "auto" else cells
 
         def bin_on(device: str) -> Bins | None:
+            if device == "cpu":
+                advice = "Use fewer rows or columns, or fit on a Dask cluster."
+                host_memory.require("The Dataset", self._bytes_to_place(device), advice)
             with open_backend(device, n_jobs) as backend:
                 return self._binned(backend, settings, None).bins
 
@@ -199,7 +202,7 @@ class Dataset:
         return choose_device(wanted, self.store.size * trees, n_jobs, self.store.source_device)
 
     def _bytes_to_place(self, device: str) -> int:
-        """The memory that `_binned` adds on a GPU."""
+        """The memory that `_binned` adds on a device, unless the table is sparse."""
         return 0 if self.store.is_sparse or self.device == device else self.store.size
 
     def _binned(self, backend: Backend, settings: BinSettings, start: Model | None) -> "Dataset":

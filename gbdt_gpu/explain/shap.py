@@ -14,6 +14,8 @@ WORK_PER_SPLIT = 4  # for one row, in the units of `choose_device`
 class Attribution(Prediction):
     """Computes SHAP values. They cost so much more than scores that a few rows earn threads."""
 
+    gpu_work_per_chunk = 1 << 32
+
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
         super().__init__(model, X, device, n_jobs)
         self._n_jobs = n_jobs

@@ -88,7 +88,10 @@ class CategoryLookup(Derived):
         )
 
     def compute(self, schema: Schema, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        wanted = category_keys(schema, self.columns, inputs)
+        return self.at(category_keys(schema, self.columns, inputs))
+
+    def at(self, wanted: np.ndarray) -> np.ndarray:
+        """The value of each of these keys."""
         found = np.searchsorted(self.keys[:-1], wanted)
         return np.where(self.keys[found] == wanted, self.values[found], self.default)
 

@@ -12,6 +12,7 @@ from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import DatasetStats, settle
+from gbdt_gpu.training.footprint import check_host_memory
 from gbdt_gpu.training.retraining import train_stage
 from gbdt_gpu.training.search import Observer
 from gbdt_gpu.training.splits import renumbered_cv
@@ -35,7 +36,11 @@ def fit_model(
 
     def attempt(device: str, pool_bytes: int) -> tuple[FitResult, str]:
         with open_backend(device, settings.n_jobs, pool_bytes) as backend:
+            if device == "cpu" and not data.bins:
+                check_host_memory(context, data, bool(eval_sets))
             binned = data._binned(backend, settings, start)
+            if device == "cpu":
+                check_host_memory(context, binned, bool(eval_sets))
             own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
             return train_stage(context, backend, own, others, observe), device
 

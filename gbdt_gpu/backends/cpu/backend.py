@@ -1,7 +1,8 @@
 """The CPU backend: NumPy arrays and Numba loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
+WORK_PER_CALL = 1 << 29  # rows times leaves for each thread of a prediction: 0.1 s or so
 
 
 def exp(values: Any) -> np.ndarray:
@@ -50,6 +52,19 @@ def log(values: Any) -> np.ndarray:
     result = np.array(values, np.float64, order="C")
     take_logarithms(result.reshape(-1))
     return result
+
+
+def _in_turns(forest: Forest, rows: int, threads: int) -> Iterator[tuple[slice, Forest]]:
+    """Cut a forest into runs of trees, between which Python may take Ctrl-C."""
+    splits, values, first_split, outputs = forest
+    leaves = max(1, WORK_PER_CALL * threads // rows)
+    if len(values) <= leaves:
+        yield slice(None), forest
+        return
+    turns = (first_split[:-1] + np.arange(len(outputs))) // leaves
+    for start, stop in pairwise([0, *(1 + np.flatnonzero(np.diff(turns))).tolist(), len(outputs)]):
+        own = Forest(splits, values[start:], first_split[start : stop + 1], outputs[start:stop])
+        yield slice(start, stop), own
 
 
 class CpuBackend(Backend):
@@ -122,11 +137,13 @@ class CpuBackend(Backend):
 
     def predict(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> None:
         scratch = np.empty((self.threads, predict.SCRATCH), np.int32)
-        predict.predict(self.thread_pool, forest, X_binned, scores, scratch)
+        for _, trees in _in_turns(forest, scores.shape[1], self.threads):
+            predict.predict(self.thread_pool, trees, X_binned, scores, scratch)
 
     def find_leaves(self, forest: Forest, X_binned: np.ndarray) -> np.ndarray:
         found = np.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
-        predict.apply(forest, X_binned, found, np.empty(predict.SCRATCH, np.int32))
+        for span, trees in _in_turns(forest, found.shape[1], 1):
+            predict.apply(trees, X_binned, found[span], np.empty(predict.SCRATCH, np.int32))
         return found
 
     def explainer(self, model: Model) -> Explainer:

@@ -33,7 +33,8 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
     def _most_expansions(self) -> int:
         return self.expansions_per_leaf * self._max_leaves
 
-    def _count_slots(self, most: int) -> int:
+    def _count_slots(self, most: int, repaid: int) -> int:
+        """Workers exchange whole histograms, so even a small node needs a slot."""
         slots, self._kept_slots, self._width = divide_pool(
             most, self._most_expansions, self._max_leaves
         )

@@ -7,7 +7,8 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Grower, GrowerInputs, Grown, finished, tree_shapes
 from gbdt_kernels.cpu import leaves, workspace
-from gbdt_kernels.cpu.grow import grow
+from gbdt_kernels.cpu.grow import KEEP_ROWS_PER_LINE, grow
+from gbdt_kernels.cpu.search import ROWS_PER_LINE
 from gbdt_kernels.cpu.words import arrange, pack_words, word_memory
 from gbdt_kernels.rules.records import BINS, MISSING, Layout, Tree
 
@@ -50,13 +51,17 @@ class CpuGrower(HostGrower):
         super().__init__(thread_pool, inputs)
         self._X_binned, first_line = inputs.X_binned, inputs.widest.first_line
         blocks, lines = len(first_line) - 1, int(first_line[-1])
-        slots = self._count_slots(workspace.POOL_BYTES // (lines * workspace.LINE_BYTES))
+        # The nodes that keep a histogram share no rows, and each has enough to repay it.
+        repaid = self._n_rows * blocks // (KEEP_ROWS_PER_LINE * lines)
+        slots = self._count_slots(workspace.POOL_BYTES // (lines * workspace.LINE_BYTES), repaid)
         self._space = workspace.histogram_space(lines, slots, len(thread_pool))
+        if self._n_rows < 2 * ROWS_PER_LINE * lines:  # threads will never divide the rows
+            self._space = self._space._replace(partials=self._space.partials[:0].copy())
         self._word_memory = word_memory(blocks, self._X_binned.shape[1])
         self._complete = self._X_binned[:, : self._n_rows].min(axis=1, initial=BINS - 1) > MISSING
 
-    def _count_slots(self, most: int) -> int:
-        return min(most, self._max_leaves)
+    def _count_slots(self, most: int, repaid: int) -> int:
+        return min(most, repaid, self._max_leaves)
 
     def use(self, layout: Layout) -> None:
         count = int(self._tree.settings[0].tree_features)
