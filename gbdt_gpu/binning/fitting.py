@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_gpu.binning.levels import Levels, numeric_spans
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.tables import Column, Table
 from gbdt_gpu.tables.derived import host_blocks
@@ -10,6 +11,7 @@ from gbdt_gpu.tables.sparse_values import sparse_values
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import edges as kernels
 from gbdt_kernels.cpu import sparse_binning as sparse_kernels
+from gbdt_kernels.cpu.levels import keep_sparse_levels
 from gbdt_kernels.cpu.sorting import sort_each
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.records import BINS
@@ -17,36 +19,46 @@ from gbdt_kernels.rules.records import BINS
 SAMPLE_ROWS = 200_000
 SAMPLE_SEED = 0  # not `random_state`, so that one Dataset gives every fit the plain fit's bins
 CELLS_FOR_THREADS = 1 << 20  # fewer are sorted before threads would have shared out the work
-TASKS_PER_THREAD = 4  # so that the copies in hand are a small part of the sample
-COLUMNS_PER_TASK = 16  # a cache line of a float32 row
 
 
 def fit_bin_mapper(table: Table, rows: np.ndarray | None, max_bins: int, threads: int) -> BinMapper:
-    """Choose each column's edges from a sample of `rows`, or of all rows if it is None."""
-    return cut_sample(table, sample_rows(table.n_rows, rows), max_bins, threads)
-
-
-def cut_sample(table: Table, sample: slice | np.ndarray, max_bins: int, threads: int) -> BinMapper:
-    """Choose each column's edges from exactly the rows in `sample`."""
+    """Learn from `rows`, or from all of them if it is None."""
     if is_sparse(table.source):
-        return _cut_sparse(table, sample, max_bins)
+        return _cut_sparse(table, rows, max_bins)
+    sample = sample_rows(table.n_rows, rows)
+    if not is_sampled(table.n_rows, rows):
+        return cut_sample(table, sample, max_bins, threads)
+    levels = Levels(len(table.schema.columns))
+    levels.read(table, rows, threads)
+    return cut_sample(table, sample, max_bins, threads, levels.values())
+
+
+def cut_sample(
+    table: Table,
+    sample: slice | np.ndarray,
+    max_bins: int,
+    threads: int,
+    levels: np.ndarray | None = None,
+) -> BinMapper:
+    """Learn from just these rows of a dense table, and from `levels` [column, level]."""
     columns, categorical = table.schema.columns, table.schema.categorical
     edges = np.full((len(columns), BINS), np.inf)
+    more = np.empty((len(columns), 0)) if levels is None else levels
 
     def learn(span: slice) -> None:
         for first, block in host_blocks(table, sample, span):
-            ordered = np.empty(block.shape[::-1], block.dtype)
+            count, width = block.shape
+            ordered = np.empty((width, count + more.shape[1]), block.dtype)
             kernels.transpose(block, ordered)
+            ordered[:, count:] = more[first : first + width]
             sort_each(ordered)
-            scratch = np.empty(len(block), np.int32)
+            scratch = np.empty(ordered.shape[1], np.int32)
             for feature, values in enumerate(ordered, first):
-                kernels.find_edges(values, max_bins, scratch, edges[feature])
+                used = kernels.find_edges(values, max_bins, scratch, edges[feature])
+                edges[feature, used:] = np.inf
 
     threads = threads if table.n_rows * len(columns) > CELLS_FOR_THREADS else 1
-    numeric = np.flatnonzero(~categorical)
-    step = min(COLUMNS_PER_TASK, -(-len(columns) // (TASKS_PER_THREAD * threads)))
-    runs = np.split(numeric, np.flatnonzero((np.diff(numeric) > 1) | (numeric[1:] % step == 0)) + 1)
-    run_tasks(learn, [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)], threads)
+    run_tasks(learn, numeric_spans(table.schema, threads), threads)
     for feature in np.flatnonzero(categorical):
         own = _category_edges(columns[feature], max_bins)
         edges[feature, : len(own)] = own
@@ -58,19 +70,22 @@ def _category_edges(column: Column, max_bins: int) -> np.ndarray:
     return np.arange(min(len(column.categories), max_bins) - 1) + 0.5
 
 
-def _cut_sparse(table: Table, sample: slice | np.ndarray, max_bins: int) -> BinMapper:
-    """As `cut_sample`, reading only a sparse table's entries."""
+def _cut_sparse(table: Table, rows: np.ndarray | None, max_bins: int) -> BinMapper:
     categorical = table.schema.categorical
-    matrix = sparse_values(table, sample, wanted=np.flatnonzero(~categorical))
+    numeric = np.flatnonzero(~categorical)
+    matrix = sparse_values(table, sample_rows(table.n_rows, rows), wanted=numeric)
     (n_rows, width), starts, values = matrix.shape, matrix.indptr, matrix.data
     del matrix  # and its row numbers with it
-    unsorted, counts = np.zeros(width, bool), np.empty(width, np.int64)
-    sparse_kernels.find_unsorted(starts, values, unsorted)
-    for feature in np.flatnonzero(unsorted).tolist():
-        values[starts[feature] : starts[feature + 1]].sort()
-    scratch = np.empty(n_rows + 1, values.dtype), np.empty(n_rows + 1, np.int32)
+    heights, counts = np.full(width, n_rows), np.empty(width, np.int64)
+    if is_sampled(table.n_rows, rows):
+        levels, stored, in_all = _sparse_levels(table, rows, numeric)
+        values = np.insert(values, np.repeat(starts[1:], stored), levels)
+        starts = starts + np.cumulative_sum(stored, include_initial=True).astype(starts.dtype)
+        heights += in_all
+    _sort_columns(starts, values)
+    scratch = np.empty(n_rows + BINS, values.dtype), np.empty(n_rows + BINS, np.int32)
     edges = np.empty(len(values))  # its pages are taken only as they are written
-    total = sparse_kernels.find_edges(starts, values, n_rows, max_bins, *scratch, edges, counts)
+    total = sparse_kernels.find_edges(starts, values, heights, max_bins, *scratch, edges, counts)
     edges.resize(total, refcheck=False)
     if len(listed := np.flatnonzero(categorical)):
         own = [_category_edges(table.schema.columns[feature], max_bins) for feature in listed]
@@ -79,11 +94,36 @@ def _cut_sparse(table: Table, sample: slice | np.ndarray, max_bins: int) -> BinM
     return BinMapper.counted(edges, counts)
 
 
+def _sparse_levels(
+    table: Table, rows: np.ndarray | None, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns' non-zero levels end to end, and how many each has without and with zero."""
+    matrix = sparse_values(table, slice(0, table.n_rows) if rows is None else rows, wanted=columns)
+    (n_rows, width), starts, values = matrix.shape, matrix.indptr, matrix.data
+    del matrix
+    _sort_columns(starts, values)
+    stored, in_all = np.empty((2, width), np.int64)
+    keep_sparse_levels(starts, values, n_rows, np.empty(n_rows, np.int32), stored, in_all)
+    return values[: stored.sum()], stored, in_all
+
+
+def _sort_columns(starts: np.ndarray, values: np.ndarray) -> None:
+    unsorted = np.zeros(len(starts) - 1, bool)
+    sparse_kernels.find_unsorted(starts, values, unsorted)
+    for feature in np.flatnonzero(unsorted).tolist():
+        values[starts[feature] : starts[feature + 1]].sort()
+
+
+def is_sampled(n_rows: int, rows: np.ndarray | None) -> bool:
+    """Whether there are too many rows for all of them to choose the edges."""
+    return (n_rows if rows is None else len(rows)) > SAMPLE_ROWS
+
+
 def sample_rows(n_rows: int, rows: np.ndarray | None) -> slice | np.ndarray:
     """Choose about SAMPLE_ROWS rows by a hash of their places, so chunking changes nothing."""
-    count = n_rows if rows is None else len(rows)
-    if count <= SAMPLE_ROWS:
+    if not is_sampled(n_rows, rows):
         return slice(0, n_rows) if rows is None else rows
+    count = n_rows if rows is None else len(rows)
     chosen = np.empty(count, bool)
     kernels.draw_below(SAMPLE_SEED, DRAWS * SAMPLE_ROWS // count, chosen)
     return np.flatnonzero(chosen) if rows is None else rows[chosen]

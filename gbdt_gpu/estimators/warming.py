@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gbdt_gpu.binning.fitting import SAMPLE_ROWS, sample_rows
+from gbdt_gpu.binning.fitting import SAMPLE_ROWS
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
@@ -32,7 +33,15 @@ def warmup(device: str = "cpu") -> None:
         shared = {"n_estimators": 1, "max_leaf_nodes": 4, "device": each, "verbose": False}
         _compile_for_tables(shared)
         _compile_for_losses(shared)
-    sample_rows(SAMPLE_ROWS + 1, None)  # which only a long table does
+    _compile_for_long_tables()
+
+
+def _compile_for_long_tables() -> None:
+    """Sampling the rows, and finding the values that the sample misses."""
+    column = (np.arange(SAMPLE_ROWS + 1) == 0)[:, None]
+    for dtype in ("f4", "f8"):
+        for X in (column.astype(dtype), csr_array(column, dtype=dtype)):
+            Dataset(X, device="cpu")
 
 
 def _compile_for_tables(shared: dict[str, Any]) -> None:

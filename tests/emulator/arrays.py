@@ -171,6 +171,7 @@ FUNCTIONS = {
     "empty": empty,
     "argsort": on_device(np.argsort, copies=3),  # the keys, and a second buffer for each array
     "sort": on_device(np.sort, copies=4),
+    "unique": on_device(np.unique, copies=4),
     **{
         name: on_device(getattr(np, name))
         for name in [

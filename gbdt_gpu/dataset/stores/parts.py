@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning.fitting import cut_sample
+from gbdt_gpu.binning.fitting import cut_sample, is_sampled, sample_rows
+from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.tables import Schema, Source, Table
+from gbdt_gpu.tables import Schema, Source, Table, read_table
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.tables.table import EncodedTable
 from gbdt_kernels.rules.primitives import Array
@@ -19,11 +20,37 @@ def among(
     """Yield each part, with the positions in it of those of `rows` that it holds."""
     ordered = None if rows is None else np.sort(rows)
     for start, source in parts:
-        if ordered is None:
-            yield source, None
-        else:
-            first, last = np.searchsorted(ordered, [start, start + source.n_rows])
-            yield source, ordered[first:last] - start
+        yield source, None if ordered is None else _within(ordered, start, source)
+
+
+def _within(ordered: np.ndarray, start: int, source: Source) -> np.ndarray:
+    first, last = np.searchsorted(ordered, [start, start + source.n_rows])
+    return ordered[first:last] - start
+
+
+def samples(
+    parts: Iterable[tuple[int, Source]],
+    schema: Schema,
+    n_rows: int,
+    rows: np.ndarray | None,
+    levels: Levels,
+    threads: int,
+) -> Iterator[tuple[Table, np.ndarray]]:
+    """Yield each part that has some of the sample of `rows`, with their positions in it.
+
+    If the sample leaves any of `rows` out, `levels` reads them all on the way.
+    """
+    sample = np.sort(np.r_[sample_rows(n_rows, rows)])
+    ordered = None if rows is None else np.sort(rows)
+    for start, source in parts:
+        used = None if ordered is None else _within(ordered, start, source)
+        if used is not None and not len(used):
+            continue
+        table = read_table(source, schema)
+        if is_sampled(n_rows, rows):
+            levels.read(table, used, threads)
+        if len(sampled := _within(sample, start, source)):
+            yield table, sampled
 
 
 def floats_of(table: Table, rows: np.ndarray, columns: slice) -> np.ndarray:

@@ -11,11 +11,12 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import Communicator, RowPartition
-from gbdt_gpu.binning.fitting import sample_rows
+from gbdt_gpu.binning.fitting import is_sampled
+from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Store
-from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of
+from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Table, as_source, read_table, schema_of, summarize
 from gbdt_gpu.tables.derived import Blocks
@@ -82,11 +83,15 @@ class Shard(Store):
         bounds = [n_columns * rank // cutters for rank in range(cutters + 1)]
         groups = [slice(start, stop) for start, stop in pairwise(bounds)]
         outgoing: list[list[np.ndarray]] = [[] for _ in range(communicator.size)]
-        for source, sampled in among(self._parts.items(), np.r_[sample_rows(n_rows, rows)]):
-            if sampled is not None and len(sampled):
-                table = read_table(source, schema)
-                for pieces, group in zip(outgoing, groups, strict=False):
-                    pieces.append(floats_of(table, sampled, group))
+        levels = Levels(n_columns)
+        for table, sampled in samples(self._parts.items(), schema, n_rows, rows, levels, threads):
+            for pieces, group in zip(outgoing, groups, strict=False):
+                pieces.append(floats_of(table, sampled, group))
+        if is_sampled(n_rows, rows):
+            for found in communicator.allgather(levels.so_far()):
+                levels.add(found)
+            if communicator.rank < cutters:
+                outgoing[communicator.rank].append(levels.values()[groups[communicator.rank]])
         own = BinMapper.of([])
         if pieces := [piece for each in communicator.alltoall(outgoing) for piece in each]:
             own = cut_floats(pieces, schema, groups[communicator.rank], max_bins, threads)

@@ -10,11 +10,12 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.binning.fitting import sample_rows
+from gbdt_gpu.binning.fitting import is_sampled
+from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Store
-from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of
+from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, read_table, schema_of, summarize
@@ -52,23 +53,26 @@ class Stream(Store):
             parts = among(self._numbered_parts(), rows)
             summaries = (summarize(part, precedent.listed_in(part), own) for part, own in parts)
             schema = precedent.conformed(schema_of(summaries))
-        sample = np.r_[sample_rows(self._all_rows, rows)]
-        bin_mapper = self._fit_bin_mapper(schema, sample, settings.max_bins, backend.threads)
+        bin_mapper = self._fit_bin_mapper(schema, rows, settings.max_bins, backend.threads)
         with CpuBackend(backend.threads) as host:
             codes, X_binned = self._bin(host, schema, bin_mapper)
             bins = Bins(settings, schema, bin_mapper, codes, X_binned, host.name)
             return (bins if picked is None else bins.take(host, picked)).to_device(backend)
 
     def _fit_bin_mapper(
-        self, schema: Schema, sample: np.ndarray, max_bins: int, threads: int
+        self, schema: Schema, rows: np.ndarray | None, max_bins: int, threads: int
     ) -> BinMapper:
         """Find the edges a few columns at a time: a wide table's sample may be most of it."""
         groups, spool = spans(self.n_columns, COLUMNS_AT_ONCE), Spool()
-        for source, rows in among(self._numbered_parts(), sample):
-            if rows is not None and len(rows):
-                table = read_table(source, schema)
-                for group in groups:
-                    spool.append(floats_of(table, rows, group))
+        levels = Levels(self.n_columns)
+        parts = self._numbered_parts()
+        for table, sample in samples(parts, schema, self._all_rows, rows, levels, threads):
+            for group in groups:
+                spool.append(floats_of(table, sample, group))
+        if is_sampled(self._all_rows, rows):
+            found = levels.values()
+            for group in groups:
+                spool.append(found[group])
 
         def cut(number: int) -> BinMapper:
             pieces = [spool[at] for at in range(number, len(spool), len(groups))]

@@ -42,17 +42,18 @@ def find_unsorted(starts: Array, values: Array, unsorted: Array) -> None:
 
 @kernel
 def find_edges(
-    starts: Array, values: Array, n_rows: int, max_bins: int, distinct: Array, ends: Array,
+    starts: Array, values: Array, n_rows: Array, max_bins: int, distinct: Array, ends: Array,
     edges: Array, counts: Array,
 ) -> int:  # fmt: skip
     """Write the columns' edges end to end, and return how many there are.
 
-    Each column's values are sorted, and none is zero. `distinct` and `ends` are scratch.
+    Each column's values are sorted, and none is zero. Zeros fill the rest of its `n_rows`.
+    `distinct` and `ends` are scratch.
     """
     total = 0
     for feature in range(len(counts)):
         own = values[starts[feature] : starts[feature + 1]]
-        zeros, negatives = n_rows - len(own), _count_below(own, 0, len(own), 0)
+        zeros, negatives = n_rows[feature] - len(own), _count_below(own, 0, len(own), 0)
         size = len(own) + (zeros > 0)  # one zero stands for them all
         distinct[negatives] = 0
         for at in range(len(own)):

@@ -1,0 +1,70 @@
+"""The distinct values of columns that have few. These run on the host for both devices."""
+
+from numpy import float64, int64, uint64
+
+from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
+from gbdt_kernels.cpu.edges import find_runs
+from gbdt_kernels.rules.primitives import Array, rule, select, view
+from gbdt_kernels.rules.records import BINS
+
+SLOT_BITS = 10  # of a hash set that is at most a quarter full
+TILE = 256  # rows whose cache lines stay at hand while their features take turns
+
+
+@rule
+def _add(slots: Array, value: float) -> bool:
+    """Put a number in a hash set whose free slots are NaN, and say whether it is new."""
+    bits = view(value, int64)
+    slot = (bits ^ bits >> 32) * 0x2545F4914F6CDD1D >> 64 - SLOT_BITS
+    while True:
+        at = uint64(slot & (1 << SLOT_BITS) - 1)
+        if slots[at] == value:
+            return False
+        if slots[at] != slots[at]:
+            slots[at] = value
+            return True
+        slot += 1
+
+
+@kernel_with_strided("values")
+def note_levels(values: Array, slots: Array, counts: Array, extremes: Array) -> None:
+    """Add `values` [row, feature] to each feature's set, until it has BINS, and to its extremes."""
+    for first in range(0, len(values), TILE):
+        tile = values[first : first + TILE]
+        for feature in range(values.shape[1]):
+            own, count = slots[feature], counts[feature]
+            low, high = extremes[feature, 0], extremes[feature, 1]
+            for row in range(len(tile)):
+                value = float64(tile[row, feature]) + 0.0
+                low, high = select(value < low, value, low), select(value > high, value, high)
+                if count < BINS and value == value:
+                    count += _add(own, value)
+            counts[feature], extremes[feature, 0], extremes[feature, 1] = count, low, high
+
+
+@kernel
+def keep_sparse_levels(
+    starts: Array, values: Array, n_rows: int, ends: Array, kept: Array, counts: Array
+) -> None:
+    """Move each sorted column's levels to the front of `values`, end to end. `ends` is scratch.
+
+    `counts` is how many levels a column has, and `kept` is how many of them are not zero.
+    """
+    total = 0
+    for feature in range(len(counts)):
+        own = values[starts[feature] : starts[feature + 1]]
+        runs, zero = find_runs(own, ends) if len(own) else 0, len(own) < n_rows
+        first, last, step = 0, runs - 1, 1
+        if runs + zero >= BINS:
+            step = last
+            if zero and own[first] > 0:
+                first = last
+            elif zero and own[last] < 0:
+                last = first
+            else:
+                zero = False
+        start = total
+        for run in range(first, last + 1, step):
+            values[total] = own[run]
+            total += 1
+        kept[feature], counts[feature] = total - start, total - start + zero
