@@ -1,9 +1,9 @@
 """Metrics of a ranking, as `GBDTRanker` computes them in validation.
 
 Each takes the relevance labels `y`, the `scores` and the query ids `qid`, all by row and in any
-order. Rows with equal scores rank in the order given. `k` cuts each ranking short, and
-`sample_weight`, the same for the rows of a query, weighs the queries. As in LightGBM, a query with
-no relevant row (label above 0) counts as 1.
+order. Rows with equal scores count as if they ranked in a random order. `k` cuts each ranking
+short, and `sample_weight`, the same for the rows of a query, weighs the queries. As in LightGBM, a
+query with no relevant row (label above 0) counts as 1.
 """
 
 from collections.abc import Sequence

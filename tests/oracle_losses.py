@@ -193,9 +193,10 @@ class Exponential(Loss):
 class RankNet(Loss):
     """The cross entropy of each pair of a query's rows whose labels differ."""
 
-    def __init__(self, y, weights, qid):
+    def __init__(self, y, weights, qid, tie_keys):
         super().__init__(y, weights)
-        self.queries = [np.flatnonzero(qid == query) for query in np.unique(qid)]
+        order = np.argsort(tie_keys, kind="stable")
+        self.queries = [order[qid[order] == query] for query in np.unique(qid)]
 
     def start(self):
         return [0.0]

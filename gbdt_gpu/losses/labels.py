@@ -11,6 +11,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.hashes import tie_keys
 from gbdt_gpu.tables.labels import renumbered
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import sum_bits
@@ -31,6 +32,7 @@ class Labels:
     weight_unit: float = 1.0  # the user's weight for which `weights` has 1
     n_classes: int = 0  # if the targets are the numbers of classes
     start_scores: np.ndarray | None = None  # [row, output]; see `Dataset`
+    tie_keys: np.ndarray | None = None  # which order a query's rows of equal score in training
 
     @classmethod
     def of(cls, data: Dataset, n_classes: int) -> "Labels":
@@ -44,7 +46,8 @@ class Labels:
             weights = weights / unit
         queries = None if data.qid is None else renumbered(data.qid)
         labels = cls(data.y.T, weights, data.offset, queries, data.position, unit, n_classes)
-        return replace(labels, start_scores=data.start_scores)
+        keys = None if queries is None or not data.bins else tie_keys(data, queries)
+        return replace(labels, start_scores=data.start_scores, tie_keys=keys)
 
     def __len__(self) -> int:
         return self.targets.shape[1]
@@ -52,7 +55,7 @@ class Labels:
     def __getitem__(self, rows: np.ndarray) -> "Labels":
         """Select some rows, which must hold whole queries."""
         by_row = {"weights": self.weights, "offset": self.offset, "positions": self.positions}
-        by_row["start_scores"] = self.start_scores
+        by_row |= {"start_scores": self.start_scores, "tie_keys": self.tie_keys}
         own: dict[str, Any] = {name: v[rows] for name, v in by_row.items() if v is not None}
         if self.queries is not None:
             own["queries"] = renumbered(self.queries[rows]) if len(rows) else self.queries[:0]

@@ -8,18 +8,19 @@ from gbdt_gpu.tables.sources import Source, SparseMatrix
 
 _MANY_ROWS = 10
 _LARGE_SHARE = 0.1
+_FINE_TARGET = 0.01  # equal targets that are this unlikely are part of what makes a copy
 
 
 def row_hashes(table: Source) -> np.ndarray:
     """A 64-bit hash of each row's cells. Those of two tables need not agree."""
     if isinstance(table, SparseMatrix):
         rows = table.array
-        entries = _mixed(_bits(rows.data) ^ _mixed(rows.indices.astype(np.uint64) + 1))
+        entries = mixed(_bits(rows.data) ^ mixed(rows.indices.astype(np.uint64) + 1))
         sums = np.cumulative_sum(entries * (rows.data != 0), include_initial=True)
         return np.diff(sums[rows.indptr])
     hashes = np.zeros(table.n_rows, np.uint64)
     for index in range(table.n_columns):
-        hashes = _mixed(hashes + _keys(table.reader(index)(slice(None))))
+        hashes = mixed(hashes + _keys(table.reader(index)(slice(None))))
     return hashes
 
 
@@ -27,15 +28,26 @@ def duplicate_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Number the rows from 0 in order of appearance, giving copies of a row one number.
 
     Equal rows are copies, unless they are only a common value of coarse features, which new rows
-    will have too: that is, if they are many and their targets differ, or fill much of the table.
+    will have too. That shows in their targets, which then differ, or in their filling the table.
     """
-    _, first, ids, sizes = np.unique(hashes, True, True, True)
-    if len(first) == len(ids):
-        return np.arange(len(ids))
-    differing = (y != y[first][ids]).reshape(len(y), -1).any(axis=1)
-    mixed = np.bincount(ids, differing) > 0
-    common = (sizes > _MANY_ROWS) & (mixed | (sizes > _LARGE_SHARE * len(ids)))
-    return renumbered(np.where(common[ids], np.arange(len(ids)), first[ids]))
+    rows, ordered = np.arange(len(hashes)), np.sort(hashes)
+    if (ordered[1:] != ordered[:-1]).all():
+        return rows
+    targets = np.zeros(len(rows), np.uint64)
+    for column in y.reshape(len(rows), -1).T:
+        targets = mixed(targets + np.unique(column, return_inverse=True)[1].astype(np.uint64))
+    chance = (np.unique_counts(targets).counts ** 2).sum() / len(rows) ** 2  # that two agree
+    # Parting equal rows by a coarse target would make each side predict the other's opposite.
+    keys = mixed(hashes) + targets if chance < _FINE_TARGET else hashes
+    _, first, ids, sizes = np.unique(keys, True, True, True)
+    differs = targets != targets[first][ids]
+    varies = np.bincount(ids, differs) > 0
+    common = (sizes > _MANY_ROWS) & (varies | (sizes > _LARGE_SHARE * len(rows)))
+    originals = np.where(common[ids], rows, first[ids])
+    repeats = originals != rows
+    if differs[repeats].sum() > (1 - chance) / 2 * repeats.sum():
+        return rows
+    return renumbered(originals)
 
 
 def _keys(cells: Cells) -> np.ndarray:
@@ -54,7 +66,7 @@ def _bits(values: np.ndarray) -> np.ndarray:
     return np.where(values == values, values.astype(np.float64) + 0.0, np.nan).view(np.uint64)
 
 
-def _mixed(bits: np.ndarray) -> np.ndarray:
+def mixed(bits: np.ndarray) -> np.ndarray:
     """SplitMix64's finalizer."""
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB

@@ -11,7 +11,7 @@ import numpy as np
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training import splits
-from gbdt_gpu.training.target_encoding import LearnedFeatures, learn_encodings
+from gbdt_gpu.training.target_encoding import LearnedFeatures, large_columns, learn_encodings
 
 
 class LearnerInputs(NamedTuple):
@@ -24,9 +24,9 @@ class LearnerInputs(NamedTuple):
 
 def _target_encodings(inputs: LearnerInputs) -> LearnedFeatures:
     data, params, derivatives = inputs
-    if not params.target_encoding:
-        return LearnedFeatures()
     assert data.bins is not None
+    if not params.target_encoding or not large_columns(data.bins.schema):
+        return LearnedFeatures()
     group_ids, gather = splits.sampling_group_ids(data), data.store.partition.gather
     schema, codes = data.bins.schema, data.bins.codes
     return learn_encodings(

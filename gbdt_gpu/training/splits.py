@@ -1,4 +1,4 @@
-"""Dividing a table's rows for validation. Groups and queries stay whole."""
+"""Dividing a table's rows for validation. Groups, queries and the copies of a row stay whole."""
 
 from numbers import Integral
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.hashes import bin_hashes, group_hashes
+from gbdt_gpu.tables.duplicates import duplicate_ids
 from gbdt_gpu.tables.labels import renumbered, weighted_rows
 from gbdt_kernels.rules.draws import draw
 
@@ -17,9 +19,16 @@ MOST_SPLITS = 5
 
 
 def sampling_group_ids(data: Dataset) -> np.ndarray:
-    """The number of each row's group, or query, or else of the row itself."""
-    groups = _groups(data)
-    return np.arange(len(data)) if groups is None else renumbered(groups)
+    """Number the sets of rows that stay together: groups, or else the copies of a query or row."""
+    if data.groups is not None:
+        return renumbered(data.groups)
+    assert data.y is not None
+    hashes = bin_hashes(data)
+    if data.qid is None:
+        return duplicate_ids(hashes, data.y)
+    queries = renumbered(data.qid)
+    by_query = group_hashes(hashes, queries)
+    return duplicate_ids(by_query, np.zeros(len(by_query)))[queries]
 
 
 def renumbered_cv(cv: Any, data: Dataset) -> Any:
@@ -51,17 +60,38 @@ def splits_needed(rows: int, fraction: float) -> int:
 
 
 def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:
-    """Split by `cv`. A number of folds keeps groups whole, or else is shuffled and stratified."""
-    groups = _groups(data)
+    """Split by `cv`, which is a splitter or a number of folds."""
     if isinstance(cv, Integral):
-        if groups is not None:
-            cv = GroupKFold(cv)
-        else:
-            cv = (KFold if classes is None else StratifiedKFold)(cv, shuffle=True, random_state=0)
-    splits = check_cv(cv).split(np.empty((len(data), 0)), classes, groups)
+        splits = _numbered_folds(data, classes, int(cv))
+    else:
+        splits = check_cv(cv).split(np.empty((len(data), 0)), classes, _groups(data))
     # A splitter with no seed would divide the rows differently on each worker.
     splits = data.store.partition.communicator.broadcast(list(splits))
     return [_whole_queries(data, kept, held) for kept, held in splits]
+
+
+def _numbered_folds(data: Dataset, classes: np.ndarray | None, count: int) -> list[Split]:
+    """Keep groups whole, or else shuffle and stratify the rows, each with its copies."""
+    ids, groups = sampling_group_ids(data), _groups(data)
+    if np.bincount(_strata(data, classes, ids)).max() < count:  # too few without the copies
+        ids = np.arange(len(data)) if groups is None else renumbered(groups)
+    if groups is not None:
+        return list(GroupKFold(count).split(ids, groups=ids))
+    splitter = (KFold if classes is None else StratifiedKFold)(count, shuffle=True, random_state=0)
+    strata = _strata(data, classes, ids)
+    masks = (np.isin(ids, held) for _, held in splitter.split(strata, strata))
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
+def _strata(data: Dataset, classes: np.ndarray | None, group_ids: np.ndarray) -> np.ndarray:
+    """A class for each set of copies, which is the rarest among them; groups all have one."""
+    strata = np.zeros(group_ids.max() + 1, np.intp)
+    if classes is None or _groups(data) is not None:
+        return strata
+    if len(strata) == len(classes):
+        return classes
+    rarest_first = np.argsort(np.bincount(classes)[classes], kind="stable")
+    return classes[rarest_first][np.unique(group_ids[rarest_first], return_index=True)[1]]
 
 
 def random_splits(
@@ -69,10 +99,8 @@ def random_splits(
 ) -> list[Split]:
     """Draw up to `count` splits that hold out different rows, but never a whole class."""
     group_ids = sampling_group_ids(data)
-    n_groups = group_ids.max() + 1
-    strata = (
-        np.zeros(n_groups, np.intp) if classes is None or _groups(data) is not None else classes
-    )
+    strata = _strata(data, classes, group_ids)
+    n_groups = len(strata)
     order = np.argsort(strata << 32 | draw(draw(seed, SPLIT_DRAWS), np.arange(n_groups)))
     sizes = np.bincount(strata)
     places = np.empty(n_groups, np.intp)

@@ -96,6 +96,12 @@ def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
 
 
+def large_columns(schema: Schema) -> list[int]:
+    """The columns with enough categories to be worth encoding."""
+    categorical = np.flatnonzero(schema.categorical).tolist()
+    return [c for c in categorical if len(schema.columns[c].categories) >= LEAST_CATEGORIES]
+
+
 def learn_encodings(
     schema: Schema,
     codes_of: Callable[[int], np.ndarray],
@@ -110,9 +116,7 @@ def learn_encodings(
     """
     categorical = np.flatnonzero(schema.categorical).tolist()
     sizes = {column: len(schema.columns[column].categories) for column in categorical}
-    large = [column for column in categorical if sizes[column] >= LEAST_CATEGORIES]
-    if not large:
-        return LearnedFeatures()
+    large = large_columns(schema)
     encoder = _Encoder(*derivatives(), group_ids, seed)
     codes = {column: codes_of(column)[encoder.order] for column in categorical}
 

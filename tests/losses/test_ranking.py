@@ -1,3 +1,5 @@
+import itertools
+
 import lightgbm
 import numpy as np
 import pytest
@@ -106,6 +108,7 @@ def test_metrics_and_quality_match_lightgbms():
         valid_sets=[lightgbm.Dataset(X_test, y_test, group=sizes)],
         callbacks=[lightgbm.record_evaluation(history)],
     ).predict(X_test)
+    theirs -= 1e-12 * np.arange(len(qid))  # LightGBM ranks ties in the order given
     last = {name: values[-1] for name, values in history["valid_0"].items()}
     for k in (3, 10):
         assert ranking_metrics.ndcg(y_test, theirs, qid, k) == pytest.approx(last[f"ndcg@{k}"])
@@ -118,12 +121,42 @@ def test_metrics_and_quality_match_lightgbms():
 
 def test_metrics_on_a_worked_example():
     y, scores, qid = [0, 1, 2, 0, 1, 0], [3, 9, 2, 9, 1, 5], ["a", "b", "a", "b", "a", "c"]
-    assert ranking_metrics.mean_reciprocal_rank(y, scores, qid) == pytest.approx(2.5 / 3)
+    assert ranking_metrics.mean_reciprocal_rank(y, scores, qid) == pytest.approx(2.25 / 3)
     assert ranking_metrics.pairwise_accuracy(y, scores, qid) == pytest.approx(1.5 / 4)
     weights = [2, 1, 2, 1, 2, 0]
-    assert ranking_metrics.mean_reciprocal_rank(y, scores, qid, 1, weights) == pytest.approx(1 / 3)
+    assert ranking_metrics.mean_reciprocal_rank(y, scores, qid, 1, weights) == pytest.approx(1 / 6)
     linear = ranking_metrics.ndcg(y, scores, qid, 2, [1, 0, 1, 0, 1, 0], label_gain=[0, 1, 2])
     assert linear == pytest.approx(2 / np.log2(3) / (2 + 1 / np.log2(3)))
+
+
+@pytest.mark.parametrize("k", [None, 1, 3])
+@pytest.mark.parametrize("name", ["ndcg", "mean_average_precision", "mean_reciprocal_rank"])
+def test_a_metric_is_its_mean_over_the_orders_of_tied_rows(name, k):
+    metric, rng = getattr(ranking_metrics, name), np.random.default_rng(0)
+    orders = np.array(list(itertools.permutations(range(6))))
+    qid = np.arange(len(orders)).repeat(6)
+    for _ in range(10):
+        y, scores = rng.choice([0, 0, 1, 2], 6), rng.integers(0, rng.integers(1, 4), 6)
+        untied = metric(np.tile(y, len(orders)), (scores + orders / 10).ravel(), qid, k)
+        assert metric(y, scores, np.zeros(6), k) == pytest.approx(untied)
+
+
+def test_listing_the_best_first_earns_no_pairwise_accuracy():
+    y, qid = np.tile([3, 2, 1, 0, 0, 0], 50), np.arange(50).repeat(6)
+    scores = np.tile([0, 0, 0, 0, 0, -1], 50)
+    other = y.reshape(50, 6)[:, [4, 3, 2, 1, 0, 5]].ravel()
+    a, b = (ranking_metrics.pairwise_accuracy(labels, scores, qid, 2) for labels in (y, other))
+    assert a == pytest.approx(b, abs=0.02)
+
+
+def test_the_order_of_a_querys_rows_does_not_change_the_model():
+    X, y, qid = documents([40] * 30)
+    best_first, worst_first = (np.lexsort((sign * y, qid)) for sign in (-1, 1))
+    a, b = (
+        GBDTRanker(n_estimators=5, truncation=5).fit(X[rows], y[rows], qid).predict(X)
+        for rows in (best_first, worst_first)
+    )
+    np.testing.assert_array_equal(a, b)
 
 
 def test_query_ids_may_be_of_any_type_and_interleaved():
@@ -161,7 +194,7 @@ def test_sampling_and_splits_keep_queries_whole():
     model = GBDTRanker(n_estimators=4, subsample=0.5).fit(X, y, qid)
     sampled = [tree.counts.sum() for tree in model._fit.model.trees()]
     assert all(count % 7 == 0 and 200 < count < 500 for count in sampled)
-    data, shuffled = Dataset.unbinned(X, y, qid=qid), KFold(3, shuffle=True, random_state=0)
+    data, shuffled = Dataset(X, y, qid=qid), KFold(3, shuffle=True, random_state=0)
     splits = [
         *random_splits(data, None, 0.2, 0, 2),
         *folds(data, None, 3),

@@ -28,3 +28,13 @@ def test_many_equal_rows_are_copies_only_if_their_targets_agree():
     assert ids(table) == (np.arange(400) // 20).tolist()
     assert ids(table, np.arange(400) % 2) == list(range(400))
     assert ids(Matrix(np.arange(400)[:, None] % 2)) == list(range(400))
+
+
+def test_equal_rows_that_agree_no_more_than_chance_are_not_copies():
+    table = Matrix(np.arange(400)[:, None] // 2)
+    assert ids(table, np.random.default_rng(0).integers(0, 2, 400)) == list(range(400))
+
+
+def test_a_fine_target_tells_copies_apart_among_coarse_features():
+    pairs = np.arange(400) // 2
+    assert ids(Matrix(pairs[:, None] % 3), np.sin(pairs)) == pairs.tolist()

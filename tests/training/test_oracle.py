@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gbdt_gpu import GBDTRanker
+from gbdt_gpu import Dataset, GBDTRanker
+from gbdt_gpu.dataset.hashes import tie_keys
 from oracle import NEAR_TIE, Oracle
 from oracle_losses import LOSSES, RANKING_LOSSES
 from support import PROBLEMS, outputs, problem, table, trees, weights_for
@@ -95,7 +96,9 @@ def test_ranking_losses(name, seed):
     qid = np.random.default_rng(seed).integers(0, 15, len(X))
     weights = weights_for(X, seed)[qid]
     model = GBDTRanker(loss=name, device="cpu", **parameters).fit(X, y, qid, weights)
-    assert_is_the_oracles(model, X, RANKING_LOSSES[name](y, weights, qid), parameters, 1e-4)
+    data = Dataset(X, y, sample_weight=weights, max_bins=model.max_bins)
+    loss = RANKING_LOSSES[name](y, weights, qid, tie_keys(data, qid))
+    assert_is_the_oracles(model, X, loss, parameters, 1e-4)
 
 
 @pytest.mark.parametrize(

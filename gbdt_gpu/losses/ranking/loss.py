@@ -51,7 +51,7 @@ class Pairs:
         if part and part.partition.is_distributed:
             gains, query_groups = (
                 gains[part.partition.rows],
-                QueryGroups(part.host, query_groups.longest),
+                QueryGroups(part.host, query_groups.longest, part.host.tie_keys),
             )
         return query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
 
@@ -73,7 +73,7 @@ class RankingLoss(Loss):
 
     def __init__(self, labels: Labels, pairs: Pairs) -> None:
         super().__init__(labels)
-        self._pairs, self._query_groups = pairs, QueryGroups(labels)
+        self._pairs, self._query_groups = pairs, QueryGroups(labels, tie_keys=labels.tie_keys)
         self._queries: Queries | None = None
         if labels.positions is not None:
             self.state = {"position_bias": [0.0] * (labels.positions.max() + 1)}

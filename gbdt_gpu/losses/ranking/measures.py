@@ -1,17 +1,20 @@
 """Ranking metrics on a device: each is the weighted mean of a value for each query.
 
-A function here prepares the metric, and returns one that takes the scores by row.
+A function here prepares the metric, and returns one that takes the scores by row. Where scores
+tie, the metric is its mean over all the orders of the tied rows.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.cpu.backend import log
 from gbdt_gpu.losses.ranking.queries import QueryGroups, label_gains
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import H
 
 RankingMeasure = Callable[[Array], float]
@@ -27,31 +30,62 @@ def _shares(query_groups: QueryGroups) -> np.ndarray:
     return query_groups.weights / query_groups.weights.sum()
 
 
+def _rank_with_ties(
+    backend: Backend, queries: Queries, scores: Array, opens_query: Array
+) -> tuple[Array, Array]:
+    """Rank the rows, and give each place the first place of its tie and the one past the last."""
+    backend.rank(queries, scores)
+    count, opens = len(queries.rows), opens_query.copy()
+    opens[1:count] |= queries.ranked_scores[1:count] != queries.ranked_scores[: count - 1]
+    bounds, tie = backend.xp.arange(count + 1)[opens], opens[:count].cumsum()
+    return bounds[tie - 1], bounds[tie]
+
+
+def _opens_query(backend: Backend, query_groups: QueryGroups) -> Array:
+    """Mark the first place of each query, and the place past the last."""
+    return backend.upload(np.append(query_groups.ranks == 0, True))
+
+
 def ndcg(
     backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
     """Normalised discounted cumulative gain. A query with nothing to gain counts as 1."""
     gains, hopeless = query_groups.shares_of_ideal(label_gains(query_groups.labels, label_gain), k)
     queries, shares = query_groups.to_device(backend, gains), _shares(query_groups)
-    top = np.flatnonzero(discounts := query_groups.cut_discounts(k))
-    worth = backend.upload(discounts[top] * shares[query_groups.query_of[top]] * UNIT)
-    places, by_row, given = backend.upload(top), backend.upload(gains), shares[hopeless].sum()
+    by_rank = query_groups.discounts * (np.arange(len(query_groups.discounts)) < (k or np.inf))
+    above = backend.upload(np.cumulative_sum(by_rank, include_initial=True))
+    worth = backend.upload(gains * shares[query_groups.query_of_row] * UNIT)
+    top = backend.upload(query_groups.starts[query_groups.query_of])
+    opens, given = _opens_query(backend, query_groups), shares[hopeless].sum()
 
     def measure(scores: Array) -> float:
-        backend.rank(queries, scores)
-        return _total(by_row[queries.ranked[places]] * worth) + float(given)
+        start, stop = _rank_with_ties(backend, queries, scores, opens)
+        discounts = (above[stop - top] - above[start - top]) / (stop - start)
+        return _total(worth[queries.ranked] * discounts) + float(given)
 
     return measure
+
+
+class _Tie(NamedTuple):
+    """For each place, the rows that have its score."""
+
+    size: Array
+    relevant: Array
+    ahead: Array  # the places in the tie before this one
+    found: Array  # the relevant rows that rank above the tie
 
 
 def _of_relevant(
     backend: Backend,
     query_groups: QueryGroups,
     k: int | None,
-    term: Callable[[Array], Array],
+    term: Callable[[_Tie], Array],
     among: Any,
 ) -> RankingMeasure:
-    """Total, over the relevant rows, term(how many so far) / rank, divided by `among(how many)`."""
+    """Total, over the relevant rows, a term over the rank, divided by `among(how many)`.
+
+    `term` is the expected term of a place, given that a relevant row of its tie takes it.
+    """
     relevant = (query_groups.labels > 0).astype(np.int64)
     counts = np.bincount(query_groups.query_of_row, relevant).astype(np.int64)
     queries, shares = query_groups.to_device(backend, relevant), _shares(query_groups)
@@ -59,11 +93,15 @@ def _of_relevant(
     worth = backend.upload((query_groups.cut_discounts(k) > 0) * scale / (query_groups.ranks + 1))
     earlier = backend.upload((np.cumsum(counts) - counts)[query_groups.query_of])
     by_row, given = backend.upload(relevant), shares[counts == 0].sum()
+    opens, places = _opens_query(backend, query_groups), backend.xp.arange(len(relevant))
 
     def measure(scores: Array) -> float:
-        backend.rank(queries, scores)
+        start, stop = _rank_with_ties(backend, queries, scores, opens)
         hits = by_row[queries.ranked]
-        return _total(hits * term(hits.cumsum() - earlier) * worth) + float(given)
+        so_far = hits.cumsum()
+        before = so_far[start] - hits[start]
+        tie = _Tie(stop - start, so_far[stop - 1] - before, places - start, before - earlier)
+        return _total(tie.relevant / tie.size * term(tie) * worth) + float(given)
 
     return measure
 
@@ -71,22 +109,37 @@ def _of_relevant(
 def mean_average_precision(
     backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
+    def found_so_far(tie: _Tie) -> Array:
+        return tie.found + 1 + tie.ahead * (tie.relevant - 1) / backend.xp.maximum(tie.size - 1, 1)
+
     most = k or len(query_groups.rows)
-    return _of_relevant(
-        backend, query_groups, k, lambda found: found, lambda n: np.minimum(n, most)
-    )
+    return _of_relevant(backend, query_groups, k, found_so_far, lambda n: np.minimum(n, most))
 
 
 def mean_reciprocal_rank(
     backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
-    return _of_relevant(backend, query_groups, k, lambda found: found == 1, lambda n: 1)
+    numbers = np.arange(query_groups.longest + 1).clip(1)
+    log_factorials = backend.upload(np.cumsum(log(numbers)))
+
+    def log_draws(among: Array, count: Array) -> Array:
+        """The logarithm of how many ways there are to draw `count` rows in order."""
+        return log_factorials[among] - log_factorials[backend.xp.maximum(among - count, 0)]
+
+    def chance_of_first(tie: _Tie) -> Array:
+        irrelevant = tie.size - tie.relevant
+        chance = backend.exp(log_draws(irrelevant, tie.ahead) - log_draws(tie.size - 1, tie.ahead))
+        return backend.xp.where((tie.found == 0) & (tie.ahead <= irrelevant), chance, 0.0)
+
+    return _of_relevant(backend, query_groups, k, chance_of_first, lambda n: 1)
 
 
 def pairwise_accuracy(
     backend: Backend, query_groups: QueryGroups, k: int | None, label_gain: Gains
 ) -> RankingMeasure:
     """The share of pairs with different labels that are in order, weighted by their queries."""
+    if k:  # the order of a tie decides which of its rows are within k
+        query_groups = query_groups.shuffled()
     queries = query_groups.to_device(backend, query_groups.grades, k)
 
     def measure(scores: Array) -> float:

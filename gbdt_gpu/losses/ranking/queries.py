@@ -9,6 +9,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.tables.labels import require
+from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.ranking import PLACE_PADDING, WEIGHT_BITS, Queries
 
 MAX_LABEL = 1000  # 2 ** label must be a float64
@@ -28,16 +29,22 @@ def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray
 
 
 class QueryGroups:
-    """Rows grouped by query. A row's *place* is by query, and then in the order given."""
+    """Rows grouped by query. A row's *place* is by query, and then as its ties are broken."""
 
-    def __init__(self, labels: Labels, longest: int | None = None) -> None:
-        """`longest` is the most rows in a query, if these are only some of the queries."""
+    def __init__(
+        self, labels: Labels, longest: int | None = None, tie_keys: np.ndarray | None = None
+    ) -> None:
+        """`longest` is the most rows in a query, if these are only some of the queries.
+
+        Ties go by the rows' 32-bit `tie_keys`, or else by the order given.
+        """
         assert labels.queries is not None
-        self.labels, self.query_of_row = labels.targets[0], labels.queries
+        self._source, self.labels, self.query_of_row = labels, labels.targets[0], labels.queries
         self.sizes = np.bincount(labels.queries)
         self.longest = longest or int(self.sizes.max())
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
-        self.rows = np.argsort(labels.queries, kind="stable")
+        order = labels.queries if tie_keys is None else labels.queries << 32 | tie_keys
+        self.rows = np.argsort(order, kind="stable")
         self.query_of = labels.queries[self.rows]
         self.ranks = np.arange(len(self.rows)) - self.starts[self.query_of]
         self.discounts = log(2.0) / log(np.arange(self.longest + PLACE_PADDING) + 2.0)
@@ -55,6 +62,12 @@ class QueryGroups:
         """Small integers in the order of the labels."""
         distinct = np.unique(self.labels)
         return np.searchsorted(distinct, self.labels)
+
+    def shuffled(self) -> "QueryGroups":
+        """The same queries, with their labels in a random order that owes nothing to the rows'."""
+        tie_keys = np.empty(len(self.rows), np.int64)
+        tie_keys[np.lexsort((self.grades, self.query_of_row))] = draw(0, np.arange(len(self.rows)))
+        return QueryGroups(self._source, self.longest, tie_keys)
 
     def cut_discounts(self, depth: int | None) -> np.ndarray:
         """DCG's discount at each place, with 0 past the first `depth` of a query."""

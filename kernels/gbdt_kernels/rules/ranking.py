@@ -26,10 +26,10 @@ class Queries(NamedTuple):
 
     starts: Array  # int32 by query, and one past the last
     query_of: Array  # int32 by place
-    rows: Array  # int32 by place, in the order given
+    rows: Array  # int32 by place, in the order that breaks ties
     gains: Array  # float32 by row: a label's worth, as a share of its query's ideal DCG
     discounts: Array  # float32 by rank
-    ranked: Array  # int32 by place: the rows by falling score, with ties in the order given
+    ranked: Array  # int32 by place: the rows by falling score
     ranked_scores: Array  # float64 by place
     ranked_gains: Array  # float32 by place
     sums: Array  # int64 [G or H, place]
