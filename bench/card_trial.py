@@ -32,7 +32,7 @@ class Step(NamedTuple):
 def steps(args: argparse.Namespace) -> list[Step]:
     python, scale = shlex.quote(sys.executable), args.scale
     check, card = f"{python} -m gbdt_gpu check", f"{python} bench/card.py"
-    tests = f"{python} -m pytest -m gpu -v --tb=short --continue-on-collection-errors"
+    tests = f"{python} -m pytest -m gpu -v --tb=short -rsfE --skip-missing"
     if importlib.util.find_spec("xdist"):
         tests += f" -n {min(joblib.cpu_count(), 8)}"
     rounds = f"--rounds {max(round(100 * scale), 2)}"

@@ -27,9 +27,19 @@ class Gpu(NamedTuple):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--skip-missing", action="store_true", help="skip files that lack a package")
     parser.addoption(
         "--cards", default="h100,turing", help="to emulate: h100, turing, ada, blackwell"
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if collector.config.option.skip_missing and "ModuleNotFoundError" in report.longreprtext:
+        reason = report.longreprtext.splitlines()[-1]
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, reason)
+    return report
 
 
 def pytest_generate_tests(metafunc):
