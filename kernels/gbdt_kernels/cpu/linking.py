@@ -10,13 +10,14 @@ This module, `cache` and `compiler` rely on Numba's internals, so Numba's versio
 import contextlib
 import functools
 import gc
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from numba import types
-from numba.core import compiler, typed_passes, untyped_passes
+from numba.core import compiler, ir, lowering, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_machinery import PassManager
+from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.datamodel import ArgPacker, models
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -24,7 +25,38 @@ from numba.extending import lower_builtin
 
 from gbdt_kernels.rules.primitives import Function
 
-# Numba's other passes serve what kernels never use: closures, `with`, `raise`, array expressions.
+
+class _Lower(lowering.Lower):
+    """Keeps in registers the arguments that are never reassigned.
+
+    Numba would give each a stack slot, and LLVM would then take a tuple of arrays apart, field by
+    field, at every use.
+    """
+
+    def init(self) -> None:
+        super().init()
+        steps = [step for block in self.blocks.values() for step in block.find_insts(ir.Assign)]
+        counts = Counter(step.target.name for step in steps)
+        arguments = [step.target.name for step in steps if isinstance(step.value, ir.Arg)]
+        self._fixed = {name: None for name in arguments if counts[name] == 1}
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._fixed:
+            self._fixed[name] = value
+        else:
+            super().storevar(value, name, argidx)
+
+    def loadvar(self, name: str) -> Any:
+        return self._fixed[name] if name in self._fixed else super().loadvar(name)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = "gbdt_lowering"
+    lowering_class = _Lower
+
+
+# Numba's other passes serve what kernels never use: closures, exceptions, reference counts.
 PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -33,9 +65,7 @@ PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
-    typed_passes.AnnotateTypes,
-    typed_passes.NativeLowering,
+    _Lowering,
     typed_passes.NoPythonBackend,
 )
 
