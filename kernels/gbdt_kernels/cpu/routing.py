@@ -6,8 +6,10 @@ numbers stay in vector registers.
 
 from collections.abc import Callable
 
+from numba.core.registry import cpu_target
 from numpy import int32, uint8, uint32
 
+from gbdt_kernels.cpu import without_avx512
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import CACHE_LINE, count_true, lanes, prefetch, repeat, store_chosen
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
@@ -16,6 +18,8 @@ from gbdt_kernels.rules.routing import above, goes_right
 
 MAX_REPLAYED = 255  # splits, so that a leaf's number is a byte
 NARROW = 64  # rows, which fill one vector
+# Rows whose bins and leaf numbers fit in the registers together. More would spill to the stack.
+IN_REGISTERS = 128 if without_avx512.applies(cpu_target.target_context) else 256
 WIDTH = 16
 WALKERS = ROW_PADDING + WIDTH  # int32s of scratch
 
@@ -55,31 +59,33 @@ def _outside_categories(split: Record, bins: Number) -> Number:
     return own_byte >> (bins & 7) & 1 ^ 1
 
 
-def _finder(width: int) -> Callable[..., None]:
-    """A function that finds the leaves of up to `width` rows in one tree."""
+def _finder(rows: int) -> Callable[..., None]:
+    """A function that finds the leaves of up to `rows` rows in one tree."""
+    width = min(rows, IN_REGISTERS)
 
     def find(
         splits: Array, X_binned: Array, start: int, count: int, leaves: Array, walkers: Array
     ) -> None:
-        """Write the leaves of `count` rows from `start`. There must be room for `width`."""
+        """Write the leaves of `count` rows from `start`. There must be room for `rows`."""
         if len(splits) > MAX_REPLAYED:
             _walk(splits, X_binned, start, count, leaves, walkers)
             return
-        numbers = repeat(uint8(0), width)
-        for k in range(len(splits)):
-            split = splits[k]
-            column = X_binned[uint32(split.feature)]
-            bins = column[lanes(start, width)]
-            for line in range(0, width, CACHE_LINE):  # too many streams for the hardware
-                prefetch(column, start + width + line)
-            last, missing_right = split.bin, split.missing_right
-            if split.categorical:  # it gives bytes, since AVX2 passes a mask on lane by lane
-                bins, last, missing_right = _outside_categories(split, bins), uint8(0), uint8(0)
-            moves = (numbers == split.leaf) & above(bins, last, missing_right)
-            numbers = select(moves, uint8(k + 1), numbers)
-        leaves[lanes(0, width)] = cast(numbers, int32)
+        for first in range(0, rows, width):
+            numbers = repeat(uint8(0), width)
+            for k in range(len(splits)):
+                split = splits[k]
+                column = X_binned[uint32(split.feature)]
+                bins = column[lanes(start + first, width)]
+                for line in range(0, width, CACHE_LINE):  # too many streams for the hardware
+                    prefetch(column, start + first + rows + line)
+                last, missing_right = split.bin, split.missing_right
+                if split.categorical:  # it gives bytes, since AVX2 passes a mask on lane by lane
+                    bins, last, missing_right = _outside_categories(split, bins), uint8(0), uint8(0)
+                moves = (numbers == split.leaf) & above(bins, last, missing_right)
+                numbers = select(moves, uint8(k + 1), numbers)
+            leaves[lanes(first, width)] = cast(numbers, int32)
 
-    find.__name__ = find.__qualname__ = f"find_{width}_leaves"
+    find.__name__ = find.__qualname__ = f"find_{rows}_leaves"
     return rule(find)
 
 
