@@ -1,5 +1,6 @@
 """What a fresh process imports and compiles."""
 
+import importlib
 import subprocess
 import sys
 
@@ -116,7 +117,8 @@ except SystemExit:
 def test_each_command_has_its_own_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert ("--device" in capsys.readouterr().out) == (command != "info")
+    function = getattr(importlib.import_module(f"gbdt_gpu.cli.{COMMANDS[command][0]}"), command)
+    assert " ".join(function.__doc__.split()[:4]) in capsys.readouterr().out
 
 
 def test_every_public_name_is_there():
