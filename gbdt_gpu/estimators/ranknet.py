@@ -19,7 +19,7 @@ from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model import parameters
-from gbdt_gpu.tables import Table, as_source, labels, learn_table, read_table
+from gbdt_gpu.tables import Schema, Table, as_source, labels, learn_table, read_table
 from gbdt_gpu.tables.derived import host_column
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import ranknet
@@ -142,7 +142,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
             "The fit", lambda: inputs[0].nbytes * len(rows), device, self.device
         )
         self.layers_, device = memory.with_cpu_fallback("The fit", run, device, self.device)
-        self.schema_, self.scaling_, self.device_ = table.schema, scaling, device
+        self.schema_, self.scaling_, self.device_ = _inputs_only(table.schema), scaling, device
         return self
 
     def _descend(
@@ -175,6 +175,11 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
         scores = forward(np, self.layers_, inputs)[-1].astype(np.float64)
         offset = labels.check_offset(offset, len(scores))
         return scores if offset is None else scores + offset[:, 0]
+
+
+def _inputs_only(schema: Schema) -> Schema:
+    """Leave out the categories that have no input, since they may be private."""
+    return Schema(tuple(column.keeping(column.categories[:ONE_HOT]) for column in schema.columns))
 
 
 def _encode(table: Table) -> np.ndarray:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.ensemble import FittedTree, Model
+from gbdt_gpu.model.sides import bins_by_category, left_bins
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.values import NANOSECONDS, TIME_KINDS, Time, Value
-from gbdt_kernels.rules.records import BINS, MISSING
+from gbdt_kernels.rules.records import MISSING
 
 
 class Node(NamedTuple):
@@ -80,28 +80,24 @@ def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Nod
         if at < count:
             split = tree.splits[at]
             node = node._replace(left=children[at][0], right=children[at][1])
-            nodes.append(_with_split(node, split, features[split.feature], model.bin_mapper))
+            nodes.append(_with_split(node, split, features, model))
         else:
             nodes.append(node._replace(leaf=at - count, value=float(tree.values[at - count])))
     return nodes
 
 
-def _with_split(node: Node, split: np.record, column: Column, bin_mapper: BinMapper) -> Node:
+def _with_split(node: Node, split: np.record, features: list[Column], model: Model) -> Node:
     """Fill in a split's column, its threshold or categories, and the side for missing values."""
-    if split.categorical:
-        goes_left = np.unpackbits(split.categories, bitorder="little")
-    else:
-        goes_left = np.arange(BINS) <= split.bin
-        goes_left[MISSING] = not split.missing_right
+    feature, goes_left = int(split.feature), left_bins(np.asarray(split))
+    derived = model.derivation(feature)
+    # A lookup with categorical splits stands for its column, which has too many kinds for its bins.
+    column = features[derived.columns[0] if split.categorical else feature]
     missing = "left" if goes_left[MISSING] else "right"
     node = node._replace(column=column.name, missing=missing, gain=float(split.gain))
     if not column.categories:
-        threshold = float(bin_mapper.tops(split.feature, split.bin)) if split.bin else -math.inf
+        threshold = float(model.bin_mapper.tops(feature, split.bin)) if split.bin else -math.inf
         return node._replace(threshold=threshold + column.origin)
-    bins = 1 + np.searchsorted(
-        bin_mapper.edges_of(split.feature), np.arange(len(column.categories))
-    )
-    codes = np.flatnonzero(goes_left[bins]).tolist()
+    codes = np.flatnonzero(goes_left[bins_by_category(model, feature, derived)[1:]]).tolist()
     return node._replace(categories=[in_words(column.categories[code]) for code in codes])
 
 

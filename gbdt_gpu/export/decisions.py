@@ -7,7 +7,7 @@ import numpy as np
 
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import ColumnCopy, Derived
+from gbdt_gpu.tables.derived import Derived
 from gbdt_gpu.tables.values import Time, to_float
 
 
@@ -40,8 +40,7 @@ def plain_categories(schema: Schema, column: int) -> list[Any]:
 def used_features(model: Model) -> dict[int, Derived]:
     """How to compute each feature that a split tests. A column counts as a copy of itself."""
     schema = model.schema
-    every = [*(ColumnCopy((column,)) for column in range(len(schema.columns))), *model.derived]
-    used = {f: every[f] for f in np.unique(model.forest.splits["feature"]).tolist()}
+    used = {f: model.derivation(f) for f in np.unique(model.forest.splits["feature"]).tolist()}
     for column in {column for derived in used.values() for column in derived.columns}:
         if origin := schema.columns[column].origin:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.links import Link
 from gbdt_gpu.tables import Schema, Table
-from gbdt_gpu.tables.derived import Blocks, Derived, WithDerived
+from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derived, WithDerived
 from gbdt_gpu.tables.labels import check_offset
 from gbdt_kernels.rules.records import SPLIT, Forest
 
@@ -33,6 +34,15 @@ def forest_of(trees: Sequence[FittedTree]) -> Forest:
         first_split=np.cumsum([0, *(len(tree.splits) for tree in trees)], dtype=np.int64),
         outputs=np.array([tree.output for tree in trees], np.int64),
     )
+
+
+def tree_runs(first_split: np.ndarray, leaves: int) -> list[tuple[int, int]]:
+    """Cut a forest into ranges of trees that each have about this many leaves, or one tree."""
+    trees = len(first_split) - 1
+    if first_split[-1] + trees <= leaves:
+        return [(0, trees)]
+    runs = (first_split[:-1] + np.arange(trees)) // max(leaves, 1)
+    return list(pairwise([0, *(1 + np.flatnonzero(np.diff(runs))).tolist(), trees]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +107,11 @@ class Model:
     def features_of(self, table: Table) -> Blocks:
         """A table's columns, followed by the model's derived features."""
         return WithDerived(table, self.derived) if self.derived else table
+
+    def derivation(self, feature: int) -> Derived:
+        """How a feature is computed. A column counts as a copy of itself."""
+        width = len(self.schema.columns)
+        return self.derived[feature - width] if feature >= width else ColumnCopy((feature,))
 
     def feature_columns(self) -> list[tuple[int, ...]]:
         """The user's columns that each feature is made from."""

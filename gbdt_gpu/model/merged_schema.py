@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,9 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.sides import needed_categories
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
-from gbdt_gpu.tables.values import EXACT_INTEGERS, Time, Value
+from gbdt_gpu.tables.values import Value
 
 FEW_LEVELS = 64  # with no more, and none rare, a column holds neither ids nor free text
-OMITTED = "(omitted)"
 
 
 def merged_schema(models: Sequence[Model]) -> Schema:
@@ -26,32 +26,22 @@ def merged_schema(models: Sequence[Model]) -> Schema:
         column = next((c for c in (*in_use, *versions) if c.kind != "empty"), versions[0])
         if column.kind == "category":
             masks = [own.get(index, ()) for own in needed]
-            kept = _kept_categories(versions, masks, bool(in_use))
-            column = replace(column, categories=kept, has_rare=False)
+            column = _with_categories(column, versions, masks, bool(in_use))
         columns[index] = column if in_use else replace(column, origin=0)  # which was some cell
     return Schema(tuple(columns), models[0].schema.conventions)
 
 
-def _kept_categories(
-    versions: Sequence[Column], needed: Sequence[np.ndarray | tuple[()]], in_use: bool
-) -> tuple[Value, ...]:
+def _with_categories(
+    column: Column, versions: Sequence[Column], needed: Sequence[Any], in_use: bool
+) -> Column:
     """Choose a column's categories. A few levels stay whole, so that a split names both sides."""
-    every = dict.fromkeys(chain.from_iterable(column.categories for column in versions))
-    if in_use and len(every) <= FEW_LEVELS and not any(column.has_rare for column in versions):
-        return tuple(every)
-    lists = (column.categories for column in versions)
+    every = tuple(dict.fromkeys(chain.from_iterable(each.categories for each in versions)))
+    column = replace(column, categories=every, has_rare=False)
+    if in_use and len(every) <= FEW_LEVELS and not any(each.has_rare for each in versions):
+        return column
+    lists = (each.categories for each in versions)
     wanted = set(chain.from_iterable(map(compress, lists, needed)))
-    lost_types = dict.fromkeys(map(_stand_in, every)).keys() - set(map(_stand_in, wanted))
-    return (*filter(wanted.__contains__, every), *sorted(lost_types, key=repr))
-
-
-def _stand_in(value: Value) -> Value:
-    """A category that tells only the type of `value`, so that a column still accepts that type."""
-    if isinstance(value, str):
-        return OMITTED
-    if isinstance(value, Time):
-        return Time(value.kind, 0)
-    return EXACT_INTEGERS + 1 if isinstance(value, int) and abs(value) > EXACT_INTEGERS else 0
+    return column.keeping(list(filter(wanted.__contains__, every)))
 
 
 def digits_in(schema: Schema, column: int, categories: Sequence[Value]) -> np.ndarray:

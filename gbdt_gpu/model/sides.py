@@ -43,7 +43,7 @@ class UsedFeature(NamedTuple):
 
     model: Model
     feature: int
-    derived: Derived  # a column counts as a copy of itself
+    derived: Derived
     places: np.ndarray
 
     @property
@@ -91,14 +91,13 @@ def first_columns(model: Model) -> np.ndarray:
 
 def used_features(model: Model, of_categories: bool = False) -> Iterator[UsedFeature]:
     """The features that some split tests, or only those that are made from categories."""
-    tested, width = model.forest.splits["feature"], len(model.schema.columns)
+    tested = model.forest.splits["feature"]
     order = np.argsort(tested, kind="stable")
     if of_categories:
         order = order[model.schema.categorical[first_columns(model)[tested[order]]]]
     features, starts = np.unique(tested[order], return_index=True)
     for feature, places in zip(features.tolist(), np.split(order, starts[1:]), strict=False):
-        derived = model.derived[feature - width] if feature >= width else ColumnCopy((feature,))
-        yield UsedFeature(model, feature, derived, places)
+        yield UsedFeature(model, feature, model.derivation(feature), places)
 
 
 def needed_categories(model: Model) -> dict[int, np.ndarray]:

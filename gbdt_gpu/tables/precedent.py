@@ -1,5 +1,6 @@
 """Learning the schema of new rows so that it has the columns of an earlier model."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,8 +54,12 @@ class Precedent:
         assert self.schema is not None
         assert self.used is not None
         earlier, theirs = self.schema.columns[index], self.schema.conventions
-        if theirs and (index in theirs.code_columns or theirs.unplaced_categories):
-            return earlier  # which is read as the other library's codes
+        if theirs and index in theirs.code_columns:  # it is read as the other library's codes
+            numbers = [value for value in own.categories if isinstance(value, int | float)]
+            codes = map(math.trunc, filter(math.isfinite, numbers))
+            return replace(earlier, categories=tuple(dict.fromkeys([*codes, *earlier.categories])))
+        if theirs and theirs.unplaced_categories:
+            return earlier
         if "empty" not in (earlier.kind, own.kind) and earlier.kind != own.kind:
             raise ValueError(
                 f"Column {index if earlier.name is None else repr(earlier.name)} is of the kind "

@@ -1,8 +1,8 @@
 """What training learned about each column."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain, groupby, repeat, starmap
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.tables.conventions import Conventions
-from gbdt_gpu.tables.values import TIME_KINDS, Time, Value, kinds_of
+from gbdt_gpu.tables.values import EXACT_INTEGERS, TIME_KINDS, Time, Value, kinds_of
 
 KINDS = ("number", "category", "empty", *TIME_KINDS)
 
@@ -40,6 +40,11 @@ class Column:
     def accepts(self) -> set[str]:
         """The kinds of value that the column held in training."""
         return kinds_of(self.categories) or {self.kind}
+
+    def keeping(self, categories: Sequence[Value]) -> "Column":
+        """Keep only these categories, and a stand-in for any type that would no longer be taken."""
+        lost_types = set(map(_stand_in, self.categories)) - set(map(_stand_in, categories))
+        return replace(self, categories=(*categories, *sorted(lost_types, key=repr)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, tuple(getattr(self, each.name) for each in fields(self))
@@ -111,6 +116,15 @@ class Schema:
         if not columns or (names != {None} and len(names - {None}) != len(columns)):
             raise ValueError("the schema's columns are absent, repeated or only partly named")
         return cls(columns)
+
+
+def _stand_in(value: Value) -> Value:
+    """A category that tells only the type of `value`."""
+    if isinstance(value, str):
+        return "(omitted)"
+    if isinstance(value, Time):
+        return Time(value.kind, 0)
+    return EXACT_INTEGERS + 1 if isinstance(value, int) and abs(value) > EXACT_INTEGERS else 0
 
 
 def _column_to_json(column: Column) -> dict[str, Any]:

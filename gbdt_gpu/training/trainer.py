@@ -23,6 +23,7 @@ from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.feature_learning import LearnerInputs, learn_features
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resuming import restated
+from gbdt_gpu.training.singletons import without_singletons
 from gbdt_gpu.training.target_encoding import LearnedFeatures
 from gbdt_gpu.training.validation import Validation
 
@@ -50,7 +51,7 @@ class Trainer:
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             return loss.starting_derivatives(backend, labels, base_scores)
 
-        learned = learn_features(LearnerInputs(data, params, derivatives))
+        learned = without_singletons(learn_features(LearnerInputs(data, params, derivatives)), data)
         start = _starting_model(bins, learned, loss, labels, base_scores, backend.threads)
         if earlier:
             start = restated(earlier.model, start)

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor
 from gbdt_gpu.backends import host_memory
-from gbdt_gpu.backends.cpu import backend
+from gbdt_gpu.backends.cpu import backend, explainer
 from support import problem
 
 MIB = 1 << 20
@@ -91,6 +91,9 @@ def test_a_short_wide_table_reserves_no_histograms():
 def test_a_prediction_in_turns_is_the_same(monkeypatch):
     model, X, y = problem("multiclass", 600, n_estimators=8)
     expected = model.fit(X, y).predict_proba(X), model.apply(X)
+    pairs = model.shap_interaction_values(X[:50])
+    monkeypatch.setattr(explainer, "LEAVES_PER_TURN", 50)
+    assert_array_equal(model.shap_interaction_values(X[:50]), pairs)
     calls, kernel = [], backend.predict.predict
     monkeypatch.setattr(backend, "WORK_PER_CALL", 768 * 50)
     monkeypatch.setattr(backend.predict, "predict", lambda *a: calls.append(kernel(*a)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
-from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.ensemble import Model, tree_runs
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
@@ -57,12 +56,7 @@ def log(values: Any) -> np.ndarray:
 def _in_turns(forest: Forest, rows: int, threads: int) -> Iterator[tuple[slice, Forest]]:
     """Cut a forest into runs of trees, between which Python may take Ctrl-C."""
     splits, values, first_split, outputs = forest
-    leaves = max(1, WORK_PER_CALL * threads // rows)
-    if len(values) <= leaves:
-        yield slice(None), forest
-        return
-    turns = (first_split[:-1] + np.arange(len(outputs))) // leaves
-    for start, stop in pairwise([0, *(1 + np.flatnonzero(np.diff(turns))).tolist(), len(outputs)]):
+    for start, stop in tree_runs(first_split, WORK_PER_CALL * threads // rows):
         own = Forest(splits, values[start:], first_split[start : stop + 1], outputs[start:stop])
         yield slice(start, stop), own
 

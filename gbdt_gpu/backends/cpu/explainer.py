@@ -4,13 +4,14 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.explainer import Explainer
-from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.ensemble import Model, tree_runs
 from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu import shap
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.rules.shap import Scratch
 
 STEPS_PER_TASK = 1 << 23  # times rows: some ten milliseconds, which is worth a thread
+LEAVES_PER_TURN = 1 << 17  # of a larger model, so that a task is over soon after Ctrl-C
 
 
 class CpuExplainer(Explainer):
@@ -23,16 +24,25 @@ class CpuExplainer(Explainer):
         self._threads = backend.threads
 
     def _add(self, X_binned: np.ndarray, values: np.ndarray, interactions: np.ndarray) -> None:
+        for trees in tree_runs(self._paths.first_split, LEAVES_PER_TURN):
+            self._add_trees(trees, X_binned, values, interactions)
+
+    def _add_trees(
+        self, trees: tuple[int, int], X_binned: np.ndarray, values: np.ndarray, pairs: np.ndarray
+    ) -> None:
         def add(rows: slice) -> None:
             shapes = [(height, shap.WIDTH) for height in self._scratch_heights]
             scratch = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes))
             turns = np.empty(shap.WIDTH, np.uint8)
             # Sums are kept apart until they are done, so that no two threads share a cache line.
-            results = values[..., rows], interactions[..., rows]
+            results = values[..., rows], pairs[..., rows]
             sums = [aligned_zeros(result.shape, np.float64) for result in results]
-            shap.explain(self._paths, X_binned, rows.start, scratch, turns, *sums)
-            values[..., rows], interactions[..., rows] = sums
+            if trees[0]:
+                sums[0][...], sums[1][...] = results
+            shap.explain(self._paths, X_binned, rows.start, trees, scratch, turns, *sums)
+            values[..., rows], pairs[..., rows] = sums
 
         # An odd count gives the same row of each player its own cache set.
-        vectors = STEPS_PER_TASK // (shap.WIDTH * (len(self._paths.steps) + 1)) | 1
+        steps = 2 * int(np.ptp(self._paths.first_split[list(trees)]))
+        vectors = STEPS_PER_TASK // (shap.WIDTH * (steps + 1)) | 1
         run_tasks(add, spans(values.shape[-1], vectors * shap.WIDTH), self._threads)

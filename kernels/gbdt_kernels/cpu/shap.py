@@ -25,17 +25,17 @@ def _turns(paths: Paths, step: int, X_binned: Array, first: int, turns: Array) -
 
 @kernel
 def explain(
-    paths: Paths, X_binned: Array, start: int, scratch: Scratch, turns: Array,
-    values: Array, interactions: Array,
+    paths: Paths, X_binned: Array, start: int, trees: tuple[int, int], scratch: Scratch,
+    turns: Array, values: Array, interactions: Array,
 ) -> None:  # fmt: skip
-    """Add SHAP values to `values` [output, player, row from `start`].
+    """Add the SHAP values of a range of `trees` to `values` [output, player, row from `start`].
 
     Interaction values are added to `interactions`, unless it is empty.
     """
     own = lanes(0, WIDTH)
     for first in range(start, start + values.shape[2], WIDTH):
         row = lanes(first - start, WIDTH)
-        for tree in range(len(paths.points)):
+        for tree in range(trees[0], trees[1]):
             points, output = paths.points[tree], tree % len(values)
             begin_tree(paths, points, scratch, own)
             for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):
