@@ -48,7 +48,10 @@ def predict(
     check_output(output, file, model_file, suffixes=TABLE_SUFFIXES)
     model, trained = load_model(model_file, device)
     if coverage is not None and not has_distribution(model):
-        raise ValueError("--coverage needs a model trained with --loss normal or lognormal.")
+        raise ValueError(
+            "--coverage needs a model trained with --loss normal or lognormal, and calibrated: "
+            "leave out --n-estimators, or add --early-stopping true."
+        )
     rules = options.conventions(decimal, dates, first_year, missing)
     named = {"offset": offset or trained.get("offset")}
     expected = [*(model.schema_.names or ()), *(keep or ()), *filter(None, named.values())]

@@ -12,7 +12,8 @@ COVERAGE = 0.9
 
 
 def has_distribution(model: Any) -> bool:
-    return model._fit.model.link.is_distribution
+    """Whether a model predicts a spread, and one that can be trusted."""
+    return model._fit.model.link.is_distribution and model._is_calibrated
 
 
 def scores(

@@ -17,6 +17,7 @@ from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
 from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
+from gbdt_gpu.model.calibration import shifted, unshifted
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.result import FitResult, History
 from gbdt_gpu.model.tasks import Classification, Task
@@ -134,7 +135,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
         registry.check_loss(self._loss_family, parameters, type(self))
-        earlier = self._fit if self.warm_start and self.__sklearn_is_fitted__() else None
+        earlier = unshifted(self._fit) if self.warm_start and self.__sklearn_is_fitted__() else None
         # These are fixed now, so that every worker, and a fit that starts again, has the same.
         parameters["random_state"] = drawn_seed(self.random_state, earlier)
         if isinstance(self.cv, Iterator):
@@ -158,13 +159,14 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             iteration: int, history: History, device: str, so_far: Callable[[], FitResult]
         ) -> bool:
             def snapshot() -> BaseGBDT:
-                return copy.copy(self)._adopt(so_far(), device, *about)
+                return copy.copy(self)._adopt(shifted(so_far()), device, *about)
 
             return callbacks.should_stop(Progress(iteration, history, snapshot))
 
         make_loss = functools.partial(registry.make_loss, self._loss_family, parameters)
         context = TrainingContext(task, make_loss, parameters, earlier)
-        return self._adopt(*fit_model(context, data, eval_sets, observe), *about)
+        fit, device = fit_model(context, data, eval_sets, observe)
+        return self._adopt(shifted(fit), device, *about)
 
     def _task_of(self, y: np.ndarray, rows: np.ndarray | None, earlier: FitResult | None) -> Task:
         """Work out the task, or in a warm start check that `y` suits the model's."""

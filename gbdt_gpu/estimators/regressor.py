@@ -1,5 +1,8 @@
 """Regression."""
 
+import itertools
+import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +17,7 @@ from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.labels import inverse_scale
 from gbdt_gpu.losses.registry import Family
+from gbdt_gpu.model.calibration import KEY, OLD_KEY, calibration_of
 from gbdt_gpu.model.links import Scores, identity, normal_mean
 from gbdt_gpu.model.parameters import FRACTION, check
 from gbdt_gpu.model.tasks import Regression, Task
@@ -36,8 +40,13 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     power : float or None, default=None
         For "tweedie", from 1 (Poisson) to 2 (gamma); None is 1.5.
     spread_factor : float or "auto", default="auto"
-        For a distribution, a factor on the spread in `predict_distribution`. "auto" is the best on
-        early stopping's held-out rows, or 1 without early stopping.
+        For a distribution, a factor on the spread that the trees give. "auto" makes the 90%
+        interval hold 90% of the held-out rows. With an integer `n_estimators` and no early stopping
+        there are none, and intervals are refused.
+    score_shift : float, list or "auto", default="auto"
+        For "quantile", "poisson", "gamma" and "tweedie", what to add to each score after the trees
+        are grown. "auto" makes each quantile, or the total, right on the held-out rows. With an
+        integer `n_estimators` and no early stopping there are none, and nothing is added.
     """
 
     __module__ = "gbdt_gpu"  # as pickles name it
@@ -46,6 +55,7 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     quantile: Any = None
     power: float | None = None
     spread_factor: float | str = "auto"
+    score_shift: Any = "auto"
 
     _loss_family = Family.REGRESSION
 
@@ -61,11 +71,38 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     @property
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
-        if not self._fitted.model.link.is_distribution:
-            return super().chosen_params_
-        learned = self._fitted.loss_state.get("spread_factor", 1.0)
-        factor = learned if self.spread_factor == "auto" else self.spread_factor
-        return super().chosen_params_ | {"spread_factor": factor}
+        fit, found = self._fitted, calibration_of(self._fitted)
+        if fit.model.link.is_distribution:
+            return super().chosen_params_ | {"spread_factor": self._spread_factor}
+        return super().chosen_params_ | ({"score_shift": found.value} if found else {})
+
+    @property
+    def _spread_factor(self) -> float | str:
+        """The factor on the spread of the trees, or "auto" if none is known."""
+        if self.spread_factor != "auto":
+            return self.spread_factor
+        state, found = self._fitted.loss_state, calibration_of(self._fitted)
+        return found.value if found else "auto" if KEY in state else state.get(OLD_KEY, 1.0)
+
+    @property
+    def _is_calibrated(self) -> bool:
+        """Whether held-out rows, or the user, vouch for the model's intervals."""
+        if self.spread_factor != "auto":
+            return True
+        if found := calibration_of(self._fitted):
+            return not found.is_outgrown(self.n_iter_)
+        return KEY not in self._fitted.loss_state and self._fitted.model.link.is_distribution
+
+    def _require_calibration(self, parameter: str, neutral: int) -> None:
+        if not self._is_calibrated:
+            raise ValueError(
+                "This model's rounds were not calibrated on held-out rows, so its intervals would "
+                "be too narrow. Fit it with n_estimators='auto' or early_stopping=True, or with "
+                f"{parameter}={neutral} to take them as they are."
+            )
+        if not self._fitted.loss_state and self.spread_factor == "auto":
+            message = "This model is from version 0.2 or before, and its intervals run narrow."
+            warnings.warn(f"{message} Fit it again to calibrate them.", stacklevel=3)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The predicted target: [row], or [row, column] for several targets or quantiles."""
@@ -80,16 +117,40 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         link = self._fitted.model.link
         if not link.is_distribution:
             raise ValueError("A predictive distribution needs loss='normal' or loss='lognormal'.")
+        self._require_calibration("spread_factor", 1)
         location, log_spread = to_host(self._predict(X, offset, identity)).T
-        spread = exp(log_spread) * self.chosen_params_["spread_factor"]
+        included = calibration_of(self._fitted)  # the parameter may have been set since the fit
+        spread = exp(log_spread) * (
+            float(self._spread_factor) / (included.value if included else 1)
+        )
         if link == normal_mean:
             return scipy.stats.norm(location, spread)
         return scipy.stats.lognorm(spread, scale=exp(location))
 
     def predict_interval(self, X: Any, coverage: float = 0.9, offset: Any = None) -> np.ndarray:
-        """The central interval of each row's distribution, as [row, (low, high)]."""
+        """The interval that holds this share of new rows, as [row, (low, high)].
+
+        It is the middle of a distribution, or lies between two of the model's quantiles.
+        """
         check("coverage", coverage, [FRACTION])
-        return np.column_stack(self.predict_distribution(X, offset).interval(coverage))
+        link = self._fitted.model.link
+        if link.is_distribution:
+            return np.column_stack(self.predict_distribution(X, offset).interval(coverage))
+        if link.scores is not Scores.QUANTILES:
+            raise ValueError(
+                "An interval needs loss='normal', loss='lognormal', or loss='quantile' with a list "
+                "of levels such as quantile=[0.05, 0.95]."
+            )
+        levels = self._loss_traits.quantiles
+        low, high = _ends(levels, coverage)
+        self._require_calibration("score_shift", 0)
+        found, needed = calibration_of(self._fitted), round(1 / min(levels[low], 1 - levels[high]))
+        if found and found.rows and found.rows + 1 < needed:
+            raise ValueError(
+                f"Calibrating this interval takes {needed - 1:,} held-out rows, and the fit had "
+                f"{found.rows:,}. Choose levels nearer the median, or loss='normal'."
+            )
+        return to_host(self.predict(X, offset))[:, [low, high]]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The coefficient of determination, R²; or its pinball form, for several quantiles."""
@@ -104,3 +165,16 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         return float(
             np.mean([d2_pinball_score(y, p, sample_weight=weights, alpha=q) for p, q in each])
         )
+
+
+def _ends(levels: tuple[float, ...], coverage: float) -> tuple[int, int]:
+    """Find the most central pair of quantiles that lie `coverage` apart."""
+    pairs = itertools.combinations(range(len(levels)), 2)
+    apart = [(i, j) for i, j in pairs if math.isclose(levels[j] - levels[i], coverage)]
+    if not apart:
+        raise ValueError(
+            f"No two of the model's quantiles {list(levels)} lie {coverage:g} apart. Pass "
+            f"coverage={levels[-1] - levels[0]:g}, or fit with "
+            f"quantile=[{(1 - coverage) / 2:g}, {(1 + coverage) / 2:g}]."
+        )
+    return min(apart, key=lambda pair: abs(levels[pair[0]] + levels[pair[1]] - 1))

@@ -11,6 +11,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition, WholeTable
 from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.model import links
 from gbdt_kernels.rules.leaf_reductions import Pass
@@ -55,6 +56,8 @@ class Loss(ABC):
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
     is_pointwise = True  # a row's score predicts that row's own target
     follows_outliers = False  # one wild target can make up most of its value
+    calibrated_by = ""  # the parameter, if any, whose "auto" comes from held-out rows
+    leaf_rows = 1  # the fewest from which it can estimate a leaf's value
     default_metric = "loss"
     own_metrics: tuple[str, ...] = ()  # the names that `own_metric` knows
     g_scale = h_scale = value_scale = 1.0
@@ -120,9 +123,18 @@ class Loss(ABC):
         """The best value of each leaf, or None if Newton's step is to stand."""
         return None
 
-    def calibration(self, labels: DeviceLabels) -> Measure | None:
-        """For a distribution, measure the factor by which its variance is too small on these."""
-        return None
+    def calibration(self, held: HeldOut) -> Any:
+        """The value of the parameter `calibrated_by` that suits these held-out rows."""
+        raise NotImplementedError
+
+    def calibration_shifts(self, value: Any) -> list[float]:
+        """What a value of that parameter adds to each score."""
+        if np.size(value) not in (1, self.n_outputs):
+            raise ValueError(
+                f"{self.calibrated_by} has {np.size(value)} values, but the model has "
+                f"{self.n_outputs} scores a row."
+            )
+        return np.broadcast_to(value, self.n_outputs).tolist()
 
     def own_metric(self, name: str) -> Metric | None:
         """Look up a metric that only this loss offers."""

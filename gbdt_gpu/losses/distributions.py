@@ -5,6 +5,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import Loss, Measure
+from gbdt_gpu.losses.calibration import HeldOut, new_rows_quantile
 from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
 from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.model import links
@@ -14,6 +15,8 @@ from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
 LEAST_SPREAD = 1e-12  # of the largest target, for a target that does not vary
+COVERAGE, Z_OF_COVERAGE = 0.9, 1.6448536269514722
+MOST_WIDENING = 1.1
 
 
 class Normal(Loss):
@@ -21,6 +24,7 @@ class Normal(Loss):
 
     rule, value_rule = rules.normal, values.normal
     link, follows_outliers = links.normal_mean, True
+    calibrated_by = "spread_factor"
 
     def __init__(self, labels: Labels) -> None:
         if len(labels.targets) > 1:
@@ -48,9 +52,19 @@ class Normal(Loss):
     def step_limit(self, output: int, learning_rate: float) -> float:
         return 2.0 if output else np.inf  # one wild residual must not blow up a leaf's spread
 
-    def calibration(self, labels: DeviceLabels) -> Measure:
-        weight = labels.total_weight()
-        return lambda: labels.backend.sum_rows(values.squared_z, labels.rows) / weight
+    def calibration(self, held: HeldOut) -> float:
+        """The likeliest factor, held close to the one that gives the usual interval its coverage.
+
+        Wild rows would otherwise widen every interval, and few rows leave them too narrow.
+        """
+        location, log_spread = held.scores
+        sizes = np.abs(self.device_targets(held.labels.targets)[0] - location) * exp(-log_spread)
+        covering = new_rows_quantile(sizes, COVERAGE, held.labels) / Z_OF_COVERAGE
+        likeliest = float(np.sqrt(held.labels.mean(sizes * sizes)))
+        return max(covering, min(likeliest, MOST_WIDENING * covering), LEAST_SPREAD)
+
+    def calibration_shifts(self, value: float) -> list[float]:
+        return [0.0, float(log(value))]
 
     def check_monotone(self) -> None:
         raise ValueError("monotonic_cst cannot apply to a distribution, which has two parameters.")

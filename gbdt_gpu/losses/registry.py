@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.custom import Custom
 from gbdt_gpu.losses.labels import Labels
@@ -69,7 +71,7 @@ def check_loss(family: Family, parameters: Parameters, defaults: object) -> None
         value, default = parameters[option], getattr(defaults, option)
         if option in own:
             check(option, value, own[option])
-        elif value is not default and (default is None or value != default):
+        elif value is not default and (default is None or not np.array_equal(value, default)):
             users = " or ".join(repr(name) for name in specs if option in specs[name].options)
             raise ValueError(f"{option} applies to loss={users}, and does not apply to {loss!r}.")
 

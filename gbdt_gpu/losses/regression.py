@@ -5,10 +5,11 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
 from gbdt_gpu.losses.base import DegenerateLabels, Loss, squared_scale
+from gbdt_gpu.losses.calibration import HeldOut, total_ratio
 from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
-from gbdt_gpu.model.parameters import ALLOWED
+from gbdt_gpu.model.parameters import ALLOWED, SHIFTS
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
@@ -34,6 +35,7 @@ class Tweedie(Loss):
 
     rule, value_rule = rules.tweedie, values.tweedie
     link, follows_outliers = links.exp, True
+    calibrated_by = "score_shift"
 
     def __init__(self, labels: Labels, name: str, power: float) -> None:
         super().__init__(labels)
@@ -53,6 +55,10 @@ class Tweedie(Loss):
 
     def constants(self) -> list[float]:
         return [self._scale, self._log_scale, self._power]
+
+    def calibration(self, held: HeldOut) -> list[float]:
+        """Match the total. Leaves that are noisy on a log scale fall short of it."""
+        return [float(log(total_ratio(held, k, exp(own)))) for k, own in enumerate(held.scores)]
 
     def step_limit(self, output: int, learning_rate: float) -> float:
         return 4.0  # far from the mean, Newton's step is a ratio where its logarithm is wanted
@@ -74,12 +80,12 @@ def _squared_error(labels: Labels, parameters: Parameters) -> Loss:
     return SquaredError(labels)
 
 
-@register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0))
+@register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0), score_shift=SHIFTS)
 def _poisson(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "poisson", 1.0)
 
 
-@register(Family.REGRESSION, "gamma", lambda _: LossTraits(tweedie_power=2.0))
+@register(Family.REGRESSION, "gamma", lambda _: LossTraits(tweedie_power=2.0), score_shift=SHIFTS)
 def _gamma(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "gamma", 2.0)
 
@@ -93,6 +99,7 @@ def _power(parameters: Parameters) -> float:
     "tweedie",
     lambda parameters: LossTraits(tweedie_power=_power(parameters)),
     power=ALLOWED["power"],
+    score_shift=SHIFTS,
 )
 def _tweedie(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "tweedie", _power(parameters))

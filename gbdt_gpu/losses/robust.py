@@ -7,21 +7,24 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
+from gbdt_gpu.losses.calibration import HeldOut, new_rows_quantile
 from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
-from gbdt_gpu.model.parameters import FRACTION, NONE, RISING_FRACTIONS
+from gbdt_gpu.model.parameters import FRACTION, NONE, RISING_FRACTIONS, SHIFTS
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 from gbdt_kernels.rules.leaf_reductions import residual_digit, size_digit
 
 LEAST_THRESHOLD = 2.0**-70  # of the largest target; at zero, no row would have a gradient
+SORTINGS = 4
 
 
 class Quantiles(Loss):
     """The pinball loss, for one quantile of each target or several quantiles of one."""
 
     rule, value_rule = rules.pinball, values.pinball
+    calibrated_by = "score_shift"
 
     def __init__(self, labels: Labels, levels: Sequence[float]) -> None:
         if len(levels) > 1 and len(labels.targets) > 1:
@@ -30,6 +33,7 @@ class Quantiles(Loss):
         self.n_outputs = len(self._levels)
         self._scale = self.value_scale = inverse_scale(labels.targets)
         self.g_scale = 2.0
+        self.leaf_rows = round(1 / min(levels[0], 1 - levels[-1]))  # so that one lies beyond it
         self.link = links.ordered if len(levels) > 1 else links.identity
 
     def constants(self) -> list[float]:
@@ -44,9 +48,33 @@ class Quantiles(Loss):
         level = self._levels[leaves.now.output]
         return line_search.quantiles(labels, leaves, residual_digit, level) / self._scale
 
+    def calibration(self, held: HeldOut) -> list[float]:
+        """Move each quantile until its share of the rows lies below it."""
+        shifts = self._steps(held.labels, held.scores)
+        if self.link is not links.ordered:
+            return shifts.tolist()
+        # Sorting spreads the quantiles that cross. Allow for that, as long as it helps.
+        tried = []
+        for _ in range(SORTINGS):
+            steps = self._steps(held.labels, np.sort(held.scores + shifts[:, None], axis=0))
+            tried.append((np.abs(steps).sum(), shifts.tolist()))
+            shifts = shifts + steps
+        return min(tried)[1]
+
+    def _steps(self, labels: Labels, predictions: np.ndarray) -> np.ndarray:
+        steps = []
+        for misses, level in zip(labels.targets - predictions, self._levels, strict=True):
+            step = new_rows_quantile(misses, level, labels)
+            # Too few rows can show that an extreme quantile is too narrow, but not too wide.
+            is_known = min(level, 1 - level) * (len(labels) + 1) >= 1 or step * (level - 0.5) > 0
+            steps.append(step if is_known else 0.0)
+        return np.array(steps)
+
 
 class AbsoluteError(Quantiles):
     """The median's loss, which is twice the pinball loss at one half."""
+
+    calibrated_by = ""
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels, [0.5])
@@ -117,6 +145,7 @@ def _levels(parameters: Parameters) -> tuple[float, ...]:
     "quantile",
     lambda parameters: LossTraits(quantiles=_levels(parameters)),
     quantile=[NONE, FRACTION, RISING_FRACTIONS],
+    score_shift=SHIFTS,
 )
 def _pinball(labels: Labels, parameters: Parameters) -> Loss:
     return Quantiles(labels, _levels(parameters))

@@ -32,6 +32,7 @@ HEADER = "model.json"
 SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain", "categories")
 # These say how to run and not what to fit. Without them, every device writes the same bytes.
 RUNNING = ("device", "n_jobs", "verbose", "callbacks")
+GIVEN_CALIBRATIONS = ("score_shift", "spread_factor")
 
 
 class Saved(NamedTuple):
@@ -54,11 +55,16 @@ def to_bytes(saved: Saved) -> bytes:
     """The content of a model file, which is the same whatever device fitted the model."""
     model = pruned(saved.fit.model)
     forest = model.forest
+    parameters = {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING}
+    # A reader of format 1 knows no score_shift, and would apply a given spread_factor twice.
+    is_newer = any(parameters.get(name, "auto") != "auto" for name in GIVEN_CALIBRATIONS)
+    if not is_newer:
+        parameters.pop("score_shift", None)
     header = {
-        "format": 2 if model.schema.conventions else 1,
+        "format": 2 if model.schema.conventions or is_newer else 1,
         "library_version": __version__,
         "estimator": saved.estimator,
-        "parameters": {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING},
+        "parameters": parameters,
         "resolved": dataclasses.asdict(saved.fit.params),
         "schema": model.schema.to_json(),
         "task": _task_to_plain(saved.fit.task),

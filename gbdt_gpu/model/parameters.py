@@ -55,6 +55,8 @@ GAINS = Allowed(
     "a list of numbers of 0 or more that never falls",
     lambda v: list_of("", NOT_NEGATIVE).test(v) and len(v) and (np.diff(v) >= 0).all(),
 )
+FINITE = _number("a finite number", Real, math.isfinite)
+SHIFTS = [AUTO, FINITE, list_of("finite numbers", FINITE)]
 SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
 # NumPy imports `random` on its first use, and serving has none for it.
 RANDOM_STATE = Allowed("a RandomState", lambda v: isinstance(v, np.random.RandomState))

@@ -21,6 +21,7 @@ MOST_STEPS, STEPS_UNWATCHED, STEPS_PER_ROOT_ROW = 60.0, 12.0, 0.2
 STEPS_UNDER_CAP = 25.0  # that early stopping should have room for, under an integer n_estimators
 TOLERANCE = 1e-4  # least relative improvement; separable classes would improve for ever
 MOST_ROUNDS = 5000
+FEWEST_LEAVES = 20  # that a table must have rows for, however extreme its quantiles are
 # A table under this size cannot spare rows for validation or sampling, nor 20 for a leaf.
 TINY_ROWS = 64
 TINY = TEXTBOOK | {"n_estimators": 40, "learning_rate": 0.05, "max_leaf_nodes": 4}
@@ -36,6 +37,7 @@ class DatasetStats(NamedTuple):
     has_eval_set: bool = False
     guided_split: bool = False  # by groups or a splitter
     hessian_unit: float = 1.0  # of a row of the median weight, for a loss whose hessian is about 1
+    leaf_rows: int = 1  # that the loss needs to estimate a leaf's value
 
 
 def tuned(stats: DatasetStats) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
         "learning_rate": round(min(rate, 0.15), 3),
         "early_stopping": True,
         "max_leaf_nodes": 31 if rows < 100_000 else 63 if rows < 1_000_000 else 127,
-        "min_samples_leaf": 4,
+        "min_samples_leaf": max(4, min(stats.leaf_rows, rows // FEWEST_LEAVES)),
         "l2_regularization": (0.3 if many else 1.0) * stats.hessian_unit,
         "subsample": 0.9,
         "max_features": 0.5,

@@ -5,12 +5,63 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.links import identity
+from gbdt_kernels.rules.draws import draw
+
+PROBES = 256  # rows of a validation set that are looked for among the training rows
+MOST_FOUND = 0.6  # of those; new rows are found about as often as a training row has a twin
+MOST_TWINS, SPARE_BITS = 0.1, 7  # in a table whose rows cannot be met again by chance
 
 
 def deciding_set(backend: Backend, data: Dataset, eval_sets: Sequence[Dataset]) -> int | None:
     """The number of the last validation set that is not made of training rows, if there is one."""
     for number in reversed(range(len(eval_sets))):
-        if not np.array_equal(np.asarray(eval_sets[number].y), np.asarray(data.y)):
+        if not _repeats(backend, data, eval_sets[number]):
             return number
     return None
+
+
+def _repeats(backend: Backend, data: Dataset, other: Dataset) -> bool:
+    """Whether `other` is the training rows in any order, or else is mostly taken from them."""
+    assert data.bins is not None
+    rows = np.unique(np.arange(PROBES) * len(other) // PROBES)
+    targets, other_targets = _target_hashes(data), _target_hashes(other)
+    if np.isin(other_targets[rows], targets).mean() <= MOST_FOUND:
+        return False
+    columns = Model(data.bins.schema, data.bins.bin_mapper, identity, np.zeros(1), False)
+    probes = _bin_hashes(backend, other._take(backend, rows), columns) + other_targets[rows]
+    own = _bin_hashes(backend, data, columns) + targets
+    found = np.isin(probes, own).mean()
+    if found == 1 and np.array_equal(np.sort(targets), np.sort(other_targets)):
+        return True
+    if found <= MOST_FOUND or len(np.unique(own)) < (1 - MOST_TWINS) * len(own):
+        return False
+    choices = [len(np.unique(targets)), *(data.bins.bin_mapper.bins.astype(int) - 1).tolist()]
+    bits = sum(count.bit_length() - 1 for count in choices)
+    return bits >= len(data).bit_length() + SPARE_BITS
+
+
+def _factors(count: int, stream: int) -> np.ndarray:
+    """Odd 64-bit numbers. A hash is a sum of multiples of them, which wraps around."""
+    high, low = (draw(2 * stream + half, np.arange(count)).astype(np.int64) for half in (0, 1))
+    return high << 32 | low | 1
+
+
+def _target_hashes(data: Dataset) -> np.ndarray:
+    bits = (np.asarray(data.y, np.float64) + 0.0).view(np.int64)
+    return ((bits ^ bits >> 32) * _factors(bits.shape[1], 0)).sum(axis=1)
+
+
+def _bin_hashes(backend: Backend, data: Dataset, columns: Model) -> np.ndarray:
+    """Hash each row's bins, alike for dense and sparse tables."""
+    X_binned, partition = data._bins_for(backend, columns), data.store.partition
+    factors = _factors(len(columns.bin_mapper), 1)
+    if isinstance(X_binned, SparseBins):
+        return partition.gather(X_binned.codes @ factors)
+    hashes = backend.xp.zeros(X_binned.shape[1], np.int64)
+    for feature, zero_bin in enumerate(columns.bin_mapper.absent_bins(0.0)):
+        hashes += (X_binned[feature] ^ zero_bin).astype(np.int64) * factors[feature]
+    return partition.gather(backend.download(hashes)[: len(partition.rows)])

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import DegenerateLabels, Loss
+from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, History, ResolvedParams
 from gbdt_gpu.training import defaults, splits
+from gbdt_gpu.training.calibrating import calibrate, held_out, wants_calibration
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.overlap import deciding_set
 from gbdt_gpu.training.progress import with_progress
@@ -42,16 +42,18 @@ def train(
     deciding = deciding_set(backend, data, eval_sets) if may_stop else None
     params = resolve(context.parameters, _stats(context, data, labels, loss, deciding is not None))
     if params.early_stopping:
-        held_out = [] if deciding is None else [eval_sets[deciding]]
-        context = _judged_by(context, stopping_metrics(context, labels, loss, held_out))
+        others = [] if deciding is None else [eval_sets[deciding]]
+        context = _judged_by(context, stopping_metrics(context, labels, loss, others))
 
-    learned: dict[str, float] = {}
+    calibrates, unseen = wants_calibration(context, loss), None
     if context.parameters["n_estimators"] == "auto":
         if context.earlier:  # finish the rounds that were chosen then
             params = replace(params, n_estimators=context.earlier.params.n_estimators)
         elif params.early_stopping and deciding is None:
-            rounds, learned = _choose_rounds(context, backend, params, data)
+            rounds, unseen = _choose_rounds(context, backend, params, data, calibrates)
             params = replace(params, n_estimators=rounds)
+        elif calibrates and not params.early_stopping:
+            unseen = _try_on_folds(context, backend, params, data)
     elif params.early_stopping and deciding is None:
         split = splits.hold_out(_splits(context, data, most=1))
         data, held = (data._take(backend, rows) for rows in split)
@@ -60,10 +62,11 @@ def train(
         loss = context.make_loss(labels)
 
     trainer = Trainer(context, backend, params, data, labels, loss, eval_sets)
-    loss.state = {**loss.state, **learned}
+    calibrate(context, loss, unseen, params.n_estimators)
     rounds = _boost(context, backend, params, trainer, deciding, observe)
-    if params.early_stopping and deciding is not None:
-        loss.state = {**loss.state, **_calibration([trainer], rounds)}
+    if calibrates and params.early_stopping and deciding is not None:
+        unseen = held_out([trainer], deciding, rounds, [data, eval_sets[deciding]])
+        calibrate(context, loss, unseen, rounds)
     return trainer.result(rounds)
 
 
@@ -133,6 +136,7 @@ def _stats(
         has_eval_set=has_eval_set,
         guided_split=data.groups is not None or context.parameters["cv"] is not None,
         hessian_unit=labels.median_weight() * labels.weight_unit / loss.h_scale,
+        leaf_rows=loss.leaf_rows,
     )
 
 
@@ -148,11 +152,15 @@ def _splits(context: TrainingContext, data: Dataset, most: int) -> list[splits.S
 
 
 def _choose_rounds(
-    context: TrainingContext, backend: Backend, params: ResolvedParams, data: Dataset
-) -> tuple[int, dict[str, float]]:
+    context: TrainingContext,
+    backend: Backend,
+    params: ResolvedParams,
+    data: Dataset,
+    calibrates: bool,
+) -> tuple[int, HeldOut | None]:
     """Boost on each fold, side by side, until their total validation score stops improving.
 
-    Return the rounds for the whole table, and what the loss has learned from the held-out rows.
+    Return the rounds for the whole table, and the held-out rows if they are to calibrate it.
     """
     trainers = _fold_trainers(context, backend, params, data)
     if not trainers and context.parameters["eval_metric"][0] != "auto":
@@ -165,7 +173,7 @@ def _choose_rounds(
             f"group, so the fit runs {rounds} rounds without validation. Pass an eval_set.",
             stacklevel=1,
         )
-        return rounds, {}
+        return rounds, None
     n_values = len(trainers[0].validation.stopping_metrics)
     stopping = EarlyStopping(n_values, params.n_iter_no_change, defaults.TOLERANCE)
     for round_ in _rounds(context, "Choosing rounds", 0, params):
@@ -182,7 +190,18 @@ def _choose_rounds(
     # The whole table has more rows than a fold, and so bears a few more rounds.
     more_rows = len(data) * len(trainers) / sum(trainer.n_rows for trainer in trainers)
     rounds = min(round(stopping.best_round * math.sqrt(more_rows)), params.n_estimators)
-    return rounds, _calibration(trainers, stopping.best_round)
+    return rounds, held_out(trainers, 0, stopping.best_round, [data]) if calibrates else None
+
+
+def _try_on_folds(
+    context: TrainingContext, backend: Backend, params: ResolvedParams, data: Dataset
+) -> HeldOut | None:
+    """Run all the rounds on each fold, only to calibrate."""
+    trainers = _fold_trainers(_judged_by(context, ["auto"]), backend, params, data)
+    for _ in _rounds(context, "Calibrating", 0, params):
+        for trainer in trainers:
+            trainer.step()
+    return held_out(trainers, 0, params.n_estimators, [data]) if trainers else None
 
 
 def _fold_trainers(
@@ -190,6 +209,8 @@ def _fold_trainers(
 ) -> list[Trainer]:
     """Set up a model on each split that its loss and metrics can use."""
     trainers, most = [], splits.splits_needed(len(data), context.parameters["validation_fraction"])
+    if len(data) < defaults.TINY_ROWS:  # every row's verdict is needed
+        most = len(data)
     for split in _splits(context, data, most):
         if not all(map(len, split)):
             continue
@@ -206,9 +227,3 @@ def _rounds(
 ) -> Iterable[int]:
     """Count the remaining rounds, with a progress bar if one is wanted."""
     return with_progress(range(start, params.n_estimators), title, context.parameters["verbose"])
-
-
-def _calibration(trainers: Sequence[Trainer], rounds: int) -> dict[str, float]:
-    """Find how much to widen a distribution, whose trees fit their own rows too well."""
-    factors = [trainer.validation.calibrations[rounds - 1 : rounds] for trainer in trainers]
-    return {"spread_factor": math.sqrt(np.mean(factors))} if all(factors) else {}

@@ -21,12 +21,22 @@ class _ValidationSet:
     def __init__(
         self, backend: Backend, data: Dataset, labels: Labels, loss: Loss, start: Model
     ) -> None:
-        self._X_binned, partition = data._bins_for(backend, start), data.store.partition
+        self.data, partition = data, data.store.partition
+        self._X_binned, self._loss = data._bins_for(backend, start), loss
         self.labels = self._own = loss.to_device(backend, labels, partition, start.base_scores)
         if partition.is_distributed:  # metrics need all the rows, in their order
             self.labels = loss.to_device(backend, labels, WholeTable(len(data)), start.base_scores)
         if start.n_rounds:
             self.add_trees(start.forest)
+
+    def scores_of(self, model: Model) -> np.ndarray:
+        """Compute the scores [output, row] of a model with the same features, on the host."""
+        backend, _, _, partition = self._own
+        _, own, rows, _ = self._loss.to_device(
+            backend, self.labels.host, partition, model.base_scores
+        )
+        backend.add_trees(model.forest, self._X_binned, rows.scores)
+        return partition.gather(backend.download(rows.scores[:, : len(own)]))
 
     def add_trees(self, forest: Forest) -> None:
         backend, own, rows, partition = self._own
@@ -68,10 +78,6 @@ class Validation:
                 if metric.is_change:
                     measure = _running_total(measure, own[metric.name])
                 self._measures.append((own[metric.name], measure))
-        self.calibrations: list[float] = []  # by round, if the loss has them
-        if self._sets and (calibration := loss.calibration(self._sets[-1].labels)):
-            self.calibrations += [calibration()] * start.n_rounds
-            self._measures.append((self.calibrations, calibration))
         self.stopping_metrics = [metrics[0], *(m for m in metrics[1:] if m.also_stops)]
 
     def stopping_values(self, number: int, round_: int) -> list[float]:
@@ -81,6 +87,10 @@ class Validation:
             own[metric.name][round_ - 1] * (-1 if metric.greater_is_better else 1)
             for metric in self.stopping_metrics
         ]
+
+    def scored(self, number: int, model: Model) -> tuple[Dataset, np.ndarray]:
+        """One of the sets, with the scores that the model of some earlier round gives it."""
+        return self._sets[number].data, self._sets[number].scores_of(model)
 
     def record(self, trees: Sequence[FittedTree]) -> None:
         """Score one more round."""

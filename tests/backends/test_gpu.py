@@ -90,7 +90,7 @@ COMBINATIONS = [
         "n_iter_no_change": 1,
     }),
 ]  # fmt: skip
-NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor"}  # the last acts on the host
+NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift"}  # host work
 TESTED_BELOW = {"warm_start", "target_encoding"}
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 

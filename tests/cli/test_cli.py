@@ -256,6 +256,9 @@ def test_several_quantiles_give_several_columns(frame, run):
 @pytest.mark.parametrize("loss", ["normal", "lognormal"])
 def test_a_distribution_gives_its_mean_and_an_interval(frame, run, loss):
     run(f"train data.csv --target y -o m --loss {loss} {QUICK}")
+    assert list(table(run("predict m data.csv"))) == ["prediction"]
+    assert "calibrated" in run("predict m data.csv --coverage 0.5", status=1)
+    run(f"train data.csv --target y -o m --loss {loss} {QUICK} --early-stopping true")
     distribution = gbdt_gpu.load("m").predict_distribution(frame.drop(columns="y"))
     for option, coverage in (("", 0.9), ("--coverage 0.5", 0.5)):
         out = table(run(f"predict m data.csv {option}"))

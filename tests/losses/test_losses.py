@@ -121,6 +121,7 @@ def weighted_metric(name, metric, y, model, data):
         power = {"poisson": 1, "gamma": 2, "tweedie": 1.3}[name]
         return metrics.mean_tweedie_deviance(y, predicted, power=power, **options)
     if name.endswith("normal"):
+        model.set_params(spread_factor=1)
         return -np.average(model.predict_distribution(data).logpdf(y), weights=weights)
     if name == "squared_error":
         return metrics.mean_squared_error(y, predicted, **options)
@@ -226,7 +227,7 @@ def test_a_distribution_learns_each_rows_spread(name):
     spread = np.exp(X[:, 1] - 1)
     y = rng.normal(X[:, 0], spread)
     y = np.exp(y) if name == "lognormal" else y
-    model = GBDTRegressor(loss=name, n_estimators=60, max_leaf_nodes=4).fit(X[:4000], y[:4000])
+    model = GBDTRegressor(loss=name, max_leaf_nodes=4).fit(X[:4000], y[:4000])
     low, high = model.predict_interval(X, 0.9).T
     for rows in (X[4000:, 1] < 0, X[4000:, 1] >= 0):
         assert 0.87 <= ((low < y) & (y < high))[4000:][rows].mean() <= 0.93

@@ -42,6 +42,7 @@ def assert_is_the_oracles(model, X, loss, parameters, tolerance=1e-5):
     if hasattr(model, "decision_function"):
         assert_allclose(model.decision_function(X), scores.T.squeeze(), **close)
     if model.loss == "normal":
+        model.set_params(spread_factor=1)
         assert_allclose(model.predict_distribution(X).std(), np.exp(scores[1]), **close)
     assert oracle.near_ties <= 1
     gains = np.concatenate([tree.splits["gain"] for tree in trees(model)])

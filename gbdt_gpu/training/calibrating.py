@@ -1,0 +1,76 @@
+"""Calibrating a fit on the rows that its validation held out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.losses.base import Loss
+from gbdt_gpu.losses.calibration import HeldOut
+from gbdt_gpu.losses.labels import Labels
+from gbdt_gpu.model.calibration import KEY, OLD_KEY, Calibration
+from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.trainer import Trainer
+
+ENOUGH_ROWS = 200  # held out of a new batch, to replace a calibration that came from more
+
+
+def wants_calibration(context: TrainingContext, loss: Loss) -> bool:
+    """Whether the loss has a calibration, and the user has left it to the fit."""
+    return bool(loss.calibrated_by) and isinstance(context.parameters[loss.calibrated_by], str)
+
+
+def held_out(
+    trainers: Sequence[Trainer], number: int, rounds: int, whole: Sequence[Dataset]
+) -> HeldOut:
+    """Score each trainer's validation set `number` with its model of this many rounds.
+
+    `whole` has all the rows that they trained on or held out.
+    """
+    parts = [t.validation.scored(number, t.result(rounds).model) for t in trainers]
+    tables, scores = zip(*parts, strict=True)
+    return HeldOut(_pooled(tables), np.hstack(scores), _pooled(whole))
+
+
+def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds: int) -> None:
+    """Record in the loss's state the calibration for a stage of this many rounds.
+
+    It is the user's, or that of the held-out rows, or else the one that a warm start came with.
+    """
+    if not loss.calibrated_by:
+        return
+    state: dict[str, Any] = {KEY: None, **loss.state}
+
+    def record(value: Any, *origin: int) -> None:
+        state[KEY] = Calibration(value, loss.calibration_shifts(value), *origin)._asdict()
+
+    old_factor, earlier = state.pop(OLD_KEY, None), context.earlier or context.prior
+    if context.prior:
+        rounds += context.prior.model.n_rounds
+        kept = state[KEY] and Calibration(**state[KEY])
+        if held and kept and not kept.is_outgrown(rounds):
+            held = held if len(held.labels) >= min(kept.rows or 0, ENOUGH_ROWS) else None
+    if not wants_calibration(context, loss):
+        record(np.asarray(context.parameters[loss.calibrated_by], np.float64).tolist())
+    elif held:
+        record(loss.calibration(held), rounds, len(held.labels))
+    elif old_factor and earlier:
+        record(old_factor, earlier.model.n_rounds)
+    loss.state = state
+
+
+def _pooled(tables: Sequence[Dataset]) -> Labels:
+    """Join the encoded targets and the weights of several tables."""
+    targets = np.hstack([np.asarray(data.y).T for data in tables])
+    labels = Labels(targets, None, None)
+    if all(data.sample_weight is None for data in tables):
+        return labels
+    weights = np.hstack(
+        [
+            np.ones(len(data)) if data.sample_weight is None else data.sample_weight
+            for data in tables
+        ]
+    )
+    return replace(labels, weights=weights / weights.max())
