@@ -86,8 +86,7 @@ COMBINATIONS = [
         "validation_fraction": 0.4, "eval_metric": "mae", "callbacks": [stop_at_once],
     }),
     (GBDTRegressor, {
-        "learning_rate": 2.5, "max_depth": 1, "early_stopping": True, "cv": TimeSeriesSplit(2),
-        "n_iter_no_change": 1,
+        "learning_rate": 2.5, "max_depth": 1, "cv": TimeSeriesSplit(2), "n_iter_no_change": 1,
     }),
 ]  # fmt: skip
 NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift"}  # host work
