@@ -41,9 +41,11 @@ class Examples:
     @property
     def X(self) -> Dataset:
         """The features, not yet binned, so that a fit learns its bins from these rows alone."""
-        if isinstance(self.table, SparseMatrix):
-            array = self.table.array if self.rows is None else self.table.array[self.rows]
-            return Dataset.unbinned(SparseMatrix(array, self.table.names), None)
+        matrix = self.table.as_matrix() if isinstance(self.table, Stored) else self.table
+        if matrix is not None:
+            array = matrix.array if self.rows is None else matrix.array[self.rows]
+            return Dataset.unbinned(type(matrix)(array, matrix.names), None)
+        assert isinstance(self.table, Stored)
         stream = Stream(self.table, self.table.n_rows, self.table.n_columns)
         data = Dataset.unbinned(stream, None)
         return data if self.rows is None else data.subset(self.rows)

@@ -3,7 +3,6 @@
 import datetime as dt
 import os
 import time
-from collections import Counter
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -170,23 +169,23 @@ def _feature_columns(sheet: Sheet, excluded: set[int]) -> list[int]:
 def _infer_task(vectors: dict[str, np.ndarray], has_unit: bool) -> tuple[str, str]:
     """The task that the target shows, and why. It raises where the target could serve either."""
     y = vectors["target"]
-    sizes = Counter(y.tolist())
-    count = len(sizes)
     if y.dtype.kind in "Mm" or isinstance(y[0], Time | dt.time):
         raise ValueError("The target holds dates, times or durations. Turn it into numbers first.")
     if y.dtype.kind == "O":
-        if count > max(_MOST_INFERRED_CLASSES, len(y) / 2):
+        if (count := len(set(y.tolist()))) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
             raise ValueError(
                 f"The target is text that differs in most rows, such as {y[0]!r}. Write it as "
                 "plain numbers, or pass --task classification if these are classes."
             )
         return "classification", f"since the target is text, with {count:,} values"
+    values, sizes = np.unique(y, return_counts=True)
+    count = len(values)
     few = count <= min(_MOST_INFERRED_CLASSES, len(y) / 2) and (y == y // 1).all()
     # One offset cannot serve several classes, so with one these are counts.
     several = few and count > 2 and "offset" not in vectors and not has_unit
-    if several and 3 * sizes[max(sizes)] < max(sizes.values()):
+    if several and 3 * sizes[-1] < sizes.max():
         raise ValueError(
-            f"The target's {count} whole numbers thin out towards {max(sizes)}, so they could be "
+            f"The target's {count} whole numbers thin out towards {values[-1]}, so they could be "
             "counts or classes. Pass --task regression, --loss poisson or --task classification."
         )
     task = "classification" if count == 2 or several else "regression"

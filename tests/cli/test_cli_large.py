@@ -82,3 +82,12 @@ def test_the_table_is_not_held(frame, run, monkeypatch):
             assert tracemalloc.get_traced_memory()[1] < 0.6 * 8 * wide.size
         finally:
             tracemalloc.stop()
+
+
+def test_one_batch_of_numbers_gives_the_model_of_many(frame, run, monkeypatch):
+    gaps = frame["size"].mask(frame.index % 9 == 0)
+    frame.assign(size=gaps, code=frame.index % 5, day=gaps > 50).to_csv("data.csv", index=False)
+    train = f"train data.csv --target y --categorical-features code -o m {QUICK}"
+    many = run(train) + run("predict m data.csv"), gbdt_gpu.load("m").schema_
+    monkeypatch.setattr(stored, "LEAST_ROWS", 2048)
+    assert (run(train) + run("predict m data.csv"), gbdt_gpu.load("m").schema_) == many

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -37,12 +38,12 @@ def find_header(path: Path, head: list[str], expected: Sequence[str]) -> Header:
     wanted, filled = set(map(folded, expected)), [at for at, x in enumerate(head) if x.strip()]
     if not filled:
         raise ValueError(f"{path} is empty.")
-    ranks = {}
+    ranks, lines = {}, [unicodedata.normalize("NFC", line).casefold() for line in head]
     for delimiter in [d for d in DELIMITERS if d == "\t" or any(d in line for line in head)]:
-        rows = {at: split(head[at:], delimiter) for at in filled}
+        rows = {at: split(lines[at:], delimiter) for at in filled}
         widths = Counter(map(len, rows.values()))
         for at, cells in rows.items():
-            named = len(wanted.intersection(map(folded, cells))) if wanted else 0
+            named = len(wanted.intersection(map(str.strip, cells)))
             several = len(cells) - cells.count("") > 1
             ranks[delimiter, at] = named, several, widths[len(cells)], -at
     delimiter, start = max(ranks, key=ranks.__getitem__)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.dataset.streams.spool import Spool
-from gbdt_gpu.tables.cells import Coded, Rows, from_array
+from gbdt_gpu.tables.cells import Coded, Rows, Typed, from_array
 from gbdt_gpu.tables.held import Held
+from gbdt_gpu.tables.sources import Matrix
+from gbdt_gpu.tables.values import EXACT_INTEGERS
 from gbdt_gpu.threads import spans
 
 CELLS_PER_BATCH = 1 << 20
@@ -27,10 +29,22 @@ class Stored(Held):
             arrays: dict[str, Any] = {
                 name: _Pieces(spool, values, self._step)
                 for name, values in vars(cells).items()
-                if isinstance(values, np.ndarray)
+                if isinstance(values, np.ndarray) and n_rows > self._step  # a batch is held anyway
             }
             kept.append(replace(cells, **arrays))
         super().__init__(kept, names, n_rows)
+
+    def as_matrix(self) -> Matrix | None:
+        """The table, if it is one batch of plain numbers. A fit then spends less on each column."""
+        if self.n_rows > self._step:
+            return None
+        floats = [x.floats() for x in self.columns if isinstance(x, Typed) and x.kind == "number"]
+        if len(floats) < self.n_columns:
+            return None
+        array = np.column_stack(floats)
+        # A column with no value, or with integers that floats round, needs a closer look.
+        plain = (np.fmax.reduce(abs(array)) < EXACT_INTEGERS).all()
+        return Matrix(array, self.names) if plain else None
 
     def __iter__(self) -> Iterator[Held]:
         for rows in spans(self.n_rows, self._step):
