@@ -66,7 +66,8 @@ interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=
     The groups of columns that may meet in one branch. Columns in no group form one more, or with
     `{"only": groups}` are never used.
 warm_start : bool, default=False
-    Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
+    Let `fit` add rounds to the fitted model, from the same rows or new ones: up to `n_estimators`
+    in all, or with "auto" as many as help.
 callbacks : list of functions or None, default=None
     Each is called with a `Progress` after every round, and may return True to stop the fit.
 device : str, default="auto"

@@ -25,8 +25,8 @@ class Blocks(Protocol):
 class Derived(ABC):
     """A feature that is computed from some of the user's columns.
 
-    To add a kind, subclass this and list it in `KINDS`. Binning, prediction, SHAP and the model
-    file then take it up.
+    To add a kind, subclass this and list it in `KINDS`. Binning, prediction and SHAP then take it
+    up. The model file also needs `model/merging.py` to carry it over.
     """
 
     columns: tuple[int, ...]
@@ -92,7 +92,7 @@ class CategoryLookup(Derived):
 
     def at(self, wanted: np.ndarray) -> np.ndarray:
         """The value of each of these keys."""
-        found = np.searchsorted(self.keys[:-1], wanted)
+        found = self.keys[:-1].searchsorted(wanted)
         return np.where(self.keys[found] == wanted, self.values[found], self.default)
 
     def as_column(self, named: Sequence[Column]) -> Column:
@@ -169,11 +169,20 @@ class WithDerived:
                 if block.shape[1] == 1 and table.device is None:
                     read[first] = block[:, 0]  # encoding a column of text again would be slow
                 yield first, block
+
+        def inputs(sources: tuple[int, ...]) -> list[np.ndarray]:
+            for column in sources:
+                if column not in read:
+                    read[column] = host_column(table, rows, column)
+            return [read[column] for column in sources]
+
+        keyed: tuple[int, ...] = ()  # lookups of the same columns come in runs, which share keys
         for feature in range(max(columns.start, own), columns.stop):
             derived = self._derived[feature - own]
-            for column in set(derived.columns) - read.keys():
-                read[column] = host_column(table, rows, column)
-            yield (
-                feature,
-                derived.compute(table.schema, [read[c] for c in derived.columns])[:, None],
-            )
+            if not isinstance(derived, CategoryLookup):
+                yield feature, derived.compute(table.schema, inputs(derived.columns))[:, None]
+                continue
+            if derived.columns != keyed:
+                keyed = derived.columns
+                keys = category_keys(table.schema, keyed, inputs(keyed))[:, None]
+            yield feature, derived.at(keys)
