@@ -40,8 +40,7 @@ def _with_categories(
     if in_use and len(every) <= FEW_LEVELS and not any(each.has_rare for each in versions):
         return column
     lists = (each.categories for each in versions)
-    wanted = set(chain.from_iterable(map(compress, lists, needed)))
-    return column.keeping(list(filter(wanted.__contains__, every)))
+    return column.keeping(list(dict.fromkeys(chain.from_iterable(map(compress, lists, needed)))))
 
 
 def digits_in(schema: Schema, column: int, categories: Sequence[Value]) -> np.ndarray:
