@@ -21,6 +21,7 @@ from gbdt_gpu.training.progress import with_progress
 from gbdt_gpu.training.resolving import resolve
 from gbdt_gpu.training.stopping import EarlyStopping
 from gbdt_gpu.training.stopping_metrics import stopping_metrics
+from gbdt_gpu.training.survey import surveyed
 from gbdt_gpu.training.trainer import Trainer
 
 # Called after each round with its number, the history, the device, and a function that gives the
@@ -41,6 +42,7 @@ def train(
     may_stop = defaults.may_stop_early(context.parameters)
     deciding = deciding_set(backend, data, eval_sets) if may_stop else None
     params = resolve(context.parameters, _stats(context, data, labels, loss, deciding is not None))
+    params = surveyed(context, backend, params, data, labels, loss, deciding is not None)
     if params.early_stopping:
         others = [] if deciding is None else [eval_sets[deciding]]
         context = _judged_by(context, stopping_metrics(context, labels, loss, others))

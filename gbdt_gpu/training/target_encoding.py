@@ -51,7 +51,7 @@ class _Encoder:
         changes = np.diff(group_ids[self.order], prepend=-1) != 0
         self._group_ids = np.cumsum(changes) - 1
         self._stops = np.append(np.flatnonzero(changes)[1:], len(group_ids))
-        outputs = np.sort(np.argsort(-h.sum(axis=1), kind="stable")[:MOST_OUTPUTS])
+        outputs = heaviest_outputs(h)
         self._g, self._h = (np.ascontiguousarray(each[outputs][:, self.order]) for each in (g, h))
 
     def encode(self, columns: tuple[int, ...], row_keys: np.ndarray) -> _Encoded:
@@ -86,6 +86,11 @@ class _Encoder:
             by_group = np.bincount(self._group_ids, agreement)
             best = max(best, agreement.sum() / (np.sqrt((by_group * by_group).sum()) or np.inf))
         return best
+
+
+def heaviest_outputs(h: np.ndarray) -> np.ndarray:
+    """The outputs that features are derived for, given the hessians [output, row]."""
+    return np.sort(np.argsort(-h.sum(axis=1), kind="stable")[:MOST_OUTPUTS])
 
 
 def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

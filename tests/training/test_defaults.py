@@ -56,7 +56,8 @@ def test_groups_and_cv_keep_the_search_from_memorising():
     groups = np.repeat(np.arange(100), 10)
     X, y = rng.normal(size=(100, 4))[groups], rng.normal(size=100)[groups]
     model, y = GBDTRegressor(learning_rate=0.2), y + rng.normal(size=1000) / 10
-    memorised = clone(model).fit(X, y).n_iter_
+    with pytest.warns(UserWarning, match="pass groups"):
+        memorised = clone(model).fit(X, y).n_iter_
     assert clone(model).fit(X, y, groups=groups).n_iter_ < memorised / 5
     assert model.set_params(cv=TimeSeriesSplit(3)).fit(X, y).n_iter_ < memorised / 5
 
