@@ -35,7 +35,8 @@ subsample : float or "auto", default="auto"
     The chance that a row is used for a tree. Textbook: 1. Tuned: 0.9.
 max_features : float, int, "sqrt", "log2", None or "auto", default="auto"
     The share or number of a tree's columns that each split may try. Textbook: all. Tuned: half,
-    or all with `interaction_cst`, which applies after the draw.
+    or all if a few splits explain nearly all of a numeric target, or with `interaction_cst`, which
+    applies after the draw.
 max_features_per_tree : float, int, "sqrt", "log2" or None, default=None
     The share or number of the columns that each tree may use.
 early_stopping : bool or "auto", default="auto"
@@ -59,7 +60,7 @@ categorical_features : list or None, default=None
     columns always are.
 target_encoding : bool or "auto", default="auto"
     Add leak-free target statistics and counts for columns with many categories, and for useful
-    pairs of them. Textbook: off. Tuned: on.
+    pairs of them; and the strong effects of such columns. Textbook: off. Tuned: on.
 monotonic_cst : dict, list or None, default=None
     By column, 1 if the prediction may only rise with it, -1 if it may only fall, and 0 for neither.
 interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None

@@ -28,7 +28,8 @@ def is_dominated(data: Dataset, params: ResolvedParams, steps: Steps) -> bool:
     pilot = Pilot(data, rows, params)
     # Trees split categories only in batches of many rows, and so might not isolate a rare one.
     _, categories = pilot.columns(np.flatnonzero(data.bins.schema.categorical), MOST_CATEGORICAL)
-    means = [sample.mean(), *(_category_means(sample, bins) for bins in categories)]
+    means = [np.full(len(rows), sample.mean())]
+    means += [_category_means(sample, bins) for bins in categories]
     best = min(means, key=lambda fitted: sample.errors(fitted).sum())
     left = sample._replace(values=sample.values - best)
     fitted = pilot.fit(left, np.arange(data.shape[1]), ROUNDS, rate=1.0)
