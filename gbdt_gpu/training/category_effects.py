@@ -128,7 +128,7 @@ def _candidates(
     pulls = left.values * left.weights
     pulls -= pulls.mean()
     pulls /= np.sqrt((pulls * pulls).mean()) or 1.0
-    alone = _share(plain.categories, pulls, LEAST_SHARE)
+    alone = _share(plain.categories, pulls)
     if alone >= (LEAST_SHARE_IF_ENCODED if plain.column in encoded else LEAST_SHARE):
         yield alone, plain
         return
@@ -136,19 +136,19 @@ def _candidates(
     pulls = pulls - (sums / np.maximum(counts, 1))[plain.categories]
     first_ids = plain.ids()
     for own in pieces:
-        if share := _share(first_ids + own, pulls, LEAST_SHARE):
+        if share := _share(first_ids + own, pulls):
             yield share, plain._replace(pieces=own)
 
 
-def _share(ids: np.ndarray, pulls: np.ndarray, least: float) -> float:
-    """The mean product of two rows' pulls in one cell, or 0 if it is small or may be chance."""
-    squares, counts = pulls * pulls, np.bincount(ids)
-    sums, pairs = np.bincount(ids, pulls), max((counts * (counts - 1)).sum(), 1)
-    total = (sums * sums).sum() - squares.sum()
-    if total < least * pairs:
+def _share(ids: np.ndarray, pulls: np.ndarray) -> float:
+    """The mean product of a row's pull and its cell's others, or 0 if small or maybe chance."""
+    squares, others = pulls * pulls, np.maximum(np.bincount(ids) - 1, 1)
+    sums, energies = np.bincount(ids, pulls), np.bincount(ids, squares)
+    total = ((sums * sums - energies) / others).sum()
+    if total < LEAST_SHARE * len(ids):
         return 0.0
-    variance = 2 * ((np.bincount(ids, squares) ** 2).sum() - (squares * squares).sum())
-    return total / pairs if total * total > LEAST_EVIDENCE**2 * variance else 0.0
+    variance = 2 * ((energies * energies - np.bincount(ids, squares * squares)) / others**2).sum()
+    return total / len(ids) if total * total > LEAST_EVIDENCE**2 * variance else 0.0
 
 
 def _factor(cells: _Cells, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
