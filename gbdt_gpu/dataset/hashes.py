@@ -5,10 +5,10 @@ The hashes are of bins and category codes, so every container and device gives t
 
 import numpy as np
 
-from gbdt_gpu.backends import open_backend
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.tables.duplicates import mixed
+from gbdt_gpu.tables.labels import to_host
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cpu.hashing import add_weighted_bins
 
@@ -25,10 +25,9 @@ def bin_hashes(data: Dataset) -> np.ndarray:
         sums = X_binned.codes @ factors
     else:
         sums = np.zeros(len(partition.rows), np.uint64)
-        with open_backend(bins.device, 1) as backend:
-            for span in spans(len(factors), -(-CELLS_AT_ONCE // X_binned.shape[1])):
-                some = np.ascontiguousarray(backend.download(X_binned[span]))
-                add_weighted_bins(some, zero_bins[span], factors[span], sums)
+        for span in spans(len(factors), -(-CELLS_AT_ONCE // X_binned.shape[1])):
+            some = np.ascontiguousarray(to_host(X_binned[span]))
+            add_weighted_bins(some, zero_bins[span], factors[span], sums)
     for column in sorted(bins.codes):  # rare categories share a bin, but not an encoding
         sums = mixed(sums) + bins.codes[column].astype(np.uint64)
     return partition.gather(mixed(sums))

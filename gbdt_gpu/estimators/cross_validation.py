@@ -39,8 +39,8 @@ def cross_validate(
     X : table or Dataset
         A table is binned once, on all of its rows. The bins do not depend on `y`.
     cv : int or splitter
-        A number of folds keeps `groups` whole; without them it is shuffled, and stratified for
-        classes.
+        A number of folds keeps `groups` whole; without them it keeps the copies of a row together,
+        and is shuffled, and stratified for classes.
     **labels
         `sample_weight`, `offset`, `groups`, `qid` and `position`, as for `fit`.
     """

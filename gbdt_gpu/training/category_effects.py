@@ -17,7 +17,7 @@ import numpy as np
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.tables.derived import CategoryLookup
-from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows
+from gbdt_gpu.training.pilot import Pilot, Steps, independent_rows
 from gbdt_gpu.training.target_encoding import LearnedFeatures
 
 SAMPLE_ROWS, ROUNDS, RATE = 100_000, 10, 0.5
@@ -58,8 +58,7 @@ def learn_effects(
     assert data.bins is not None
     columns = encodings.unusable
     encoded = [each.columns[0] for each in encodings.derived if len(each.columns) == 1]
-    rows = np.unique(group_ids, return_index=True)[1]  # a group's rows would vouch for each other
-    rows = np.sort(rows[drawn_rows(len(rows), SAMPLE_ROWS / len(rows))])
+    rows = independent_rows(group_ids, SAMPLE_ROWS)  # a group's rows would vouch for each other
     codes = {column: codes_of(column) for column in columns}
     plain = [_Cells(column, codes[column][rows].astype(np.intp) + 1) for column in columns]
     plain = [cells for cells in plain if _is_common(cells)[cells.categories].mean() > 0.5]

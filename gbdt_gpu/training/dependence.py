@@ -13,7 +13,8 @@ import numpy as np
 
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
-from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows
+from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows, independent_rows
+from gbdt_gpu.training.splits import sampling_group_ids
 from gbdt_kernels.rules.draws import DRAWS, draw
 from gbdt_kernels.rules.records import BINS
 
@@ -36,7 +37,7 @@ def warn_if_dependent(data: Dataset, params: ResolvedParams, steps: Steps) -> No
     """Warn if holding out the latest rows, or whole groups, is far worse than a random split."""
     if len(data) < LEAST_ROWS:
         return
-    rows = drawn_rows(len(data), SAMPLE_ROWS / len(data))
+    rows = independent_rows(sampling_group_ids(data), SAMPLE_ROWS)  # the splits respect copies
     pilot, sample = Pilot(data, rows, params), steps.take(rows)
     for held, sign, advice in _suspect_splits(data, params, pilot):
         if _is_far_worse(pilot, sample, held, data.shape[1]):

@@ -60,6 +60,12 @@ def drawn_rows(count: int, chances: np.ndarray | float) -> np.ndarray:
     return np.flatnonzero(draw(draw(0, SAMPLE_DRAWS), np.arange(count)) < chances * DRAWS)
 
 
+def independent_rows(group_ids: np.ndarray, most: int) -> np.ndarray:
+    """Draw the first rows of about `most` groups, which are numbered in order of appearance."""
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(group_ids), prepend=-1))
+    return firsts[drawn_rows(len(firsts), most / len(firsts))]
+
+
 class Pilot:
     """Holds some rows' bins on the host, and fits trees to them."""
 

@@ -36,6 +36,7 @@ def test_copies_of_a_query_stay_together_too():
         assert not set(kept % 300) & set(held % 300)
 
 
+@pytest.mark.filterwarnings("error")
 def test_noise_scores_as_noise():
     X, y, _ = noise()
     result = cross_validate(GBDTClassifier(n_estimators=20), X, y)
