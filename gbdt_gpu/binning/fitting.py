@@ -19,6 +19,8 @@ from gbdt_kernels.rules.records import BINS
 SAMPLE_ROWS = 200_000
 SAMPLE_SEED = 0  # not `random_state`, so that one Dataset gives every fit the plain fit's bins
 CELLS_FOR_THREADS = 1 << 20  # fewer are sorted before threads would have shared out the work
+TASKS_PER_THREAD = 4  # so that the copies in hand are a small part of the sample
+COLUMNS_PER_TASK = 16  # a cache line of a float32 row
 
 
 def fit_bin_mapper(table: Table, rows: np.ndarray | None, max_bins: int, threads: int) -> BinMapper:
@@ -58,7 +60,8 @@ def cut_sample(
                 edges[feature, used:] = np.inf
 
     threads = threads if table.n_rows * len(columns) > CELLS_FOR_THREADS else 1
-    run_tasks(learn, numeric_spans(table.schema, threads), threads)
+    step = min(COLUMNS_PER_TASK, -(-len(columns) // (TASKS_PER_THREAD * threads)))
+    run_tasks(learn, numeric_spans(table.schema, step), threads)
     for feature in np.flatnonzero(categorical):
         own = _category_edges(columns[feature], max_bins)
         edges[feature, : len(own)] = own

@@ -6,6 +6,7 @@ and greatest. They come from every row, and join the sample from which the edges
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -14,15 +15,12 @@ from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu.levels import SLOT_BITS, note_levels
 from gbdt_kernels.rules.records import BINS
 
-ROWS_AT_ONCE = 1 << 16  # on the host, where reading may copy them
-TASKS_PER_THREAD = 4  # so that the copies in hand are a small part of the sample
-COLUMNS_PER_TASK = 16  # a cache line of a float32 row
+ROWS_AT_ONCE, COLUMNS_AT_ONCE = 1 << 15, 32  # on the host, where reading may copy them
 
 
-def numeric_spans(schema: Schema, threads: int) -> list[slice]:
-    """Divide the numeric columns into runs, for threads to take."""
+def numeric_spans(schema: Schema, step: int) -> list[slice]:
+    """Divide the numeric columns into runs of at most `step`."""
     numeric = np.flatnonzero(~schema.categorical)
-    step = min(COLUMNS_PER_TASK, -(-len(schema.columns) // (TASKS_PER_THREAD * threads)))
     runs = np.split(numeric, np.flatnonzero((np.diff(numeric) > 1) | (numeric[1:] % step == 0)) + 1)
     return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
@@ -41,19 +39,22 @@ class Levels:
 
     def read(self, table: Table, rows: np.ndarray | None, threads: int) -> None:
         """Take in some rows of a table, or all of them if `rows` is None."""
-
-        self.add(np.empty((0, 0)))  # make the sets before threads share them
-
-        def read_span(columns: slice) -> None:
-            for span in spans(table.n_rows if rows is None else len(rows), ROWS_AT_ONCE):
-                for first, block in table.blocks(span if rows is None else rows[span], columns):
-                    self.add(block, first)
-
-        if table.device is None:
-            run_tasks(read_span, numeric_spans(table.schema, threads), threads)
+        if table.device is not None:
+            for column, values in self._distinct_on_gpu(table, rows):
+                self.add(values[:, None], column)
             return
-        for column, values in self._distinct_on_gpu(table, rows):
-            self.add(values[:, None], column)
+        chunks = spans(table.n_rows if rows is None else len(rows), ROWS_AT_ONCE)
+        others = [Levels(len(self._counts)) for _ in chunks[1:threads]]
+        readers, runs = [self, *others], numeric_spans(table.schema, COLUMNS_AT_ONCE)
+
+        def read_share(number: int) -> None:
+            for chunk, columns in product(chunks[number :: len(readers)], runs):
+                for first, block in table.blocks(chunk if rows is None else rows[chunk], columns):
+                    readers[number].add(block, first)
+
+        run_tasks(read_share, range(len(readers)), threads)
+        for other in others:
+            self.add(other.so_far())
 
     def _distinct_on_gpu(
         self, table: Table, rows: np.ndarray | None

@@ -52,6 +52,7 @@ def test_plain_measurements_keep_bins_of_equal_size():
 def tall(monkeypatch):
     """A table of which the sample has one row in a hundred. Each rare value is in one row."""
     monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", ROWS // 100)
+    monkeypatch.setattr("gbdt_gpu.binning.levels.ROWS_AT_ONCE", 3000)
     rng = np.random.default_rng(0)
     X = np.zeros((ROWS, 120))
     X[7, 0] = 1
