@@ -47,6 +47,10 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         For "quantile", "poisson", "gamma" and "tweedie", what to add to each score after the trees
         are grown. "auto" makes each quantile, or the total, right on the held-out rows. With an
         integer `n_estimators` and no early stopping there are none, and nothing is added.
+    clip_outliers : bool or "auto", default="auto"
+        Clip up to three targets, too few for a leaf, that lie ten times as far from the median as
+        any other. The robust losses need no such help. Textbook: off. Tuned: on, with a warning,
+        unless there is an offset.
     """
 
     __module__ = "gbdt_gpu"  # as pickles name it
@@ -56,6 +60,7 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     power: float | None = None
     spread_factor: float | str = "auto"
     score_shift: Any = "auto"
+    clip_outliers: bool | str = "auto"
 
     _loss_family = Family.REGRESSION
 
@@ -72,9 +77,12 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
         fit, found = self._fitted, calibration_of(self._fitted)
+        chosen = super().chosen_params_
+        if "clip_outliers" in fit.loss_state:
+            chosen["clip_outliers"] = True
         if fit.model.link.is_distribution:
-            return super().chosen_params_ | {"spread_factor": self._spread_factor}
-        return super().chosen_params_ | ({"score_shift": found.value} if found else {})
+            return chosen | {"spread_factor": self._spread_factor}
+        return chosen | ({"score_shift": found.value} if found else {})
 
     @property
     def _spread_factor(self) -> float | str:

@@ -1,5 +1,7 @@
 """Predictive distributions: one score for the location, and one for the log of the spread."""
 
+from typing import Any
+
 import numpy as np
 
 from gbdt_gpu.backends import Backend
@@ -17,6 +19,7 @@ from gbdt_kernels.rules import metrics as values
 LEAST_SPREAD = 1e-12  # of the largest target, for a target that does not vary
 COVERAGE, Z_OF_COVERAGE = 0.9, 1.6448536269514722
 MOST_WIDENING = 1.1
+OPTIONS: dict[str, Any] = {name: ALLOWED[name] for name in ("spread_factor", "clip_outliers")}
 
 
 class Normal(Loss):
@@ -85,11 +88,11 @@ class LogNormal(Normal):
         return lambda: of_logs() + float(stretch)
 
 
-@register(Family.REGRESSION, "normal", spread_factor=ALLOWED["spread_factor"])
+@register(Family.REGRESSION, "normal", **OPTIONS)
 def _normal(labels: Labels, parameters: Parameters) -> Loss:
     return Normal(labels)
 
 
-@register(Family.REGRESSION, "lognormal", spread_factor=ALLOWED["spread_factor"])
+@register(Family.REGRESSION, "lognormal", **OPTIONS)
 def _lognormal(labels: Labels, parameters: Parameters) -> Loss:
     return LogNormal(labels)

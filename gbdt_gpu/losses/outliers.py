@@ -19,14 +19,15 @@ class Bulk(NamedTuple):
         return np.abs(values - self.centre) <= self.reach
 
 
-def bulk_of(values: np.ndarray) -> Bulk | None:
-    """Describe the ordinary values, or return None if all are ordinary."""
-    most = min(max(int(len(values) * MOST_SHARE), MOST_OF_FEW), len(values) // 10)
+def bulk_of(values: np.ndarray, gap: float = GAP, most: int | None = None) -> Bulk | None:
+    """Describe the ordinary values, or return None unless up to `most` others stand apart."""
+    most = max(int(len(values) * MOST_SHARE), MOST_OF_FEW) if most is None else most
+    most = min(most, len(values) // 10)
     centre = float(np.median(values))
     distances = np.abs(values - centre)
     farthest = np.sort(np.partition(distances, -most - 1)[-most - 1 :])
     # Where nearly all the values are equal, the rest are the signal.
-    gaps = np.flatnonzero((farthest[1:] / GAP > farthest[:-1]) & (farthest[:-1] > 0))
+    gaps = np.flatnonzero((farthest[1:] / gap > farthest[:-1]) & (farthest[:-1] > 0))
     if not len(gaps):
         return None
     reach = float(farthest[gaps[0]])

@@ -1,5 +1,7 @@
 """Regression losses whose leaves take a Newton step."""
 
+from typing import Any
+
 import numpy as np
 
 from gbdt_gpu.backends import Backend
@@ -13,6 +15,11 @@ from gbdt_gpu.model.parameters import ALLOWED, SHIFTS
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
+
+LOG_LINK_OPTIONS: dict[str, Any] = {
+    "score_shift": SHIFTS,
+    "clip_outliers": ALLOWED["clip_outliers"],
+}
 
 
 class SquaredError(Loss):
@@ -75,17 +82,17 @@ class Tweedie(Loss):
         )
 
 
-@register(Family.REGRESSION, "squared_error")
+@register(Family.REGRESSION, "squared_error", clip_outliers=ALLOWED["clip_outliers"])
 def _squared_error(labels: Labels, parameters: Parameters) -> Loss:
     return SquaredError(labels)
 
 
-@register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0), score_shift=SHIFTS)
+@register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0), **LOG_LINK_OPTIONS)
 def _poisson(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "poisson", 1.0)
 
 
-@register(Family.REGRESSION, "gamma", lambda _: LossTraits(tweedie_power=2.0), score_shift=SHIFTS)
+@register(Family.REGRESSION, "gamma", lambda _: LossTraits(tweedie_power=2.0), **LOG_LINK_OPTIONS)
 def _gamma(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "gamma", 2.0)
 
@@ -99,7 +106,7 @@ def _power(parameters: Parameters) -> float:
     "tweedie",
     lambda parameters: LossTraits(tweedie_power=_power(parameters)),
     power=ALLOWED["power"],
-    score_shift=SHIFTS,
+    **LOG_LINK_OPTIONS,
 )
 def _tweedie(labels: Labels, parameters: Parameters) -> Loss:
     return Tweedie(labels, "tweedie", _power(parameters))

@@ -32,7 +32,7 @@ HEADER = "model.json"
 SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain", "categories")
 # These say how to run and not what to fit. Without them, every device writes the same bytes.
 RUNNING = ("device", "n_jobs", "verbose", "callbacks")
-GIVEN_CALIBRATIONS = ("score_shift", "spread_factor")
+NEWER = ("score_shift", "clip_outliers")  # parameters that came with format 2
 
 
 class Saved(NamedTuple):
@@ -56,10 +56,10 @@ def to_bytes(saved: Saved) -> bytes:
     model = pruned(saved.fit.model)
     forest = model.forest
     parameters = {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING}
-    # A reader of format 1 knows no score_shift, and would apply a given spread_factor twice.
-    is_newer = any(parameters.get(name, "auto") != "auto" for name in GIVEN_CALIBRATIONS)
+    # A reader of format 1 lacks the newer parameters, and would apply a given spread_factor twice.
+    is_newer = any(parameters.get(name, "auto") != "auto" for name in (*NEWER, "spread_factor"))
     if not is_newer:
-        parameters.pop("score_shift", None)
+        parameters = {k: v for k, v in parameters.items() if k not in NEWER}
     header = {
         "format": 2 if model.schema.conventions or is_newer else 1,
         "library_version": __version__,

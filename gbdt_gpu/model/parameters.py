@@ -72,6 +72,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "learning_rate": [AUTO, POSITIVE],
     "power": [NONE, _number("a number from 1 to 2", Real, lambda v: 1 <= v <= 2)],
     "spread_factor": [AUTO, POSITIVE],
+    "clip_outliers": [AUTO, BOOLEAN],
     "truncation": [NONE, integer(1)],
     "label_gain": [NONE, GAINS],
     "normalize": [BOOLEAN],

@@ -64,10 +64,15 @@ def may_stop_early(parameters: dict[str, Any]) -> bool:
     return parameters["n_estimators"] == "auto" or parameters["n_iter_no_change"] != "auto"
 
 
+def is_tuned(parameters: dict[str, Any]) -> bool:
+    """Whether "auto" stands for the tuned values, and not for the textbook's."""
+    return parameters["n_estimators"] == "auto" or may_stop_early(parameters)
+
+
 def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
     """Give each "auto" a value. `n_estimators` becomes the most rounds that may run."""
     cap = parameters["n_estimators"]
-    automatic = cap == "auto" or may_stop_early(parameters)
+    automatic = is_tuned(parameters)
     choices = tuned(stats) if automatic else TEXTBOOK
     if parameters["interaction_cst"] is not None:  # a draw could miss a branch's whole group
         choices = choices | {"max_features": None}

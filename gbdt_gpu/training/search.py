@@ -15,6 +15,7 @@ from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, History, ResolvedParams
 from gbdt_gpu.training import defaults, splits
 from gbdt_gpu.training.calibrating import calibrate, held_out, wants_calibration
+from gbdt_gpu.training.clipping import clipped
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.overlap import deciding_set
 from gbdt_gpu.training.progress import with_progress
@@ -41,8 +42,13 @@ def train(
     loss = context.make_loss(labels)
     may_stop = defaults.may_stop_early(context.parameters)
     deciding = deciding_set(backend, data, eval_sets) if may_stop else None
-    params = resolve(context.parameters, _stats(context, data, labels, loss, deciding is not None))
-    params = surveyed(context, backend, params, data, labels, loss, deciding is not None)
+    has_eval_set = deciding is not None
+    params = resolve(context.parameters, _stats(context, data, labels, loss, has_eval_set))
+    if tamed := clipped(context, data, loss, params.min_samples_leaf):
+        data, labels = tamed, context.labels_of(tamed)
+        loss = context.make_loss(labels)
+        params = resolve(context.parameters, _stats(context, data, labels, loss, has_eval_set))
+    params = surveyed(context, backend, params, data, labels, loss, has_eval_set)
     if params.early_stopping:
         others = [] if deciding is None else [eval_sets[deciding]]
         context = _judged_by(context, stopping_metrics(context, labels, loss, others))
@@ -64,6 +70,8 @@ def train(
         loss = context.make_loss(labels)
 
     trainer = Trainer(context, backend, params, data, labels, loss, eval_sets)
+    if tamed:
+        loss.state = {**loss.state, "clip_outliers": True}
     calibrate(context, loss, unseen, params.n_estimators)
     rounds = _boost(context, backend, params, trainer, deciding, observe)
     if calibrates and params.early_stopping and deciding is not None:

@@ -89,7 +89,7 @@ COMBINATIONS = [
         "learning_rate": 2.5, "max_depth": 1, "cv": TimeSeriesSplit(2), "n_iter_no_change": 1,
     }),
 ]  # fmt: skip
-NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift"}  # host work
+NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift", "clip_outliers"}
 TESTED_BELOW = {"warm_start", "target_encoding"}
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 

@@ -125,7 +125,7 @@ def test_an_eval_set_of_shorter_exposures_does_not_inflate_the_total():
 def test_one_mistyped_amount_does_not_raise_every_prediction():
     X, y = line(2000, 1)
     wrong = np.where(np.arange(2000) == 7, 1e5, y + 20)
-    predictions = GBDTRegressor(loss="gamma").fit(X, wrong).predict(X)
+    predictions = GBDTRegressor(loss="gamma", clip_outliers=False).fit(X, wrong).predict(X)
     assert np.median(predictions / (y + 20)) == pytest.approx(1, abs=0.05)
 
 
@@ -205,7 +205,7 @@ def test_a_score_shift_must_suit_the_loss():
 @pytest.mark.parametrize("name", ["gamma", "normal", "targets"])
 def test_both_devices_calibrate_and_stop_alike(gpu, name):
     small = {"n_estimators": 2, "max_leaf_nodes": 3, "max_bins": 8, "early_stopping": True}
-    model, X, y = problem(name, gpu.size(100, 100_000), **small)
+    model, X, y = problem(name, gpu.size(100, 100_000), **small, clip_outliers=False)
     y[3] *= 1000
     cpu = saved_bytes(model.fit(X, y, eval_set=[(X, y)]))
     assert saved_bytes(model.set_params(device="cuda").fit(X, y, eval_set=[(X, y)])) == cpu

@@ -176,3 +176,56 @@ def test_a_large_noisy_target_does_not_stop_a_small_one(loss):
     noisy, small = r2_score(Y[800:], predictions, multioutput="raw_values")
     assert small > 0.98
     assert noisy > -0.25
+
+
+def mistyped(*wrong):
+    """Features, their true target, and a noisy one whose first rows are wrong."""
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(2000, 6))
+    truth = 200 + 20 * X[:, 0]
+    return X, truth, np.concatenate([wrong, (truth + rng.normal(size=2000))[len(wrong) :]])
+
+
+@pytest.mark.parametrize(
+    ("loss", "wrong"),
+    [
+        ("squared_error", [1e12]),
+        ("squared_error", [-9999, 5000, 1e6]),
+        ("poisson", [99_999]),
+        ("normal", [99_999]),
+    ],
+)
+def test_a_mistyped_target_is_clipped(loss, wrong):
+    X, truth, y = mistyped(*wrong)
+    with pytest.warns(UserWarning, match="far beyond all its other values"):
+        model = GBDTRegressor(loss=loss, learning_rate=0.1).fit(X[:1000], y[:1000])
+    assert r2_score(truth[1000:], model.predict(X[1000:])) > 0.95
+    again = clone(model).set_params(**model.chosen_params_).fit(X[:1000], y[:1000])
+    assert_array_equal(again.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("given", [{"n_estimators": 5}, {"clip_outliers": False}])
+def test_the_textbook_and_a_user_may_keep_an_outlier(given):
+    X, _, y = mistyped(99_999)
+    assert GBDTRegressor(**given).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("wrong", [[3000] * 6, [900]], ids=["many", "mild"])
+def test_outliers_that_are_not_clipped_do_not_end_the_search(wrong):
+    X, truth, y = mistyped(*wrong)
+    model = GBDTRegressor(learning_rate=0.1).fit(X[:1000], y[:1000])
+    assert np.median(abs(model.predict(X[1000:]) - truth[1000:])) < 6
+
+
+def test_a_mistyped_target_in_the_eval_set_does_not_end_the_fit():
+    X, truth, y = mistyped(1e7)
+    X[0, 0] = -2  # so each round moves away from it
+    model = GBDTRegressor(learning_rate=0.1).fit(X[500:], y[500:], eval_set=[(X[:500], y[:500])])
+    assert r2_score(truth[1:500], model.predict(X[1:500])) > 0.99
+
+
+def test_outliers_that_a_feature_explains_are_learned_in_full():
+    X, _, y = mistyped()
+    X[:, 5] = np.arange(2000) < 12
+    model = GBDTRegressor(learning_rate=0.1).fit(X, y + 5000 * X[:, 5])
+    assert_allclose(model.predict(X[:12]), y[:12] + 5000, rtol=0.02)
