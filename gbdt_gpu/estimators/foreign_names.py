@@ -93,7 +93,7 @@ OURS = {
 _ADVICE = {
     **{theirs: f"use {ours}" for theirs, ours in OURS.items()},
     "alpha": "use quantile for LightGBM's alpha, and l1_regularization for XGBoost's",
-    "early_stopping_round": "use early_stopping=True with n_iter_no_change",
+    "early_stopping_round": "use n_iter_no_change",
     "bagging_freq": "use subsample alone, which draws new rows for every tree",
     "colsample_bylevel": "use max_features, which draws columns for each split",
     "is_unbalance": "use class_weight='balanced'",
@@ -106,7 +106,7 @@ _ADVICE = {
     "tree_method": "leave it out, since splits always come from histograms; device picks the GPU",
     "gpu_id": "use device, such as 'cuda:1'",
     "gpu_device_id": "use device, such as 'cuda:1'",
-    "grow_policy": "trees grow best-first; for full levels use max_depth with max_leaf_nodes=None",
+    "grow_policy": "trees grow best-first; for full levels use max_depth alone",
     "enable_categorical": "leave it out, since text and categorical columns always work",
     "missing": "turn that value into NaN in X",
     "base_score": "pass offset to fit, or leave it out to start from the best constant",

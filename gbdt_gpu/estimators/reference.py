@@ -8,18 +8,19 @@ Class = TypeVar("Class", bound=type)
 SHARED = """\
 n_estimators : int or "auto", default="auto"
     The number of boosting rounds, or the most that early stopping may run. "auto" chooses it by
-    validation, and gives the other "auto" parameters their tuned values. An integer gives them
-    their textbook values.
+    validation. An integer without early stopping gives the other "auto" parameters their textbook
+    values; otherwise they take their tuned ones.
 learning_rate : float or "auto", default="auto"
-    The factor on each tree. Textbook: 0.1. Tuned: from 0.025 to 0.15, rising with the rows.
+    The factor on each tree. Textbook: 0.1. Tuned: from 0.025 to 0.15, rising with the rows, and
+    enough to make use of an integer `n_estimators`.
 max_leaf_nodes : int, None or "auto", default="auto"
     The most leaves in a tree. The leaf with the greatest gain is always split next. Textbook: 31.
-    Tuned: from 31 to 127, rising with the rows.
+    Tuned: from 31 to 127, rising with the rows. With `max_depth`, "auto" is no limit.
 max_depth : int or None, default=None
     The most splits between the root and a leaf.
 min_samples_leaf : int or "auto", default="auto"
-    The fewest rows in a leaf, whatever their weights. Textbook: 20. Tuned: 4. Under 64 rows,
-    "auto" is 1.
+    The fewest rows in a leaf, whatever their weights. Textbook: 20. Tuned: 4, or enough for one
+    to lie beyond the outermost quantile. Under 64 rows, "auto" is 1.
 min_child_weight : float or "auto", default="auto"
     The least sum of weighted hessians in a leaf. "auto" is 0.001 times the median weight.
 min_split_gain : float, default=0.0
@@ -41,8 +42,8 @@ max_features_per_tree : float, int, "sqrt", "log2" or None, default=None
     The share or number of the columns that each tree may use.
 early_stopping : bool or "auto", default="auto"
     Stop when the validation metric stops improving, and keep the best round. It uses the last entry
-    of `eval_set`, or else holds rows out. Textbook: off. Tuned: on, and without an `eval_set` the
-    model is then fitted again on all the rows.
+    of `eval_set` that is not the training rows, or else holds rows out; `n_estimators="auto"` then
+    fits again on all the rows. "auto" is on with that, or with a number for `n_iter_no_change`.
 validation_fraction : float, default=0.15
     The share of the rows, or of the groups, that early stopping holds out.
 cv : splitter, int, list or None, default=None
@@ -53,8 +54,8 @@ eval_metric : str, function or list, default="auto"
     "pairwise_accuracy", each with an optional "@k"; or `metric(y, prediction, weight)`. The first
     in a list decides early stopping. "auto" is the loss, its root for squared error, or "ndcg@10".
 n_iter_no_change : int or "auto", default="auto"
-    The rounds without improvement after which a fit stops. "auto" is 2.5 / `learning_rate`, and at
-    least 10.
+    The rounds without improvement after which a fit stops. A number turns early stopping on. "auto"
+    is 2.5 / `learning_rate`, and at least 10.
 categorical_features : list or None, default=None
     The names, positions or mask of the numeric columns to treat as categories. Text and categorical
     columns always are.

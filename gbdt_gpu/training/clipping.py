@@ -8,7 +8,7 @@ from gbdt_gpu.losses.outliers import MOST_OF_FEW, bulk_of
 from gbdt_gpu.training import defaults
 from gbdt_gpu.training.context import TrainingContext
 
-ABSURD_GAP = 10.0  # wider than a heavy tail leaves by chance, but for a few times in a thousand
+ABSURD_GAP = 10.0  # as from a slipped digit; a heavy tail seldom leaves one so wide
 
 
 def clipped(context: TrainingContext, data: Dataset, loss: Loss, leaf_rows: int) -> Dataset | None:

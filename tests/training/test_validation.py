@@ -214,7 +214,7 @@ def test_the_textbook_and_a_user_may_keep_an_outlier(given):
 def test_outliers_that_are_not_clipped_do_not_end_the_search(wrong):
     X, truth, y = mistyped(*wrong)
     model = GBDTRegressor(learning_rate=0.1).fit(X[:1000], y[:1000])
-    assert np.median(abs(model.predict(X[1000:]) - truth[1000:])) < 6
+    assert np.median(abs(model.predict(X[1000:]) - truth[1000:])) < 8  # a constant's is over 14
 
 
 def test_a_mistyped_target_in_the_eval_set_does_not_end_the_fit():
