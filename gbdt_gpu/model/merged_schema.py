@@ -36,7 +36,8 @@ def _with_categories(
 ) -> Column:
     """Choose a column's categories. A few levels stay whole, so that a split names both sides."""
     every = tuple(dict.fromkeys(chain.from_iterable(each.categories for each in versions)))
-    column = replace(column, categories=every, has_rare=False)
+    is_complete = all(each.is_complete for each in versions if each.categories)
+    column = replace(column, categories=every, has_rare=False, is_complete=is_complete)
     if in_use and len(every) <= FEW_LEVELS and not any(each.has_rare for each in versions):
         return column
     lists = (each.categories for each in versions)

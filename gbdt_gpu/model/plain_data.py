@@ -8,6 +8,15 @@ from typing import Any
 
 import numpy as np
 
+
+def _interval(data: Any) -> Any:
+    import pandas as pd
+
+    *ends, closed = from_plain(data)
+    ends = [pd.Timestamp(end) if isinstance(end, datetime.datetime) else end for end in ends]
+    return pd.Interval(*ends, closed)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "bytes": bytes.fromhex,
@@ -15,6 +24,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "datetime": datetime.datetime.fromisoformat,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
+    "interval": _interval,
     "tuple": lambda items: tuple(from_plain(items)),
     "dict": lambda pairs: dict(from_plain(pairs)),
 }
@@ -48,6 +58,8 @@ def to_plain(value: Any) -> Any:
             return to_plain(sorted(value, key=repr))
         case Mapping():
             return {"dict": [to_plain(list(pair)) for pair in value.items()]}
+        case _ if type(value).__name__ == "Interval":  # as `pandas.cut` gives
+            return {"interval": to_plain([value.left, value.right, value.closed])}
     raise TypeError(
         f"A model file cannot hold {value!r}. Use text or numbers, or pickle the model."
     )

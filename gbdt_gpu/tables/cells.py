@@ -1,6 +1,6 @@
 """The two forms in which every container hands over some rows of a column."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ class Coded:
     levels: list[Value | None]
     categorical: bool = False  # the container's own type says so
     level_type: str | None = None  # see `Column.level_type`
+    order: Sequence[Any] = ()  # the levels of an ordered type, as the container has them
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: Any, categorical: bool = False) -> "Coded":

@@ -1,6 +1,8 @@
 """Cells to floats, as the kind that their column had in training."""
 
 import math
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from gbdt_gpu.tables.cells import Cells, Coded, Typed
 from gbdt_gpu.tables.schema import Column
 from gbdt_gpu.tables.values import KIND_WORDS, CellError, Value, describe, kind_of, to_float
+
+TELLING_VALUES, FEW_KNOWN = 20, 0.05  # unseen values, and known ones for each, that earn a warning
 
 
 class Naming:
@@ -57,7 +61,25 @@ def encode(cells: Cells, column: Column) -> np.ndarray:
         if cells.kind == column.kind:
             return cells.floats(column.origin)
         cells = cells.coded()
-    return level_table(cells, column, cells.counts()).take(cells.codes)
+    table = level_table(cells, column, counts := cells.counts())
+    if column.is_complete and counts.sum() >= TELLING_VALUES:
+        unknown = np.flatnonzero(np.isnan(table[:-1]) & (counts > 0)).tolist()
+        unseen = {cells.levels[level]: counts[level] for level in unknown}
+        report_unseen(column, unseen, int(counts[~np.isnan(table[:-1])].sum()))
+    return table.take(cells.codes)
+
+
+def report_unseen(column: Column, unseen: Mapping[Any, int], known: int) -> None:
+    """Warn if nearly all of a column's values are new. `unseen` counts those, and None."""
+    count = sum(unseen.values()) - unseen.get(None, 0)
+    if count >= TELLING_VALUES and known <= FEW_KNOWN * count:
+        example = next(value for value in unseen if value is not None)
+        warnings.warn(
+            f"Nearly all the values of {'a column' if column.name is None else repr(column.name)} "
+            f"were not in the training rows, so they count as missing. It holds {example!r}, where "
+            f"training had such values as {column.categories[0]!r}.",
+            stacklevel=2,
+        )
 
 
 def level_table(cells: Coded, column: Column, counts: np.ndarray) -> np.ndarray:

@@ -30,6 +30,10 @@ class Column:
     origin: int = 0
     level_type: str | None = field(default=None, compare=False, repr=False)
     has_rare: bool = field(default=False, compare=False, repr=False)  # as ids and free text do
+    # Whether most later values should be among `categories`, unlike ids or a pruned list.
+    is_complete: bool = field(default=False, compare=False, repr=False)
+    # The levels of an ordered type, from the least. Only a fit needs them, so no file has them.
+    order: tuple[Value, ...] = field(default=(), compare=False, repr=False)
 
     @cached_property
     def codes(self) -> dict[Value, int]:
@@ -44,7 +48,9 @@ class Column:
     def keeping(self, categories: Sequence[Value]) -> "Column":
         """Keep only these categories, and a stand-in for any type that would no longer be taken."""
         lost_types = set(map(_stand_in, self.categories)) - set(map(_stand_in, categories))
-        return replace(self, categories=(*categories, *sorted(lost_types, key=repr)))
+        kept = (*categories, *sorted(lost_types, key=repr))
+        is_complete = self.is_complete and len(categories) == len(self.categories)
+        return replace(self, categories=kept, is_complete=is_complete)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, tuple(getattr(self, each.name) for each in fields(self))
@@ -134,13 +140,19 @@ def _column_to_json(column: Column) -> dict[str, Any]:
         "categories": [_value_to_json(value) for value in column.categories],
         "origin": column.origin,
         **({"level_type": column.level_type} if column.level_type else {}),
+        **({"complete": True} if column.is_complete else {}),
     }
 
 
 def _column_from_json(entry: Any) -> Column:
     categories = tuple(_value_from_json(value) for value in entry["categories"])
     column = Column(
-        entry["name"], entry["kind"], categories, entry["origin"], entry.get("level_type")
+        entry["name"],
+        entry["kind"],
+        categories,
+        entry["origin"],
+        entry.get("level_type"),
+        is_complete="complete" in entry,
     )
     if not (
         isinstance(column.name, str | None)

@@ -32,10 +32,23 @@ def series_reader(native: Any) -> Reader:
         if dtype.is_nested():
             raise CellError(f"has the nested type {dtype}. Give each part its own column")
         if isinstance(rows, slice) and rows.indices(len(native)) == (0, len(native), 1):
-            return read(series, dtype)
+            return _with_order(read(series, dtype), series)
         return read(_take(series, rows), dtype)
 
     return reader
+
+
+def _with_order(cells: Cells, series: Any) -> Cells:
+    """Note the order of a whole column's levels, if its type gives them one."""
+    if not (isinstance(cells, Coded) and cells.categorical):
+        return cells
+    native = series.to_native()
+    if series.implementation.is_pyarrow():
+        if native.type.ordered:
+            cells.order = native.combine_chunks().dictionary.to_pylist()
+    elif series.dtype == nw.Enum:  # as Narwhals calls an ordered category of pandas too
+        cells.order = list(native.dtype.categories)
+    return cells
 
 
 def _is_typed(dtype: Any) -> bool:

@@ -10,7 +10,7 @@ from gbdt_gpu.tables import origins
 from gbdt_gpu.tables.cells import Coded, Typed
 from gbdt_gpu.tables.encoding import KindError
 from gbdt_gpu.tables.schema import Column
-from gbdt_gpu.tables.values import Time, Value, describe, kind_of, kinds_of
+from gbdt_gpu.tables.values import Time, Value, canonical, describe, kind_of, kinds_of
 
 RARE = 5  # rows: a category with fewer may be one person's id, or something that one person wrote
 
@@ -25,9 +25,12 @@ class ColumnStats:
     sample: np.ndarray | None = None  # see `origins`
     floats: bool = False  # held as floats, as the joined column would be, so it has no origin
     level_type: str | None = None  # see `Column.level_type`
+    order: tuple[Any, ...] = ()  # likewise
 
     def add(self, other: "ColumnStats") -> None:
         """Take in the statistics of more rows."""
+        if other.counts:
+            self.order = other.order if not self.counts or self.order == other.order else ()
         for value, count in other.counts.items():
             self.counts[value] = self.counts.get(value, 0) + count
         self.categorical |= other.categorical
@@ -45,7 +48,9 @@ class ColumnStats:
             if not ordered:
                 return Column(name, "empty")
             has_rare = self.counts[ordered[-1]] < RARE
-            return Column(name, "category", tuple(ordered), 0, self.level_type, has_rare)
+            counts = list(self.counts.values())
+            facts = self.level_type, has_rare, 2 * counts.count(1) < sum(counts), self.order
+            return Column(name, "category", tuple(ordered), 0, *facts)
         if self.categorical:
             raise KindError(
                 "has a categorical type in some parts of the table and not in others. "
@@ -87,7 +92,8 @@ def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> ColumnStats:
     kinds = kinds_of(found)
     if not kinds or listed or cells.categorical or kinds == {"text"}:
         categorical = bool(kinds) and (listed or cells.categorical)
-        return ColumnStats(found, categorical, level_type=cells.level_type)
+        order = tuple(map(canonical, cells.order))
+        return ColumnStats(found, categorical, level_type=cells.level_type, order=order)
     ordered = _in_order(found)
     stats = ColumnStats(extremes=[ordered[0], ordered[-1]])
     if len(kinds) == 1:

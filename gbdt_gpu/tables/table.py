@@ -1,13 +1,24 @@
 """A source read under a schema."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.tables import imported
 from gbdt_gpu.tables.cells import Reader, Rows
-from gbdt_gpu.tables.encoding import KindError, Naming, encode, encode_value
+from gbdt_gpu.tables.encoding import (
+    FEW_KNOWN,
+    TELLING_VALUES,
+    KindError,
+    Naming,
+    encode,
+    encode_value,
+    report_unseen,
+)
 from gbdt_gpu.tables.records import Records
 from gbdt_gpu.tables.schema import Column, Schema
 from gbdt_gpu.tables.sources import Matrix, Source
@@ -78,6 +89,9 @@ def read_table(source: Source, schema: Schema) -> Table:
     if type(source) is Records:
         source = source.under(schema)
     positions = positions_of(source, schema)
+    if source.names is None and schema.names:
+        message = "X has no column names, but the training table had, so its columns are taken to"
+        warnings.warn(f"{message} be in the order of training.", stacklevel=2)
     if schema.conventions:
         source = imported.converted(source, schema.conventions)
         if schema.conventions.recodes:
@@ -102,7 +116,14 @@ def read_table(source: Source, schema: Schema) -> Table:
                 ]
                 for row in cells
             ]
-            return EncodedTable(schema, np.array(rows, np.float64), source)
+            floats = np.array(rows, np.float64)
+            for j in schema.recoded if source.n_rows >= TELLING_VALUES else ():
+                known = np.count_nonzero(floats[:, j] == floats[:, j])
+                if schema.columns[j].is_complete and known <= FEW_KNOWN * source.n_rows:
+                    unknown = compress(cells, np.isnan(floats[:, j]))
+                    unseen = Counter(canonical(row[positions[j]]) for row in unknown)
+                    report_unseen(schema.columns[j], unseen, int(known))
+            return EncodedTable(schema, floats, source)
         except (CellError, KindError):
             pass  # reading by column raises it again, with the column's name
     if isinstance(source, Matrix):

@@ -41,8 +41,11 @@ def monotone_directions(monotonic_cst: Any, schema: Schema) -> np.ndarray:
         position = _position(column, schema, "monotonic_cst")
         if direction not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst must be -1, 0 or 1 for {column!r}, not {direction!r}.")
-        if direction and schema.columns[position].categories:
-            raise ValueError(f"monotonic_cst cannot apply to {column!r}: categories have no order.")
+        if direction and schema.columns[position].categories and not schema.columns[position].order:
+            raise ValueError(
+                f"monotonic_cst cannot apply to {column!r}: its categories have no order. "
+                "Give it an ordered categorical type."
+            )
         directions[position] = direction
     return directions
 

@@ -152,6 +152,10 @@ def _check_kind(context: TrainingContext, data: Dataset, model: Model) -> None:
 
 def _scored(backend: Backend, data: Dataset, model: Model) -> Dataset:
     """The same rows, set to start from a model's scores."""
+    expectant = tuple(
+        replace(c, is_complete=False) if c.is_complete else c for c in model.schema.columns
+    )
+    model = replace(model, schema=replace(model.schema, columns=expectant))  # of new categories
     partition, offset = data.store.partition, model.checked_offset(data.offset, len(data))
     X_binned, own_offset = data._bins_for(backend, model), None
     if offset is not None:

@@ -16,12 +16,14 @@ from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.metrics import choose_metrics
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.result import FitResult, ResolvedParams
+from gbdt_gpu.model.sides import first_columns
 from gbdt_gpu.tables.derived import table_of
 from gbdt_gpu.training import constraints
 from gbdt_gpu.training.boosting import Booster
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.feature_learning import LearnerInputs, learn_features
 from gbdt_gpu.training.layout import Features
+from gbdt_gpu.training.ordered_levels import with_ranks
 from gbdt_gpu.training.resuming import restated
 from gbdt_gpu.training.singletons import without_singletons
 from gbdt_gpu.training.target_encoding import LearnedFeatures
@@ -52,13 +54,17 @@ class Trainer:
             return loss.starting_derivatives(backend, labels, base_scores)
 
         learned = without_singletons(learn_features(LearnerInputs(data, params, derivatives)), data)
+        directions = constraints.monotone_directions(
+            context.parameters["monotonic_cst"], bins.schema
+        )
+        learned = with_ranks(learned, data, directions)
         start = _starting_model(bins, learned, loss, labels, base_scores, backend.threads)
         if earlier:
             start = restated(earlier.model, start)
         if before := earlier or prior:
             loss.state = before.loss_state or loss.state
 
-        features = _features(start, loss, context.parameters, learned.unusable)
+        features = _features(start, loss, context.parameters, directions, learned.unusable)
         X_binned = data._bins_for(backend, start, learned.values)
         partition = data.store.partition
         self._booster = Booster(backend, X_binned, labels, partition, features, loss, params, start)
@@ -99,13 +105,17 @@ def _starting_model(
 
 
 def _features(
-    model: Model, loss: Loss, parameters: dict[str, Any], unusable: Sequence[int]
+    model: Model,
+    loss: Loss,
+    parameters: dict[str, Any],
+    directions: np.ndarray,
+    unusable: Sequence[int],
 ) -> Features:
     """Resolve the constraints for each of a model's features.
 
-    A derived feature has no direction, and is in the groups that hold all of its columns.
+    A category's direction goes to its ranks. A derived feature is in the groups that hold all of
+    its columns.
     """
-    directions = constraints.monotone_directions(parameters["monotonic_cst"], model.schema)
     if directions.any():
         loss.check_monotone()
     groups = constraints.interaction_groups(parameters["interaction_cst"], model.schema)
@@ -115,7 +125,7 @@ def _features(
     return Features(
         bins,
         np.pad(model.schema.categorical, more),
-        np.pad(directions, more),
+        directions[first_columns(model)] * ~np.pad(model.schema.categorical, more),
         np.vstack([groups, *inherited]) if inherited else groups,
         usable if len(usable) else np.arange(len(bins)),
     )
