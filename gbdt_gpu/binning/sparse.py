@@ -85,7 +85,7 @@ class SparseBins:
 
 def _tasks(features: int, work: int) -> list[slice]:
     """Divide the features into spans of about WORK_PER_TASK."""
-    return spans(features, -(-features // (work // WORK_PER_TASK + 1)))
+    return spans(features, -(-features // (work // WORK_PER_TASK + 1)) or 1)
 
 
 def narrowed(forest: Forest) -> tuple[np.ndarray, Forest]:

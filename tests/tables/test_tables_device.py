@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ class OnDevice(np.ndarray):
 class Foreign:
     """Another library's array, known only by its interface."""
 
-    __cuda_array_interface__ = None
+    __cuda_array_interface__ = MappingProxyType({"data": (0, False)})
 
     def __init__(self, array):
         self.array = array
@@ -55,7 +55,9 @@ def libraries(monkeypatch):
     torch = SimpleNamespace(Tensor=Tensor, bfloat16=None, from_dlpack=lambda a: Tensor(a, True))
     card = SimpleNamespace(synchronize=lambda: None, in_use=contextlib.nullcontext)
     monkeypatch.setitem(
-        sys.modules, "gbdt_kernels.cuda.device", SimpleNamespace(Device=lambda _: card)
+        sys.modules,
+        "gbdt_kernels.cuda.device",
+        SimpleNamespace(Device=lambda _: card, selected=contextlib.nullcontext),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "torch", torch)
