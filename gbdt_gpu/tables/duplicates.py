@@ -40,6 +40,8 @@ def duplicate_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
     # Parting equal rows by a coarse target would make each side predict the other's opposite.
     keys = mixed(hashes) + targets if chance < _FINE_TARGET else hashes
     _, first, ids, sizes = np.unique(keys, True, True, True)
+    if np.ptp(sizes) and sizes[sizes <= _MANY_ROWS].sum() < _LARGE_SHARE * len(rows):
+        return rows  # nearly every row has been drawn again and again, so the next will be too
     differs = targets != targets[first][ids]
     varies = np.bincount(ids, differs) > 0
     common = (sizes > _MANY_ROWS) & (varies | (sizes > _LARGE_SHARE * len(rows)))

@@ -1,5 +1,6 @@
 """Dividing a table's rows for validation. Groups, queries and the copies of a row stay whole."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,8 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held ou
 SPLIT_DRAWS = -4  # random stream id; negative, so never a tree's number
 ENOUGH_HELD = 8000  # rows: with fewer, the best round is partly luck, so more splits are used
 MOST_SPLITS = 5
+COARSE = 4  # possible rows for each row of a table whose equal rows are no copies
+MEASURED = 200  # bins of a column that has more values than bins, or nearly
 
 
 def sampling_group_ids(data: Dataset) -> np.ndarray:
@@ -23,12 +26,24 @@ def sampling_group_ids(data: Dataset) -> np.ndarray:
     if data.groups is not None:
         return renumbered(data.groups)
     assert data.y is not None
-    hashes = bin_hashes(data)
+    if _is_coarse(data):
+        return np.arange(len(data)) if data.qid is None else renumbered(data.qid)
     if data.qid is None:
-        return duplicate_ids(hashes, data.y)
+        return duplicate_ids(bin_hashes(data), data.y)
     queries = renumbered(data.qid)
-    by_query = group_hashes(hashes, queries)
+    by_query = group_hashes(bin_hashes(data), queries)
     return duplicate_ids(by_query, np.zeros(len(by_query)))[queries]
+
+
+def _is_coarse(data: Dataset) -> bool:
+    """Whether the columns allow so few different rows that new ones will repeat the old."""
+    assert data.bins is not None
+    schema, values = data.bins.schema, data.bins.bin_mapper.bins - 1
+    if (values[~schema.categorical] > MEASURED).any():
+        return False
+    for column in np.flatnonzero(schema.categorical).tolist():
+        values[column] = len(schema.columns[column].categories)
+    return math.prod(values[values > 1][:64].tolist()) <= COARSE * len(data)
 
 
 def renumbered_cv(cv: Any, data: Dataset) -> Any:

@@ -115,6 +115,17 @@ def test_an_outlier_widens_every_workers_sums(client):
     assert_same_fit(client, model, X, y)
 
 
+def test_pilot_fits_copies_and_rare_values(client, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.binning.fitting.SAMPLE_ROWS", 300)
+    rng = np.random.default_rng(0)
+    store, x, flag = rng.integers(70, size=1200), rng.normal(size=1200), np.arange(1200) % 250 == 0
+    X, y = np.c_[store, x, flag], rng.normal(size=70)[store] * x + 1000 * flag
+    model = GBDTRegressor(n_estimators=3, early_stopping=True, categorical_features=[0])
+    together = assert_same_fit(client, model, np.r_[X, X], np.r_[y, y])
+    assert together.chosen_params_["max_features"] is None
+    assert together._fit.model.derived
+
+
 def test_the_defaults_on_a_frame_with_target_encodings(client):
     X, y = frame(1500)
     model = GBDTRegressor(learning_rate=0.4)

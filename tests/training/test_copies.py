@@ -57,6 +57,23 @@ def test_a_table_of_a_few_common_values_is_split_by_row():
     assert len(held) == 80
 
 
+@pytest.mark.parametrize(
+    "product",
+    [np.arange(600) % 60, np.random.default_rng(0).zipf(1.5, 600) % 60],
+    ids=["even", "skewed"],
+)
+def test_a_price_for_each_product_is_learned(product):
+    X, y = {"product": product.astype(str)}, np.sin(product)
+    assert GBDTRegressor(learning_rate=0.3).fit(X, y).score(X, y) > 0.9
+
+
+def test_rows_drawn_again_and_again_are_split_by_row():
+    X, y, _ = noise(rows=50, times=1)
+    drawn = np.random.default_rng(0).integers(0, 50, 1500)
+    ((kept, held),) = random_splits(Dataset(X[drawn], y[drawn]), None, 0.2, 0, 1)
+    assert set(drawn[held]) <= set(drawn[kept])
+
+
 def test_sparse_and_dense_rows_hash_alike():
     X = np.random.default_rng(0).normal(size=(500, 40))
     X[abs(X) < 2.2] = 0

@@ -178,7 +178,7 @@ def test_cross_validate_predicts_each_row_from_the_other_folds(name):
 
 def test_cross_validate_keeps_groups_whole_and_bins_once(monkeypatch):
     groups = np.arange(300) // 10
-    y = np.random.default_rng(0).normal(size=30)[groups] + np.arange(300) / 1e6  # not copies
+    y = np.random.default_rng(0).normal(size=30)[groups]
     data = Dataset(np.random.default_rng(1).permutation(30)[groups, None], y)
     monkeypatch.delattr("gbdt_kernels.cpu.binning.bin_values")
     model = GBDTRegressor(n_estimators=30, min_samples_leaf=1)

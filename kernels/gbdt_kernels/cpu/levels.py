@@ -4,7 +4,7 @@ from numpy import float64, int64, uint64
 
 from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
 from gbdt_kernels.cpu.edges import find_runs
-from gbdt_kernels.rules.primitives import Array, rule, select, view
+from gbdt_kernels.rules.primitives import Array, rule, view
 from gbdt_kernels.rules.records import BINS
 
 SLOT_BITS = 10  # of a hash set that is at most a quarter full
@@ -36,9 +36,11 @@ def note_levels(values: Array, slots: Array, counts: Array, extremes: Array) -> 
             low, high = extremes[feature, 0], extremes[feature, 1]
             for row in range(len(tile)):
                 value = float64(tile[row, feature]) + 0.0
-                low, high = select(value < low, value, low), select(value > high, value, high)
-                if count < BINS and value == value:
-                    count += _add(own, value)
+                if count == BINS and not (value < low or value > high):
+                    continue
+                if count == BINS or (value == value and _add(own, value)):
+                    count = min(count + 1, BINS)
+                    low, high = min(low, value), max(high, value)
             counts[feature], extremes[feature, 0], extremes[feature, 1] = count, low, high
 
 
