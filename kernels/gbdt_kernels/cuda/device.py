@@ -30,6 +30,17 @@ def _is_cuda_error(error: BaseException) -> bool:
     return isinstance(error, cupy.cuda.runtime.CUDARuntimeError | cupy.cuda.driver.CUDADriverError)
 
 
+def _let_go_of_frames(error: BaseException) -> None:
+    """Turn the calls made within a `with` block into text, since a notebook keeps the last error.
+
+    Clearing their frames would leave the arrays that their functions enclose.
+    """
+    here = error.__traceback__
+    if here and (block := here.tb_next) and block.tb_next:
+        error.add_note("".join(["It arose in:\n", *traceback.format_tb(block.tb_next)]).rstrip())
+        block.tb_next = None
+
+
 def _is_out_of_memory(error: Any) -> bool:
     """Starting CUDA, loading a kernel and building a graph all take memory beside the arrays."""
     if _is_cuda_error(error):
@@ -119,7 +130,7 @@ class Device:
                 yield
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt) or _is_out_of_memory(error):
-                    traceback.clear_frames(error.__traceback__)  # a notebook keeps their arrays
+                    _let_go_of_frames(error)
                 raise
             finally:
                 if not nested:
