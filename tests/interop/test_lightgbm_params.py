@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from sklearn.base import clone, is_classifier
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, from_lightgbm_params
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, from_lightgbm_params
+from gbdt_gpu.dataset.hashes import tie_keys
 from gbdt_gpu.estimators.foreign_names import MAIN_NAMES, OURS
 from gbdt_gpu.interop.lightgbm_params import FIXED, IGNORED
 
@@ -116,8 +117,9 @@ def test_ranker():
     qid = np.arange(len(X)) // 20
     model.fit(X, y, qid, eval_set=[(X, y, qid)])
     assert list(model.history_["validation_0"]) == ["ndcg@3", "ndcg@5"]
-    theirs = lightgbm.train(params, lightgbm.Dataset(X, y, group=np.bincount(qid))).predict(X)
-    assert np.corrcoef(model.predict(X), theirs)[0, 1] > 0.99
+    order = np.lexsort((tie_keys(Dataset(X, y), qid), qid))  # LightGBM ranks ties as listed
+    theirs = lightgbm.train(params, lightgbm.Dataset(X[order], y[order], group=np.bincount(qid)))
+    assert np.corrcoef(model.predict(X), theirs.predict(X))[0, 1] > 0.99
 
 
 def test_lightgbms_defaults_are_explicit():
