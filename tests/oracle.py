@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbdt_kernels.rules.draws import draw
+from gbdt_kernels.rules.planner import NODE_DRAWS
+from gbdt_kernels.rules.random_splits import drawn_cut
 from support import trees
 
 NEAR_TIE = 2e-3  # of the greater gain; gradients that are summed in 15 bits explain this much
@@ -20,14 +23,15 @@ ONE_AGAINST_REST, SMOOTHING, LEAST_ROWS, MOST_CHOSEN = 4, 10.0, 10, 32
 
 class Node(NamedTuple):
     rows: np.ndarray  # a mask of the table's rows
+    seed: int = 0  # of its random splits
     path: tuple[int, ...] = ()  # the columns of the splits above it
     low: float = -np.inf  # the bounds that monotone constraints put on its value
     high: float = np.inf
 
     def children(self, column, right, direction, middle):
         """Under a monotone split, neither side may pass `middle`."""
-        left = self._replace(rows=self.rows & ~right, path=(*self.path, column))
-        right = left._replace(rows=right)
+        left = Node(self.rows & ~right, draw(self.seed, 0), (*self.path, column), *self[3:])
+        right = left._replace(rows=right, seed=draw(self.seed, 1))
         if direction > 0:
             return left._replace(high=middle), right._replace(low=middle)
         if direction < 0:
@@ -58,6 +62,7 @@ class Oracle:
     l2_regularization: float = 0.0
     monotonic_cst: dict | None = None
     interaction_cst: list | None = None
+    splitter: str = "best"
     categories: dict = field(default_factory=dict)
     gains: list = field(default_factory=list, init=False)
     near_ties: int = field(default=0, init=False)
@@ -71,10 +76,11 @@ class Oracle:
         self._smoothing = SMOOTHING * np.median(loss.weights) * loss.hessian_unit
         scores = np.repeat(np.array(loss.start())[:, None], len(X), axis=1)
         theirs = beside and _splits_of(beside, X)
-        for _ in range(self.n_estimators):
+        for round_ in range(self.n_estimators):
             for output, (g, h) in enumerate(zip(*loss.derivatives(scores), strict=True)):
                 self._g, self._h = g * loss.weights, h * loss.weights
-                leaves, splits = self._grow(theirs and next(theirs))
+                seed = draw(draw(0, round_ * len(scores) + output), NODE_DRAWS)
+                leaves, splits = self._grow(draw(seed, 0), theirs and next(theirs))
                 change = np.zeros(len(X))
                 if loss.line_search:
                     for leaf in leaves:
@@ -112,28 +118,43 @@ class Oracle:
         rest = set(range(self._X.shape[1])).difference(*self.interaction_cst)
         return any(set(columns) <= set(group) for group in [*self.interaction_cst, rest])
 
-    def _thresholds(self, values, rows):
+    def _tried(self, node, column, cuts):
+        """All of some cuts, or the one that a random split draws."""
+        if self.splitter == "best" or not len(cuts):
+            return cuts
+        return [cuts[drawn_cut(node.seed, column, len(cuts))]]
+
+    def _thresholds(self, node, column):
         """The rows that may go right, for a numeric column; and no extra penalty."""
+        values, rows = self._X[:, column], node.rows
         missing = rows & np.isnan(values)
+        own = values[rows & ~missing]
         # Cutting below all of a node's values sends only the missing left.
-        for value in np.unique([np.nanmin(values), *values[rows & ~missing]]):
+        cuts = np.unique([np.nanmin(values), *own])
+        if self.splitter == "random" and len(own):
+            spanned = np.unique(values[(values >= own.min()) & (values < own.max())])
+            cuts = self._tried(node, column, list(spanned)) or [own.min()]
+        for value in cuts:
             above = rows & (values > value)
             for right in [above | missing, above] if missing.any() else [above]:
                 yield right, 0.0
 
-    def _category_sets(self, values, rows, categories):
+    def _category_sets(self, node, column):
         """Few categories are tried alone. More are sorted by value, and cut near either end."""
+        values, rows, categories = self._X[:, column], node.rows, self.categories[column]
         groups = [rows & np.isnan(values), *(rows & (values == each) for each in categories)]
         if len(groups) <= ONE_AGAINST_REST:
-            yield from ((rows & ~group, 0.0) for group in groups)
+            present = [group for group in groups if group.any()]
+            yield from ((rows & ~group, 0.0) for group in self._tried(node, column, present))
             return
         groups = [each for each in groups if each.sum() >= min(LEAST_ROWS, self.min_samples_leaf)]
         groups.sort(key=lambda own: self._g[own].sum() / (self._h[own].sum() + self._smoothing))
         step = min(100, len(rows) // 50 + 1)  # rows between the cuts that are tried
+        sizes = self._tried(node, column, range(1, min(MOST_CHOSEN, (len(groups) + 1) // 2) + 1))
         for ordered in groups, groups[::-1]:
-            right, tried = rows, 0
-            for group in ordered[: min(MOST_CHOSEN, (len(groups) + 1) // 2)]:
-                right = right & ~group
+            tried = 0
+            for size in sizes:
+                right = rows & ~np.any(ordered[:size], axis=0)
                 count = rows.sum() - right.sum()
                 if count >= self.min_samples_leaf and min(count - tried, right.sum()) >= step:
                     tried = count
@@ -142,14 +163,11 @@ class Oracle:
     def _options(self, leaf, node):
         """Every allowed split of one leaf."""
         whole = self._newton(node, node.rows)[1]
-        for column, values in enumerate(self._X.T):
+        for column in range(self._X.shape[1]):
             if len(node.path) == self.max_depth or not self._may_interact((*node.path, column)):
                 continue
-            if column in self.categories:
-                cuts = self._category_sets(values, node.rows, self.categories[column])
-            else:
-                cuts = self._thresholds(values, node.rows)
-            for right, extra_l2 in cuts:
+            cuts = self._category_sets if column in self.categories else self._thresholds
+            for right, extra_l2 in cuts(node, column):
                 sides = node.rows & ~right, right
                 if all(
                     side.sum() >= self.min_samples_leaf
@@ -160,9 +178,9 @@ class Oracle:
                     if self._directions.get(column, 0) * (b - a) >= 0:
                         yield Split(worth_a + worth_b - whole, leaf, column, right, (a + b) / 2)
 
-    def _grow(self, theirs):
+    def _grow(self, seed, theirs):
         """A tree's leaves and splits. Split k sends its right side to leaf k + 1."""
-        leaves, splits = [Node(np.ones(len(self._X), bool))], []
+        leaves, splits = [Node(np.ones(len(self._X), bool), seed)], []
         options, curved = list(self._options(0, leaves[0])), self._h > 0
         noise = 0 if theirs is None else NO_GAIN * (self._g[curved] ** 2 / self._h[curved]).sum()
         while len(leaves) < self.max_leaf_nodes:

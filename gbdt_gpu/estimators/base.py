@@ -47,6 +47,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     subsample: float | str = "auto"
     max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
+    splitter: str = "best"
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.15
     cv: Any = None

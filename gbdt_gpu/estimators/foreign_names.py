@@ -96,6 +96,7 @@ _ADVICE = {
     "early_stopping_round": "use n_iter_no_change",
     "bagging_freq": "use subsample alone, which draws new rows for every tree",
     "colsample_bylevel": "use max_features, which draws columns for each split",
+    "extra_trees": "use splitter='random'",
     "is_unbalance": "use class_weight='balanced'",
     "scale_pos_weight": "use class_weight, a dict from class to weight",
     "num_class": "leave it out, since the classes are read from y",

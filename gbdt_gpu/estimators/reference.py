@@ -40,6 +40,9 @@ max_features : float, int, "sqrt", "log2", None or "auto", default="auto"
     applies after the draw.
 max_features_per_tree : float, int, "sqrt", "log2" or None, default=None
     The share or number of the columns that each tree may use.
+splitter : "best" or "random", default="best"
+    "random" tries one threshold of each column, drawn between the node's least and greatest
+    value, as in extremely randomised trees. It takes more rounds, and suits smooth, noisy targets.
 early_stopping : bool or "auto", default="auto"
     Stop when the validation metric stops improving, and keep the best round. It uses the last entry
     of `eval_set` that is not the training rows, or else holds rows out; `n_estimators="auto"` then

@@ -48,7 +48,7 @@ DEFAULTS = {
 # Settings with no counterpart, which are accepted at LightGBM's default.
 FIXED = {
     "boosting": "gbdt", "data_sample_strategy": "bagging", "pos_bagging_fraction": 1,
-    "neg_bagging_fraction": 1, "bagging_by_query": False, "extra_trees": False,
+    "neg_bagging_fraction": 1, "bagging_by_query": False,
     "early_stopping_min_delta": 0, "max_delta_step": 0, "min_data_per_group": 100,
     "max_cat_threshold": 32, "cat_l2": 10, "cat_smooth": 10, "max_cat_to_onehot": 4,
     "monotone_constraints_method": "basic", "monotone_penalty": 0, "cegb_tradeoff": 1,
@@ -173,13 +173,16 @@ def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
 
 
 def _trees(given: dict[str, Any]) -> dict[str, Any]:
-    """The depth, and the share of the rows that each tree gets."""
+    """The depth, the choice of thresholds, and the share of the rows that each tree gets."""
     depth = _number(given, "max_depth", -1)
     share, period = _number(given, "bagging_fraction", 1.0), _number(given, "bagging_freq", 0)
     if share < 1 and period > 1:
         raise _refusal("bagging_freq", period, "Rows are drawn for every tree, so set it to 1")
-    # With no bagging_freq, LightGBM ignores the fraction.
-    return {"max_depth": depth if depth > 0 else None, "subsample": share if period > 0 else 1.0}
+    return {
+        "max_depth": depth if depth > 0 else None,
+        "splitter": "random" if given.pop("extra_trees", False) else "best",
+        "subsample": share if period > 0 else 1.0,  # as LightGBM ignores the fraction alone
+    }
 
 
 def _target(given: dict[str, Any], objective: str, loss: str) -> dict[str, Any]:

@@ -32,7 +32,8 @@ HEADER = "model.json"
 SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain", "categories")
 # These say how to run and not what to fit. Without them, every device writes the same bytes.
 RUNNING = ("device", "n_jobs", "verbose", "callbacks")
-NEWER = ("score_shift", "clip_outliers")  # parameters that came with format 2
+# The parameters that came with format 2, and the defaults at which format 1 can leave them out.
+NEWER = {"score_shift": "auto", "clip_outliers": "auto", "splitter": "best"}
 
 
 class Saved(NamedTuple):
@@ -57,15 +58,22 @@ def to_bytes(saved: Saved) -> bytes:
     forest = model.forest
     parameters = {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING}
     # A reader of format 1 lacks the newer parameters, and would apply a given spread_factor twice.
-    is_newer = any(parameters.get(name, "auto") != "auto" for name in (*NEWER, "spread_factor"))
+    defaults = NEWER | {"spread_factor": "auto"}
+    is_newer = any(parameters.get(name, default) != default for name, default in defaults.items())
     if not is_newer:
         parameters = {k: v for k, v in parameters.items() if k not in NEWER}
+    resolved = dataclasses.asdict(saved.fit.params)
+    for field in dataclasses.fields(ResolvedParams):  # only the newer ones have defaults
+        if resolved[field.name] == field.default:
+            del resolved[field.name]
+        elif field.default is not dataclasses.MISSING:
+            is_newer = True
     header = {
         "format": 2 if model.schema.conventions or is_newer else 1,
         "library_version": __version__,
         "estimator": saved.estimator,
         "parameters": parameters,
-        "resolved": dataclasses.asdict(saved.fit.params),
+        "resolved": resolved,
         "schema": model.schema.to_json(),
         "task": _task_to_plain(saved.fit.task),
         "link": model.link.name,

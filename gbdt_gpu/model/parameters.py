@@ -95,6 +95,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "subsample": [AUTO, SHARE],
     "max_features": [AUTO, *FEATURE_COUNT],
     "max_features_per_tree": FEATURE_COUNT,
+    "splitter": [exactly("best"), exactly("random")],
     "early_stopping": [AUTO, BOOLEAN],
     "validation_fraction": [FRACTION],
     "cv": [

@@ -35,6 +35,8 @@ class ResolvedParams:
     early_stopping: bool
     n_iter_no_change: int
     random_state: int
+    # Those with a default came with format 2 of the model file.
+    splitter: str = "best"
 
 
 @dataclass(frozen=True)

@@ -133,4 +133,5 @@ class Pilot:
             subsample=1.0,
             max_features=None,
             max_features_per_tree=None,
+            splitter="best",
         )

@@ -54,6 +54,7 @@ def tree_settings(
     record.min_gain = params.min_split_gain * g_unit * loss.g_scale / loss.h_scale
     record.l1, record.l2 = params.l1_regularization * g_unit, params.l2_regularization * h_unit
     record.constrained = params.l1_regularization > 0 or features.directions.any()
+    record.random_splits = params.splitter == "random"
     record.category_smoothing = CATEGORY_SMOOTHING * typical
     record.category_rows = min(CATEGORY_ROWS, params.min_samples_leaf)
     record.category_step = min(CATEGORY_STEP, rows // STEPS_PER_TABLE + 1)

@@ -79,7 +79,7 @@ COMBINATIONS = [
     }),
     (GBDTClassifier, {
         "n_estimators": 1, "class_weight": {0: 3}, "min_child_weight": 9.0, "min_split_gain": 6.0,
-        "interaction_cst": [[1, 2]],
+        "interaction_cst": [[1, 2]], "splitter": "random",
     }),
     (GBDTRegressor, {
         "loss": "tweedie", "power": 1.2, "max_depth": 1, "early_stopping": True,
@@ -169,6 +169,13 @@ def test_ties_between_leaves(gpu):
 def test_every_bin(gpu):
     model, X, y = problem("squared_error", gpu.size(400, 500_000), 3, missing=0.1, **TINY)
     fit_on_both(model.set_params(max_leaf_nodes=2), X, y)
+
+
+def test_random_splits(gpu):
+    model, X, y = problem("squared_error", gpu.size(400, 500_000), 5, missing=0.2, **TINY)
+    X[:, 1], X[:, 2], X[:, 3] = (X[:, 1] * 2).round(), X[:, 2] // 2, X[:, 3] * 0
+    model.set_params(splitter="random", categorical_features=[1, 2], max_leaf_nodes=40)
+    assert {*trees(fit_on_both(model, X, y)[1])[0].splits["feature"]} == {0, 1, 2, 3, 4}
 
 
 def test_many_categories_among_drawn_columns(gpu):

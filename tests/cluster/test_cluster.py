@@ -94,6 +94,7 @@ def test_any_workers_and_any_chunking(client, seed):
     rng = np.random.default_rng(seed)
     model, X, y = problem("squared_error", 3000, 12, seed, max_leaf_nodes=70, min_samples_leaf=2)
     model.set_params(max_features_per_tree=0.7, monotonic_cst={0: 1}, n_estimators=3)
+    model.set_params(splitter="random" if seed == 2 else "best")
     cuts = np.sort(rng.random(rng.integers(9)))
     assert_same_fit(client, model, X, y, cuts, workers=1 + seed % WORKERS)
 

@@ -61,6 +61,8 @@ SETTINGS = {
     "interactions": {"interaction_cst": [range(0, 10), range(5, 30)]},
     "categories": {"categorical_features": CATEGORICAL, "max_features_per_tree": 0.8},
     "encodings": {"categorical_features": CATEGORICAL, "target_encoding": True},
+    "random splits": {"splitter": "random", "categorical_features": CATEGORICAL},
+    "small random leaves": {"splitter": "random", "min_samples_leaf": 1, "max_leaf_nodes": 150},
     "line search": {"loss": "quantile", "quantile": 0.7, "subsample": 0.8},
     "held out": {"early_stopping": True, "n_iter_no_change": 2},
 }

@@ -164,6 +164,7 @@ def test_whole_dictionaries_from_lightgbm():
         ({"objective": "quantile"}, {"loss": "quantile", "quantile": 0.9}),
         ({"objective": "mae", "alpha": 0.3}, {"loss": "absolute_error", "quantile": None}),
         ({"bagging_fraction": 0.5, "bagging_freq": 1}, {"subsample": 0.5}),
+        ({"extra_tree": "true"}, {"splitter": "random"}),
         ({"colsample_bytree": np.float64(0.5)}, {"max_features_per_tree": 0.5}),
         ({"objective": "binary", "is_unbalance": "True"}, {"class_weight": "balanced"}),
         ({"objective": "binary", "scale_pos_weight": 3}, {"class_weight": {0: 1, 1: 3}}),

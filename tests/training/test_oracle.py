@@ -83,6 +83,13 @@ def test_monotone_constraints(name, seed):
     fit_and_compare(name, seed, [6, 14], [2] if seed % 2 else None, monotonic_cst=directions)
 
 
+@pytest.mark.parametrize(("seed", "levels"), [(40, 2), (41, 3), (42, 9), (43, 20), (44, 14)])
+@pytest.mark.parametrize("name", ["squared_error", "multiclass", "quantile"])
+def test_random_splits(name, seed, levels):
+    splits = fit_and_compare(name, seed, [levels], [1], splitter="random", min_samples_leaf=4)
+    assert 0 < splits["categorical"].mean() < 1
+
+
 @pytest.mark.parametrize("groups", [[[0], [1], [2]], [[0, 1], [1, 2]], [[0, 2]]])
 @pytest.mark.parametrize("name", ["squared_error", "multiclass", "quantile"])
 def test_interaction_constraints(name, groups):
@@ -106,6 +113,8 @@ def test_ranking_losses(name, seed):
     ("ours", "oracles"),
     [
         ({"max_depth": 3}, {}),
+        ({"splitter": "random"}, {}),
+        ({}, {"splitter": "random"}),
         ({}, {"monotonic_cst": {0: -1}}),
         ({}, {"interaction_cst": [[0], [1]]}),
         ({"categorical_features": [0]}, {}),

@@ -8,6 +8,7 @@ from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, rule, select
+from gbdt_kernels.rules.random_splits import drawn_bin
 from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
 KEYS = 16  # sort keys that one compare ranks
@@ -36,6 +37,58 @@ def _best_bins(
         gain = split_gain(search, g, h, lines[bin_, COUNT][block] - missing_count, directions)
         top_bin, top = select(gain > top, repeat(int32(bin_), BLOCK), top_bin), max(top, gain)
     return top, top_bin
+
+
+@rule
+def _offer(
+    search: Search, key: int, lines: Array, lane: int, missing_left: int, bin_: int, best: Record
+) -> None:
+    """Make a lane's split `best` if its key is the greater."""
+    if key > best.key:
+        best.key, best.g, best.h, best.categorical = key, search.g, search.h, False
+        best.left_g, best.left_h, best.left_count = _left_sums(lines, lane, missing_left, bin_)
+        best.missing_count = lines[MISSING, COUNT, lane]
+
+
+@rule
+def _left_sums(lines: Array, lane: int, missing_left: int, bin_: int) -> tuple[int, int, int]:
+    drop = 1 - missing_left
+    return (
+        lines[bin_, G, lane] - drop * lines[MISSING, G, lane],
+        lines[bin_, H, lane] - drop * lines[MISSING, H, lane],
+        lines[bin_, COUNT, lane] - drop * lines[MISSING, COUNT, lane],
+    )
+
+
+@rule
+def _bin_reaching(lines: Array, lane: int, count: int) -> int:
+    """The first bin at which a lane has `count` rows."""
+    bin_, size = 0, len(lines)
+    while size > 1:
+        half = size >> 1
+        bin_, size = (
+            select(lines[bin_ + half - 1, COUNT, lane] < count, bin_ + half, bin_),
+            size - half,
+        )
+    return bin_
+
+
+@rule
+def _try_drawn_bin(
+    search: Search, layout: Layout, node: Record, position: int, lines: Array, best: Record
+) -> None:
+    """Improve `best` with the random split of one numeric feature."""
+    feature, lane = layout.features[position], position % BLOCK
+    missing = lines[MISSING, COUNT, lane]
+    if missing == search.count:
+        return
+    least = _bin_reaching(lines, lane, missing + 1)
+    bin_ = drawn_bin(node.path, feature, least, _bin_reaching(lines, lane, search.count))
+    for missing_left in range(1 + (missing > 0)):
+        g, h, count = _left_sums(lines, lane, missing_left, bin_)
+        gain = split_gain(search, g, h, count, layout.directions[position])
+        key = split_key(gain, feature, missing_left, bin_)
+        _offer(search, key, lines, lane, missing_left, bin_, best)
 
 
 @rule
@@ -84,6 +137,11 @@ def scan_block(
     if not numeric:
         return
     search = open_search(tree, node, lines[-1, G, 0], lines[-1, H, 0], ZERO)
+    if tree.settings[0].random_splits:
+        for lane in range(BLOCK):
+            if numeric >> lane & 1:
+                _try_drawn_bin(search, layout, node, block * BLOCK + lane, lines, best)
+        return
     directions = layout.directions[lanes(block * BLOCK, BLOCK)]
     any_missing = count_true(lines[MISSING, COUNT][lanes(0, BLOCK)] > 0) > 0
     for missing_left in range(1 + any_missing):
@@ -91,10 +149,5 @@ def scan_block(
         for lane in range(BLOCK):
             feature, bin_ = layout.features[block * BLOCK + lane], bins[lane]
             key = split_key(gains[lane], feature, missing_left, bin_)
-            if key > best.key and numeric >> lane & 1:
-                drop = 1 - missing_left
-                best.key, best.g, best.h, best.categorical = key, search.g, search.h, False
-                best.missing_count = lines[MISSING, COUNT, lane]
-                best.left_g = lines[bin_, G, lane] - drop * lines[MISSING, G, lane]
-                best.left_h = lines[bin_, H, lane] - drop * lines[MISSING, H, lane]
-                best.left_count = lines[bin_, COUNT, lane] - drop * best.missing_count
+            if numeric >> lane & 1:
+                _offer(search, key, lines, lane, missing_left, bin_, best)

@@ -18,6 +18,7 @@ from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
+from gbdt_kernels.rules.random_splits import drawn_bin
 from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
 BATCH = 128  # cells that are listed before they are screened; they stay in the nearest cache
@@ -150,6 +151,54 @@ def _search_numbers(
 
 
 @rule
+def _outermost_bin(
+    cells: Cells, run: range, histogram: Array, base: int, node_rows: NodeRows, otherwise: int
+) -> int:
+    """The first bin with a row of the node, in the direction in which some cells run."""
+    for cell in run:
+        if _sums(histogram, cell - base)[COUNT]:
+            if cells.only_bins[cell] != SEVERAL:
+                return cells.only_bins[cell] + 0
+            at = cells.first_entry[cell] if run.step > 0 else cells.first_entry[cell + 1] - 1
+            while node_rows.tags[cells.rows[at]] != node_rows.tag:
+                at += run.step
+            return cells.bins[at] + 0
+    return otherwise
+
+
+@rule
+def _try_drawn_bin(
+    search: Search, state: Record, layout: Layout, position: int, path: int, cells: Cells, k: int,
+    histogram: Array, base: int, zeros: Sums, node_rows: NodeRows, best: Record,
+) -> None:  # fmt: skip
+    """Try the random split of a numeric column."""
+    column, stop = cells.columns[k], cells.columns[k + 1].first_cell
+    start, left = column.first_cell + column.has_missing, (0, 0, 0)
+    missing = _sums(histogram, column.first_cell - base) if column.has_missing else left
+    if missing[COUNT] == search.count:
+        return
+    zero = column.zero_bin + 0
+    least = _outermost_bin(cells, range(start, stop, 1), histogram, base, node_rows, zero)
+    falling = range(stop - 1, start - 1, -1)
+    greatest = _outermost_bin(cells, falling, histogram, base, node_rows, zero)
+    if zeros[COUNT]:
+        least, greatest = min(least, zero), max(greatest, zero)
+    bin_ = drawn_bin(path, column.feature, least, greatest)
+    if zero <= bin_:
+        left = zeros
+    for cell in range(start, stop):
+        at, end = cells.first_entry[cell], cells.first_entry[cell + 1]
+        if cells.bins[end - 1] > bin_:
+            while cells.bins[at] <= bin_:
+                at, left = _add_bin(state, cells, node_rows, at, end, left)
+            break
+        left = _plus(left, 1, _sums(histogram, cell - base))
+    for missing_left in range(1 + (missing[COUNT] > 0)):
+        sums = _plus(left, missing_left, missing)
+        _offer(search, layout, position, missing_left, bin_, sums, missing[COUNT], best)
+
+
+@rule
 def _may_hold_best(search: Search, side: Sums, own: Number, best: Record) -> bool:
     """Whether a split inside a cell of several bins could rival `best`."""
     gain = box_gain(search, side[G], side[H], own[ABOVE], own[BELOW], own[HESSIAN])
@@ -172,20 +221,16 @@ def _search_column(
         _search_categories(
             tree, layout, node, position, cells, k, histogram, base, zeros, scratch, best
         )
+    elif tree.settings[0].random_splits:
+        _try_drawn_bin(
+            search, tree.state[0], layout, position, node.path, cells, k, histogram, base, zeros,
+            node_rows, best,
+        )  # fmt: skip
     else:
         _search_numbers(
-            search,
-            tree.state[0],
-            layout,
-            position,
-            cells,
-            k,
-            histogram,
-            base,
-            zeros,
-            node_rows,
+            search, tree.state[0], layout, position, cells, k, histogram, base, zeros, node_rows,
             best,
-        )
+        )  # fmt: skip
 
 
 @rule

@@ -11,7 +11,8 @@ from gbdt_kernels.cuda.threads import steps, warp_max_key
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_split_on
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
-from gbdt_kernels.rules.primitives import Array, Number, rule, select
+from gbdt_kernels.rules.primitives import Array, Number, cast, rule, select
+from gbdt_kernels.rules.random_splits import drawn_bin
 from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H
 
 RUNS = SCAN_THREADS // BLOCK
@@ -67,12 +68,26 @@ def _before_run(sums: Array, run: int, lane: int, missing_left: int) -> tuple[in
 
 
 @rule
+def _share_ends(cells: Array, sums: Array, run: int, lane: int, ends: Array) -> None:
+    """Leave in `ends` each lane's least and greatest value bin with rows, if it has any."""
+    count = _before_run(sums, run, lane, 1)[COUNT]
+    for at in range(RUN_BINS):
+        if cells[3 * at + COUNT]:
+            if count == sums[COUNT, MISSING_ROW, lane]:
+                ends[0, lane] = run * RUN_BINS + at
+            count += cells[3 * at + COUNT]
+            if count == sums[COUNT, RUNS - 1, lane]:
+                ends[1, lane] = run * RUN_BINS + at
+    cuda.syncthreads()
+
+
+@rule
 def _best_in_run(
-    whole: Search, cells: Array, sums: Array, run: int, lane: int, direction: Number
+    whole: Search, cells: Array, sums: Array, run: int, lane: int, direction: Number, tried: int
 ) -> tuple[Number, int]:
     """The best gain among a thread's bins, and its place: RUN_BINS further if missing goes left.
 
-    The first of equal gains stands, as `split_key` orders them.
+    `tried` has a bit for each bin. The first of equal gains stands, as `split_key` orders them.
     """
     best, place = ZERO, 0
     for missing_left in range(1 + (sums[COUNT, MISSING_ROW, lane] > 0)):
@@ -81,7 +96,7 @@ def _best_in_run(
             g, h = g + cells[3 * at + G], h + cells[3 * at + H]
             count += cells[3 * at + COUNT]
             gain = split_gain(whole, g, h, count, direction)
-            better = (gain > best) & (run * RUN_BINS + at != MISSING)
+            better = (gain > best) & (tried >> at & 1 != 0)
             best = select(better, gain, best)
             place = select(better, missing_left * RUN_BINS + at, place)
     return best, place
@@ -93,7 +108,7 @@ def scan_numbers(constrained: bool) -> Callable[..., None]:
     def scan(growth: Growth) -> None:
         """Search numeric features: a block for eight of them, a thread for a run of one's bins."""
         sums = shared_array((3, SUM_ROWS, BLOCK), int64)
-        warp_keys = shared_array(WARPS, int64)
+        warp_keys, ends = shared_array(WARPS, int64), shared_array((2, BLOCK), int32)
         cells = local_array(RUN_CELLS, int64)
         tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
         lane, run, blocks = t & BLOCK - 1, t // BLOCK, len(layout.first_line) - 1
@@ -115,13 +130,20 @@ def scan_numbers(constrained: bool) -> Callable[..., None]:
                 continue
             _load_run(own, sibling, node.subtracted, start, bins, cells)
             _share_totals(cells, sums, run, lane)
+            tried = ~cast(run == 0, int64)  # all but the missing bin
+            if tree.settings[0].random_splits:
+                _share_ends(cells, sums, run, lane, ends)
+                tried = 0
+                if sums[COUNT, MISSING_ROW, lane] < sums[COUNT, RUNS - 1, lane]:
+                    drawn = drawn_bin(node.path, feature, ends[0, lane], ends[1, lane])
+                    tried = cast(drawn // RUN_BINS == run, int64) << drawn % RUN_BINS
 
             all_g, all_h = sums[G, RUNS - 1, lane], sums[H, RUNS - 1, lane]
             gain, place = ZERO, 0
-            if bins > 0 and numeric and may_split_on(tree, layout, node, position):
+            if bins > 0 and tried and numeric and may_split_on(tree, layout, node, position):
                 whole = open_search(tree, node, all_g, all_h, ZERO)
                 if whole.constrained == constrained:  # it is, but now the compiler knows
-                    gain, place = _best_in_run(whole, cells, sums, run, lane, direction)
+                    gain, place = _best_in_run(whole, cells, sums, run, lane, direction, tried)
             missing_left, last = place // RUN_BINS, place % RUN_BINS
             key = split_key(gain, feature, missing_left, run * RUN_BINS + last)
             g, h, count = _before_run(sums, run, lane, missing_left)

@@ -7,6 +7,7 @@ from numpy import float32, int32
 
 from gbdt_kernels.rules.gain import ZERO, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule, view
+from gbdt_kernels.rules.random_splits import drawn_cut
 from gbdt_kernels.rules.records import BINS, COUNT, G, H, Tree
 
 ONE_AGAINST_REST = 4  # with at most this many bins, each is tried alone, without smoothing
@@ -31,13 +32,27 @@ def sort_key(tree: Tree, cells: Array, bin_: int, bins: int) -> int:
 
 
 @rule
+def _drawn_category(node: Record, feature: int, bins: int, cells: Array) -> int:
+    """One of the bins that hold some of the node's rows."""
+    occupied = 0
+    for bin_ in range(bins):
+        occupied += cells[COUNT, bin_] > 0
+    bin_, skipped = -1, drawn_cut(node.path, feature, occupied)
+    while skipped >= 0:
+        bin_ += 1
+        skipped -= cells[COUNT, bin_] > 0
+    return bin_
+
+
+@rule
 def search_categories(
     tree: Tree, node: Record, feature: int, bins: int, cells: Array, order: Array, kept: int,
     best: Record,
 ) -> None:  # fmt: skip
     """Improve `best` with the best set of one feature's categories.
 
-    `order[:kept]` are the bins that are not left out, by rising sort key.
+    `order[:kept]` are the bins that are not left out, by rising sort key. A random split tries
+    one category alone, or else one number of them from either end.
     """
     total_g = total_h = 0
     for bin_ in range(bins):
@@ -47,6 +62,12 @@ def search_categories(
     search = open_search(tree, node, total_g, total_h, smoothing)
     step = 1 if alone else tree.settings[0].category_step
     longest = 1 if alone else min(MAX_CHOSEN, (kept + 1) // 2)
+    shortest, only = 1, -1
+    if tree.settings[0].random_splits:
+        if alone:
+            only = _drawn_category(node, feature, bins, cells)
+        elif kept:
+            shortest = longest = 1 + drawn_cut(node.path, feature, longest)
 
     # A run takes categories from one place in the order, a growing set of them to the left.
     first = last = -1
@@ -56,6 +77,8 @@ def search_categories(
         for at in range(start, start + stride * longest, stride):
             bin_ = order[at]
             g, h, count = g + cells[G, bin_], h + cells[H, bin_], count + cells[COUNT, bin_]
+            if abs(at - start) + 1 < shortest or 0 <= only != bin_:
+                continue
             if count < search.min_rows or min(count - tried, search.count - count) < step:
                 continue
             tried = count

@@ -47,6 +47,7 @@ SETTINGS = record_type(
     l1="f8",
     l2="f8",
     constrained="?",  # L1 or a monotone constraint is in use
+    random_splits="?",  # see `drawn_cut`
     category_smoothing="f8",
     category_rows="i8",  # a category with fewer rows in a node stays with the rest
     category_step="i8",  # rows between the cuts that are tried in the sorted categories
