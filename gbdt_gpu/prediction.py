@@ -82,10 +82,7 @@ def _predict(
         kernel = predict_by_replaying
         X_binned = _bin_few_dense(model, data, count + -count % NARROW)
     scores = np.empty((len(model.base_scores), count))
-    kernel(
-        forest.splits, forest.values, forest.first_split, model.base_scores, X_binned,
-        np.empty(SCRATCH, np.int32), scores,
-    )  # fmt: skip
+    kernel(*forest, model.base_scores, X_binned, np.empty(SCRATCH, np.int32), scores)
     return finish(_HOST, scores).T
 
 
@@ -160,7 +157,7 @@ class Prediction:
         if kind == "cuda" and not self._on_gpu and discovery.obstacle(int(ordinal or 0)):
             self._device = "cpu"
         self._device = choose_device(self._device, self._n_rows * len(model.forest.outputs), n_jobs)
-        cells = self._n_rows * (len(model.bin_mapper) + len(model.forest.splits) // SPLITS_PER_CELL)
+        cells = self._n_rows * (len(model.bin_mapper) + len(model.forest.values) // SPLITS_PER_CELL)
         self._n_jobs = n_jobs if cells >= CELLS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
@@ -190,13 +187,17 @@ class Prediction:
             yield result
 
     def leaves(self) -> Any:
-        """Each row's leaf in each tree, as [row, tree]."""
-        bytes_per_row = 4 * len(self._model.forest.outputs)
+        """Each row's leaf for each round and output. A vector leaf serves all of its round."""
+        trees = self._model.tree_numbers().ravel()
+        bytes_per_row = 4 * len(trees)
         with self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
 
             def find(rows: slice, X_binned: Array) -> Array:
-                return backend.find_leaves(forest, X_binned)[:, : rows.stop - rows.start]
+                found = backend.find_leaves(forest, X_binned)
+                if len(found) < len(trees):
+                    found = backend.xp.take(found, backend.upload(trees), axis=0)
+                return found[:, : rows.stop - rows.start]
 
             return self._collect(backend, find, bytes_per_row, features)
 

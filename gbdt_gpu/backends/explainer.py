@@ -75,7 +75,7 @@ def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:
     subtrees = np.zeros(sizes.max(initial=0) + 1, SUBTREE)
     nodes = np.zeros(2 * len(forest.splits) + len(sizes), PATH_NODE)
     steps = np.zeros(2 * len(forest.splits), np.int64)
-    points, means = np.zeros(len(sizes), np.int64), np.zeros(len(sizes))
+    points, means = np.zeros(len(sizes), np.int64), np.zeros(model.n_outputs)
     trace_paths(forest, covers.astype(np.float64), players, subtrees, nodes, steps, points, means)
 
     places, stretches, weights = np.zeros((3, *[points.max(initial=0) + 1] * 2))
@@ -87,10 +87,9 @@ def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:
     by_node = np.concatenate([np.repeat(points, 2 * sizes), points])
     chances = np.empty(by_node.sum())
     tabulate_chances(nodes, by_node, places, chances)
-    return (
-        Paths(forest.splits, forest.first_split, nodes, steps, points, chances, stretches, weights),
-        np.bincount(forest.outputs, means, model.n_outputs),
-    )
+    values = np.append(np.ones(model.n_outputs), forest.values)
+    trees = forest.splits, forest.first_split, forest.outputs, values
+    return Paths(*trees, nodes, steps, points, chances, stretches, weights), means
 
 
 @functools.cache

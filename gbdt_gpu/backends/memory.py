@@ -34,7 +34,7 @@ def prediction_bytes(forest: Forest, rows: int, features: int, result_bytes: int
 
 def explainer_bytes(forest: Forest) -> int:
     """Bound the memory that TreeSHAP takes beyond a prediction's."""
-    return SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (len(forest.splits) + len(forest.values))
+    return SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (2 * len(forest.splits) + len(forest.outputs))
 
 
 def find_room(work: str, need: Callable[[], int], device: str, wanted: str) -> str:

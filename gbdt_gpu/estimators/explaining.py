@@ -79,13 +79,13 @@ class Explaining(Fitted):
         """Draw a tree down to `max_depth`, and return the Matplotlib axes.
 
         Trees are numbered as in `trees_to_dataframe`: by round, and within a round by output.
+        A round with vector leaves is one tree.
         """
         model = self._fitted.model
         check("tree", tree, [integer(0, len(model.forest.outputs) - 1)])
         check("max_depth", max_depth, [NONE, integer(1)])
-        stage, output = divmod(tree, model.n_outputs)
         features = trees.features_of(model)
-        nodes = trees.nodes_of(model, model.trees(stage, stage + 1)[output], features)
+        nodes = trees.nodes_of(model, model.tree(tree), features)
         return draw_tree(ax, nodes, features, max_depth)
 
     def report(

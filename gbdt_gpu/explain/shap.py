@@ -20,7 +20,7 @@ class Attribution(Prediction):
         super().__init__(model, X, device, n_jobs)
         self._n_jobs = n_jobs
         if device == "auto" and self._device == "cpu":
-            work = WORK_PER_SPLIT * self._n_rows * len(model.forest.splits)
+            work = WORK_PER_SPLIT * self._n_rows * len(model.forest.values)
             self._device = choose_device(device, work, n_jobs)
 
     def values(self, offset: Any, interactions: bool = False) -> Any:

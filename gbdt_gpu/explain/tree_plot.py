@@ -7,6 +7,7 @@ from gbdt_gpu.explain.trees import Node, number_in_words
 from gbdt_gpu.tables import Column
 
 LISTED_CATEGORIES = 4  # two to a line
+LISTED_VALUES = 4  # of a vector leaf, also two to a line
 INCHES_PER_LEVEL, INCHES_PER_LEAF = 2.5, 0.7
 
 
@@ -20,8 +21,8 @@ def draw_tree(ax: Any, nodes: list[Node], features: list[Column], max_depth: int
     columns = {column.name: column for column in features}
     for node in shown:
         place = node.depth, heights[node.node]
-        if node.leaf is not None:
-            text, colour = f"{node.value:+.4g}", "#eef6ee"
+        if node.value is not None:
+            text, colour = _leaf_text(node.value), "#eef6ee"
         elif node.node in splits:
             text, colour = _question(node, columns[node.column]), "#e8f0fa"
         else:
@@ -62,14 +63,26 @@ def _heights(splits: dict[int, Any]) -> dict[int, float]:
     return heights
 
 
+def _leaf_text(value: float | list[float]) -> str:
+    """Write a leaf's value, or the largest of a vector leaf's, each after its output's number."""
+    if not isinstance(value, list):
+        return f"{value:+.4g}"
+    largest = sorted(enumerate(value), key=lambda pair: -abs(pair[1]))
+    return _in_pairs([f"[{output}] {own:+.3g}" for output, own in largest], LISTED_VALUES)
+
+
+def _in_pairs(items: list[str], most: int) -> str:
+    """List items two to a line. If there are too many, the last place counts the rest."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return ",\n".join(", ".join(items[at : at + 2]) for at in range(0, len(items), 2))
+
+
 def _question(node: Node, column: Column) -> str:
     """Write a split as the condition under which a row goes left."""
     name = literal(str(node.column))
     if node.threshold is not None:
         return f"{name} ≤ {number_in_words(node.threshold, column)}"
     assert node.categories is not None
-    listed = [literal(category, 18) for category in node.categories[:LISTED_CATEGORIES]]
-    if len(node.categories) > len(listed):
-        listed[-1] = f"{len(node.categories) - len(listed) + 1:,} more"
-    lines = ",\n".join(", ".join(listed[at : at + 2]) for at in range(0, len(listed), 2))
+    lines = _in_pairs([literal(category, 18) for category in node.categories], LISTED_CATEGORIES)
     return f"{name} in\n{{{lines}}}"

@@ -28,7 +28,7 @@ class Node(NamedTuple):
     missing: str | None = None  # "left" or "right"
     gain: float | None = None
     leaf: int | None = None
-    value: float | None = None
+    value: float | list[float] | None = None  # a vector leaf has one for each output
 
 
 def column_names(schema: Schema) -> list[str]:
@@ -82,7 +82,7 @@ def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Nod
             node = node._replace(left=children[at][0], right=children[at][1])
             nodes.append(_with_split(node, split, features, model))
         else:
-            nodes.append(node._replace(leaf=at - count, value=float(tree.values[at - count])))
+            nodes.append(node._replace(leaf=at - count, value=tree.values[at - count].tolist()))
     return nodes
 
 
@@ -101,13 +101,21 @@ def _with_split(node: Node, split: np.record, features: list[Column], model: Mod
     return node._replace(categories=[in_words(column.categories[code]) for code in codes])
 
 
+def _by_output(tree: FittedTree, node: Node) -> list[tuple[int, Node]]:
+    """A node with the output that it serves, or a copy of a vector leaf for each output."""
+    if isinstance(node.value, list):
+        return [(output, node._replace(value=value)) for output, value in enumerate(node.value)]
+    return [(tree.output, node)]
+
+
 def node_table(model: Model) -> dict[str, list[object]]:
-    """Every node of every tree, by column."""
+    """Every node of every tree, by column. A vector leaf has a row for each output."""
     features = features_of(model)
     rows = [
-        (number, tree.output, *node)
+        (number, output, *own)
         for number, tree in enumerate(model.trees())
         for node in nodes_of(model, tree, features)
+        for output, own in _by_output(tree, node)
     ]
     names = "tree", "output", *Node._fields
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))

@@ -53,7 +53,7 @@ def model_text(model: Model, task: Task, categorical_features: Any, float_input:
     needed = sides.needed_categories(model)
     codes, frame_categories = _codes(schema, categorical_features, needed)
     writer = _TreeWriter(model, codes)
-    trees = [tree for tree in model.trees() if tree.output < outputs]
+    trees = [tree for tree in model.by_output().trees() if tree.output < outputs]
     for output in range(outputs):  # the format has no base score
         first = trees[output]
         trees[output] = first._replace(values=model.base_scores[output] + first.values)

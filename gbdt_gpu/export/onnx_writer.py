@@ -232,7 +232,7 @@ def _with_nan(bins: np.ndarray) -> np.ndarray:
 
 def _trees(model: Model, used: dict[int, Derived], positions: np.ndarray) -> dict[str, Any]:
     """The attributes of `TreeEnsemble`."""
-    forest = model.forest
+    forest = model.by_output().forest  # the operator's leaves hold one value each
     sizes = np.diff(forest.first_split)
     # The operator spells a tree with no split as one node with the same leaf on both sides.
     stump = np.zeros(1, SPLIT)

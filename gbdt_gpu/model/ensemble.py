@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,17 +13,28 @@ from gbdt_gpu.model.links import Link
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derived, WithDerived
 from gbdt_gpu.tables.labels import check_offset
-from gbdt_kernels.rules.records import SPLIT, Forest
+from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, has_vector_leaves, leaf_width
 
 
 class FittedTree(NamedTuple):
     """One tree: the score that it adds to, its splits in order, and its leaves."""
 
-    output: int
+    output: int  # or EVERY_OUTPUT, and then `values` is [leaf, output]
     splits: np.ndarray  # SPLIT
     values: np.ndarray  # by leaf, as are the rest; shrinkage is applied
     counts: np.ndarray
     hessians: np.ndarray
+
+    def by_output(self) -> list["FittedTree"]:
+        """This tree, or for vector leaves a copy for each output, with a share of the gains."""
+        if self.output != EVERY_OUTPUT:
+            return [self]
+        splits = self.splits.copy()
+        splits["gain"] /= self.values.shape[1]
+        return [
+            self._replace(output=output, splits=splits, values=values)
+            for output, values in enumerate(self.values.T)
+        ]
 
 
 def forest_of(trees: Sequence[FittedTree]) -> Forest:
@@ -30,10 +42,16 @@ def forest_of(trees: Sequence[FittedTree]) -> Forest:
     return Forest(
         # Joining bytes is many times faster than having NumPy match each tree's fields.
         splits=np.frombuffer(bytearray().join(tree.splits.tobytes() for tree in trees), SPLIT),
-        values=np.concatenate([[], *(tree.values for tree in trees)]),
+        values=np.concatenate([[], *(tree.values.ravel() for tree in trees)]),
         first_split=np.cumsum([0, *(len(tree.splits) for tree in trees)], dtype=np.int64),
         outputs=np.array([tree.output for tree in trees], np.int64),
     )
+
+
+def first_values(forest: Forest, n_outputs: int) -> np.ndarray:
+    """Where each tree's values start, and one past the last."""
+    sizes = (np.diff(forest.first_split) + 1) * leaf_width(forest.outputs, n_outputs)
+    return np.append(0, np.cumsum(sizes))
 
 
 def tree_runs(first_split: np.ndarray, leaves: int) -> list[tuple[int, int]]:
@@ -74,23 +92,49 @@ class Model:
 
     @property
     def n_outputs(self) -> int:
-        """The number of scores for each row, which is also the number of trees in a round."""
+        """The number of scores for each row."""
         return len(self.base_scores)
 
     @property
     def n_rounds(self) -> int:
-        return len(self.forest.outputs) // self.n_outputs
+        return len(self._first_trees) - 1
+
+    @cached_property
+    def _first_trees(self) -> np.ndarray:
+        """The first tree of each round, and one past the last."""
+        return np.append(np.flatnonzero(self.forest.outputs <= 0), len(self.forest.outputs))
+
+    @cached_property
+    def first_values(self) -> np.ndarray:
+        """Where each tree's values start in the forest's, and one past the last."""
+        return first_values(self.forest, self.n_outputs)
+
+    def tree_numbers(self) -> np.ndarray:
+        """The tree that adds to each score in each round, as [round, output]."""
+        firsts = self._first_trees[:, None]
+        return np.minimum(firsts[:-1] + np.arange(self.n_outputs), firsts[1:] - 1)
+
+    def tree(self, t: int) -> FittedTree:
+        """One of the trees, by its number in the forest."""
+        forest = self.forest
+        output, (first, last) = int(forest.outputs[t]), forest.first_split[t : t + 2]
+        values = forest.values[self.first_values[t] : self.first_values[t + 1]]
+        if output == EVERY_OUTPUT:
+            values = values.reshape(-1, self.n_outputs)
+        leaves = slice(first + t, last + t + 1)
+        by_leaf = values, self.leaf_counts[leaves], self.leaf_hessians[leaves]
+        return FittedTree(output, forest.splits[first:last], *by_leaf)
 
     def trees(self, start: int = 0, stop: int | None = None) -> list[FittedTree]:
         """The trees of a range of rounds."""
-        forest, trees = self.forest, []
-        stop = self.n_rounds if stop is None else stop
-        for t in range(start * self.n_outputs, stop * self.n_outputs):
-            first, last = forest.first_split[t : t + 2]
-            leaves = slice(first + t, last + t + 1)
-            by_leaf = forest.values[leaves], self.leaf_counts[leaves], self.leaf_hessians[leaves]
-            trees.append(FittedTree(int(forest.outputs[t]), forest.splits[first:last], *by_leaf))
-        return trees
+        firsts = self._first_trees
+        return [self.tree(t) for t in range(firsts[start], firsts[-1 if stop is None else stop])]
+
+    def by_output(self) -> "Model":
+        """The same model with a tree for each output in every round, as other formats need."""
+        if not has_vector_leaves(self.forest):
+            return self
+        return self.with_trees([own for tree in self.trees() for own in tree.by_output()])
 
     def checked_offset(self, offset: Any, n_rows: int) -> np.ndarray | None:
         """What the offset that was passed to predict adds to the scores, as [row, output]."""

@@ -25,7 +25,14 @@ from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.derived import Derived, kind_of_entry
 from gbdt_gpu.version import __version__
-from gbdt_kernels.rules.records import BINS, SPLIT, Forest
+from gbdt_kernels.rules.records import (
+    BINS,
+    EVERY_OUTPUT,
+    SPLIT,
+    Forest,
+    has_vector_leaves,
+    leaf_width,
+)
 
 FORMAT = 2  # the newest; a file is marked with the oldest that can hold its model
 HEADER = "model.json"
@@ -69,7 +76,7 @@ def to_bytes(saved: Saved) -> bytes:
         elif field.default is not dataclasses.MISSING:
             is_newer = True
     header = {
-        "format": 2 if model.schema.conventions or is_newer else 1,
+        "format": 2 if model.schema.conventions or is_newer or has_vector_leaves(forest) else 1,
         "library_version": __version__,
         "estimator": saved.estimator,
         "parameters": parameters,
@@ -246,8 +253,10 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         (sizes >= 0) & (sizes <= n_splits) & (sizes.sum() == n_splits), "a tree's size is wrong"
     )
     tree_outputs = array("tree_output", "i8", n_trees)
-    _expect(n_trees and n_trees % outputs == 0, "the last round is incomplete")
-    _expect(tree_outputs == np.arange(n_trees) % outputs, "a tree adds to the wrong score")
+    widths = leaf_width(tree_outputs, outputs)
+    _expect(n_trees and int(widths.sum()) % outputs == 0, "the last round is incomplete")
+    lowest = np.where((tree_outputs == EVERY_OUTPUT) & (outputs > 1), 0, tree_outputs)
+    _expect(lowest == (np.cumsum(widths) - widths) % outputs, "a tree adds to the wrong score")
     splits = np.zeros(n_splits, SPLIT)
     for name in SPLIT_FIELDS:
         splits[name] = array(f"split_{name}", SPLIT[name], n_splits)
@@ -259,8 +268,8 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     first_split = np.cumsum([0, *sizes])
     _link_children(splits, first_split)
 
-    n_leaves = n_splits + n_trees
-    forest = Forest(splits, array("leaf_value", "f8", n_leaves), first_split, tree_outputs)
+    n_leaves, n_values = n_splits + n_trees, ((sizes + 1) * widths).sum()
+    forest = Forest(splits, array("leaf_value", "f8", n_values), first_split, tree_outputs)
     _expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
     by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
     link, uses_offset = link_named(header["link"]), bool(header["uses_offset"])

@@ -5,10 +5,13 @@ fails. The inputs are the features, then their negations, and then the outcome o
 split. A split that sends missing values right tests the negation, and rows that pass go left.
 """
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
 from gbdt_gpu.model.ensemble import Model
-from gbdt_kernels.rules.records import MISSING
+from gbdt_kernels.rules.records import EVERY_OUTPUT, MISSING, leaf_width
 
 CELLS_PER_STEP = 1 << 16  # (tree, row) pairs in one NumPy call, whose arrays then stay in cache
 INPUTS_PER_CHUNK = 1 << 20
@@ -16,6 +19,15 @@ ROWS_PER_CHUNK = 2048
 FEW_TESTS = 30_000  # (split, row) pairs that are all tested sooner than the trees are walked
 MAX_REPLAYED = 80  # splits in a tree; a deeper tree is walked sooner
 MIN_ROWS_REPLAYED = 48
+
+
+class _Run(NamedTuple):
+    """Neighbouring rounds whose leaves all hold one value, or all hold a vector."""
+
+    start: int  # the first tree
+    stop: int
+    first_leaf: int  # as a node
+    values: np.ndarray  # [leaf, value]
 
 
 class Walker:
@@ -28,21 +40,21 @@ class Walker:
     def __init__(self, model: Model) -> None:
         forest, splits = model.forest, model.forest.splits
         self.features, places = np.unique(np.append(splits["feature"], 0), return_inverse=True)
-        self._outputs, self._n_splits = model.n_outputs, len(splits)
-        self._values = np.concatenate([np.zeros(len(splits)), forest.values])  # by node
+        self._n_splits, n_leaves = len(splits), len(splits) + len(forest.outputs)
         source, threshold, passing_go_left = self._tests(model, places[:-1])
-        self._source = np.append(source, np.zeros(len(forest.values), np.intp))
-        self._threshold = np.append(threshold, np.full(len(forest.values), np.nan))
+        self._source = np.append(source, np.zeros(n_leaves, np.intp))
+        self._threshold = np.append(threshold, np.full(n_leaves, np.nan))
 
         sizes, first_split = np.diff(forest.first_split), forest.first_split[:-1]
         self._first_leaf = len(splits) + first_split + np.arange(len(sizes))
+        self._runs = self._runs_of(model)
         self._roots = np.where(sizes > 0, first_split, self._first_leaf)
         tree = np.repeat(np.arange(len(sizes)), sizes)
         left, right = (
             np.where(child >= 0, first_split[tree] + child, self._first_leaf[tree] + ~child)
             for child in (splits["left"], splits["right"])
         )
-        leaves = np.arange(len(splits), len(self._values))
+        leaves = len(splits) + np.arange(n_leaves)
         self._on_failure = np.append(np.where(passing_go_left, right, left), leaves)
         self._jump = np.append(np.where(passing_go_left, left, right), leaves) - self._on_failure
 
@@ -57,6 +69,15 @@ class Walker:
             )
             self._kth_left = np.append(passing_go_left, False)[nodes]
             self._kth_leaf = np.append(splits["leaf"], 0).astype(np.uint8)[nodes]
+
+    def _runs_of(self, model: Model) -> list[_Run]:
+        outputs, firsts, runs = model.forest.outputs, model.first_values, []
+        changes = 1 + np.flatnonzero(np.diff(outputs == EVERY_OUTPUT))
+        for start, stop in pairwise([0, *changes.tolist(), len(outputs)]):
+            values = model.forest.values[firsts[start] : firsts[stop]]
+            width = leaf_width(outputs[start], model.n_outputs)
+            runs.append(_Run(start, stop, self._first_leaf[start], values.reshape(-1, width)))
+        return runs
 
     def _tests(self, model: Model, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each split's source and threshold, and whether the rows that pass go left."""
@@ -89,12 +110,17 @@ class Walker:
             inputs, own = self._inputs(values[:, start : start + step]), scores[:, start:][:, :step]
             n_rows = inputs.shape[1]
             if n_rows * self._n_splits <= FEW_TESTS:
-                self._add(self._test_all(inputs), own)
+                leaves = self._test_all(inputs)
+                for run in self._runs:
+                    _add(run, leaves[run.start : run.stop], own)
                 continue
             find = self._replay if self._replays and n_rows >= MIN_ROWS_REPLAYED else self._walk
-            trees = max(1, CELLS_PER_STEP // (n_rows * self._outputs)) * self._outputs
-            for first in range(0, len(self._roots), trees):
-                self._add(find(inputs, slice(first, first + trees)), own)
+            for run in self._runs:
+                in_round = len(own) // run.values.shape[1]
+                rounds = min(CELLS_PER_STEP // (n_rows * in_round), INPUTS_PER_CHUNK // own.size)
+                trees = max(rounds, 1) * in_round
+                for first in range(run.start, run.stop, trees):
+                    _add(run, find(inputs, slice(first, min(first + trees, run.stop))), own)
 
     def _inputs(self, values: np.ndarray) -> np.ndarray:
         count, inputs = len(values), np.empty((self._n_inputs, values.shape[1]))
@@ -103,16 +129,6 @@ class Walker:
         for place, edges, rows, table in self._category_tables:
             inputs[rows] = table.take(edges.searchsorted(inputs[place]), axis=1)  # NaN sorts last
         return inputs
-
-    def _add(self, leaves: np.ndarray, scores: np.ndarray) -> None:
-        """Add the values of `leaves` [tree, row] round by round, as `sum` would not promise to."""
-        rounds = self._values.take(leaves).reshape(-1, *scores.shape)
-        if len(rounds) < scores.size:
-            for values in rounds:
-                scores += values
-        else:
-            rounds[0] += scores
-            scores[...] = np.add.accumulate(rounds)[-1]
 
     def _test_all(self, inputs: np.ndarray) -> np.ndarray:
         """For a few rows: test every split at once, so that a step down is a single lookup."""
@@ -155,3 +171,14 @@ class Walker:
             moves &= numbers == self._kth_leaf[k, trees]
             np.maximum(numbers, moves.view(np.uint8) * np.uint8(k + 1), out=numbers)
         return first_leaf + numbers
+
+
+def _add(run: _Run, leaves: np.ndarray, scores: np.ndarray) -> None:
+    """Add the values of `leaves` [tree, row] round by round, as `sum` would not promise to."""
+    rounds = run.values.take(leaves - run.first_leaf, 0).swapaxes(1, 2).reshape(-1, *scores.shape)
+    if len(rounds) < scores.size:
+        for values in rounds:
+            scores += values
+    else:
+        rounds[0] += scores
+        scores[...] = np.add.accumulate(rounds)[-1]

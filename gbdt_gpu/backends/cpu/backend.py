@@ -21,7 +21,7 @@ from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
-from gbdt_gpu.model.ensemble import Model, tree_runs
+from gbdt_gpu.model.ensemble import Model, first_values, tree_runs
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
@@ -53,12 +53,16 @@ def log(values: Any) -> np.ndarray:
     return result
 
 
-def _in_turns(forest: Forest, rows: int, threads: int) -> Iterator[tuple[slice, Forest]]:
+def _in_turns(
+    forest: Forest, n_outputs: int, rows: int, threads: int
+) -> Iterator[tuple[slice, Forest]]:
     """Cut a forest into runs of trees, between which Python may take Ctrl-C."""
     splits, values, first_split, outputs = forest
-    for start, stop in tree_runs(first_split, WORK_PER_CALL * threads // rows):
-        own = Forest(splits, values[start:], first_split[start : stop + 1], outputs[start:stop])
-        yield slice(start, stop), own
+    runs = tree_runs(first_split, WORK_PER_CALL * threads // rows)
+    firsts = first_values(forest, n_outputs) if len(runs) > 1 else [0]
+    for start, stop in runs:
+        by_tree = first_split[start : stop + 1], outputs[start:stop]
+        yield slice(start, stop), Forest(splits, values[firsts[start] :], *by_tree)
 
 
 class CpuBackend(Backend):
@@ -131,12 +135,12 @@ class CpuBackend(Backend):
 
     def predict(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> None:
         scratch = np.empty((self.threads, predict.SCRATCH), np.int32)
-        for _, trees in _in_turns(forest, scores.shape[1], self.threads):
+        for _, trees in _in_turns(forest, len(scores), scores.shape[1], self.threads):
             predict.predict(self.thread_pool, trees, X_binned, scores, scratch)
 
     def find_leaves(self, forest: Forest, X_binned: np.ndarray) -> np.ndarray:
         found = np.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
-        for span, trees in _in_turns(forest, found.shape[1], 1):
+        for span, trees in _in_turns(forest, 1, found.shape[1], 1):
             predict.apply(trees, X_binned, found[span], np.empty(predict.SCRATCH, np.int32))
         return found
 

@@ -22,9 +22,11 @@ class CpuExplainer(Explainer):
     def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
         self._threads = backend.threads
+        # A tree is walked once for each value in its leaves, so values measure the work.
+        self._work_before = model.first_values - np.arange(len(model.first_values))
 
     def _add(self, X_binned: np.ndarray, values: np.ndarray, interactions: np.ndarray) -> None:
-        for trees in tree_runs(self._paths.first_split, LEAVES_PER_TURN):
+        for trees in tree_runs(self._work_before, LEAVES_PER_TURN):
             self._add_trees(trees, X_binned, values, interactions)
 
     def _add_trees(
@@ -43,6 +45,6 @@ class CpuExplainer(Explainer):
             values[..., rows], pairs[..., rows] = sums
 
         # An odd count gives the same row of each player its own cache set.
-        steps = 2 * int(np.ptp(self._paths.first_split[list(trees)]))
+        steps = 2 * int(np.ptp(self._work_before[list(trees)]))
         vectors = STEPS_PER_TASK // (shap.WIDTH * (steps + 1)) | 1
         run_tasks(add, spans(values.shape[-1], vectors * shap.WIDTH), self._threads)

@@ -2,7 +2,7 @@
 
 from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.rules.primitives import Array, rule
-from gbdt_kernels.rules.records import Forest, record_type
+from gbdt_kernels.rules.records import Forest, leaf_width, record_type
 
 SUBTREE = record_type(cover="f8", mean="f8", splits="i8", node="i8", first_step="i8")
 
@@ -27,8 +27,6 @@ def _sum_subtrees(
         own.cover, own.splits = left_cover + right_cover, 1 + left_splits + right_splits
         left.cover_fraction = left_cover / own.cover if own.cover else 0.5
         right.cover_fraction = right_cover / own.cover if own.cover else 0.5
-        left.value = 1.0 if left_splits else left_mean
-        right.value = 1.0 if right_splits else right_mean
         own.mean = left.cover_fraction * left_mean + right.cover_fraction * right_mean
 
 
@@ -49,12 +47,19 @@ def trace_paths(
     forest: Forest, covers: Array, players: Array, subtrees: Array, nodes: Array, steps: Array,
     points: Array, means: Array,
 ) -> None:  # fmt: skip
-    """Fill zeroed `nodes` but for their chances, the `steps`, and each tree's `points` and mean."""
+    """Fill zeroed `nodes` but for their chances, the `steps`, and each tree's `points`.
+
+    Each tree's mean is added to `means`, which is by output.
+    """
+    first_value = 0
     for tree in range(len(points)):
         first, last = forest.first_split[tree], forest.first_split[tree + 1]
-        splits, values = forest.splits[first:last], forest.values[first + tree :]
-        _sum_subtrees(splits, covers[first + tree :], values, subtrees, nodes[2 * first :])
-        means[tree] = subtrees[0].mean if len(splits) else values[0]
+        splits, width = forest.splits[first:last], leaf_width(forest.outputs[tree], len(means))
+        for element in range(width):
+            values = forest.values[first_value + element :: width]
+            _sum_subtrees(splits, covers[first + tree :], values, subtrees, nodes[2 * first :])
+            mean = subtrees[0].mean if len(splits) else values[0]
+            means[max(forest.outputs[tree], 0) + element] += mean
         root = 2 * len(forest.splits) + tree
         nodes[root].parent, nodes[root].zero_fraction = -1, 1.0
         subtrees[0].node, subtrees[0].first_step = root, 2 * first
@@ -69,7 +74,10 @@ def trace_paths(
                 if child >= 0:
                     subtrees[child].node, subtrees[child].first_step = at, step
                     step += 2 * subtrees[child].splits
+                else:
+                    nodes[at].first_value = len(means) + first_value + ~child * width
             steps[step] = ~(first + k)
+        first_value += (len(splits) + 1) * width
 
 
 @kernel

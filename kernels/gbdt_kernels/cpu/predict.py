@@ -6,12 +6,22 @@ from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided, routine
 from gbdt_kernels.cpu.leaves import add_leaves
 from gbdt_kernels.cpu.routing import NARROW, WALKERS, find_few_leaves, find_leaves
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
-from gbdt_kernels.rules.primitives import Array, select
-from gbdt_kernels.rules.records import ROW_PADDING, Forest
+from gbdt_kernels.cpu.vector_leaves import add_vectors
+from gbdt_kernels.rules.primitives import Array, rule, select
+from gbdt_kernels.rules.records import EVERY_OUTPUT, ROW_PADDING, Forest, leaf_width
 from gbdt_kernels.rules.routing import goes_right
 
 SCRATCH = ROW_PADDING + WALKERS  # int32s: some rows' leaves, and room to find them
 TREES_AT_ONCE = 16
+
+
+@rule
+def _add_tree(values: Array, output: int, leaves: Array, scores: Array, first: int) -> None:
+    """Add the values of `leaves` to the scores of the rows from `first`."""
+    if output == EVERY_OUTPUT:
+        add_vectors(values, leaves, scores, first)
+    else:
+        add_leaves(values, leaves, scores[uint32(output), first:])
 
 
 @routine
@@ -22,12 +32,12 @@ def _predict_part(
     start, stop = span_of_part(scores.shape[1], part, parts, ROW_PADDING)
     leaves, walkers = scratch[part], scratch[part, ROW_PADDING:]
     for first in range(start, stop, ROW_PADDING):
-        count = min(ROW_PADDING, stop - first)
+        count, values = min(ROW_PADDING, stop - first), forest.values
         for t in range(len(forest.outputs)):
             begin, end = forest.first_split[t], forest.first_split[t + 1]
             find_leaves(forest.splits[begin:end], X_binned, first, count, leaves, walkers)
-            own = scores[forest.outputs[t], first:]
-            add_leaves(forest.values[begin + t :], leaves[:count], own)
+            _add_tree(values, forest.outputs[t], leaves[:count], scores, first)
+            values = values[(end - begin + 1) * leaf_width(forest.outputs[t], len(scores)) :]
 
 
 @kernel
@@ -50,8 +60,8 @@ def apply(forest: Forest, X_binned: Array, leaves: Array, scratch: Array) -> Non
 
 @kernel
 def predict_by_replaying(
-    splits: Array, leaf_values: Array, first_split: Array, base_scores: Array, X_binned: Array,
-    scratch: Array, scores: Array,
+    splits: Array, leaf_values: Array, first_split: Array, tree_outputs: Array, base_scores: Array,
+    X_binned: Array, scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
     """Score some rows on one thread, NARROW at a time. `X_binned` is padded to a multiple of that.
 
@@ -62,18 +72,18 @@ def predict_by_replaying(
         for row in range(n_rows):
             scores[output, row] = base_scores[output]
     for first in range(0, n_rows, NARROW):
-        count = min(NARROW, n_rows - first)
+        count, values = min(NARROW, n_rows - first), leaf_values
         for t in range(len(first_split) - 1):
             begin, end = first_split[t], first_split[t + 1]
             find_few_leaves(splits[begin:end], X_binned, first, count, leaves, walkers)
-            own = scores[uint32(t) % uint32(outputs), first:]
-            add_leaves(leaf_values[begin + t :], leaves[:count], own)
+            _add_tree(values, tree_outputs[t], leaves[:count], scores, first)
+            values = values[(end - begin + 1) * leaf_width(tree_outputs[t], outputs) :]
 
 
 @kernel_with_strided("X_binned")
 def predict_by_walking(
-    splits: Array, leaf_values: Array, first_split: Array, base_scores: Array, X_binned: Array,
-    scratch: Array, scores: Array,
+    splits: Array, leaf_values: Array, first_split: Array, tree_outputs: Array, base_scores: Array,
+    X_binned: Array, scratch: Array, scores: Array,
 ) -> None:  # fmt: skip
     """Score a few rows on one thread, by walking each down the trees.
 
@@ -83,6 +93,7 @@ def predict_by_walking(
     for row in range(scores.shape[1]):
         for output in range(outputs):
             scores[output, row] = base_scores[output]
+        first_value = 0
         for start in range(0, trees, TREES_AT_ONCE):
             firsts, count = first_split[start:], min(TREES_AT_ONCE, trees - start)
             shared = -1  # the bits that all the cursors share: negative once all are at a leaf
@@ -98,5 +109,11 @@ def predict_by_walking(
                     cursors[t] = select(at >= 0, select(right, split.right, split.left), at)
                     shared &= cursors[t]
             for t in range(count):
-                leaf = firsts[t] + start + t + ~cursors[t]
-                scores[uint32(start + t) % uint32(outputs), row] += leaf_values[leaf]
+                output, leaf = tree_outputs[uint32(start + t)], ~cursors[t]
+                if output == EVERY_OUTPUT:
+                    vector = leaf_values[first_value + leaf * outputs :]
+                    for k in range(outputs):
+                        scores[k, row] += vector[k]
+                else:
+                    scores[uint32(output), row] += leaf_values[first_value + leaf]
+                first_value += (firsts[t + 1] - firsts[t] + 1) * leaf_width(output, outputs)

@@ -5,6 +5,7 @@ from numpy import float64, uint8
 from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.cpu.simd import lanes
 from gbdt_kernels.rules.primitives import Array, cast, rule
+from gbdt_kernels.rules.records import leaf_width
 from gbdt_kernels.rules.routing import above_threshold, goes_right
 from gbdt_kernels.rules.shap import Paths, Scratch, ascend, begin_tree, descend, interact
 
@@ -36,14 +37,15 @@ def explain(
     for first in range(start, start + values.shape[2], WIDTH):
         row = lanes(first - start, WIDTH)
         for tree in range(trees[0], trees[1]):
-            points, output = paths.points[tree], tree % len(values)
-            begin_tree(paths, points, scratch, own)
-            for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):
-                step = paths.steps[at]
-                if step >= 0:
-                    right = cast(_turns(paths, step, X_binned, first, turns), float64)
-                    descend(paths, step, points, scratch, own, right)
-                else:
-                    ascend(paths, ~step, points, scratch, own, values[output], row)
-                    if len(interactions):
-                        interact(paths, ~step, points, scratch, own, interactions[output], row)
+            points, lowest = paths.points[tree], max(paths.outputs[tree], 0)
+            for output in range(lowest, lowest + leaf_width(paths.outputs[tree], len(values))):
+                begin_tree(paths, points, scratch, own)
+                for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):
+                    step = paths.steps[at]
+                    if step >= 0:
+                        right = cast(_turns(paths, step, X_binned, first, turns), float64)
+                        descend(paths, step, points, scratch, own, right, output - lowest)
+                    else:
+                        ascend(paths, ~step, points, scratch, own, values[output], row)
+                        if len(interactions):
+                            interact(paths, ~step, points, scratch, own, interactions[output], row)

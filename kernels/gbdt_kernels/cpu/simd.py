@@ -321,6 +321,25 @@ def unzip(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The columns of the matrix whose rows are these vectors of four lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = [
+            [_shuffle(builder, upper, lower, (odd, odd + 4, odd + 2, odd + 6)) for odd in range(2)]
+            for upper, lower in (values[:2], values[2:])
+        ]
+        columns = [
+            _shuffle(builder, upper, lower, (half, half + 1, half + 4, half + 5))
+            for half in (0, 2)
+            for upper, lower in zip(*pairs, strict=True)
+        ]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(a, 4)(a, b, c, d), lower
+
+
+@intrinsic
 def store_chosen(typing: Any, array: Any, start: Any, vector: Any, mask: Any) -> Any:
     """Write the chosen lanes of an integer vector from `array[start]`, followed by anything."""
 

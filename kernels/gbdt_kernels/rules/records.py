@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_kernels.rules.primitives import Array
+from gbdt_kernels.rules.primitives import Array, Number, rule, select
 
 BINS = 256  # a bin is a byte
 MISSING = 0  # the bin of NaN; values take 1 to 255
@@ -12,6 +12,7 @@ BLOCK = 8  # features whose bins share a 64-bit word, and whose cells share a ve
 ROW_PADDING = 256  # arrays over rows are padded to whole CPU vectors of bins
 G, H, COUNT = range(3)  # the sums in a histogram cell
 NO_SLOT = -1
+EVERY_OUTPUT = -1  # the output of a tree with vector leaves
 
 
 def record_type(**fields: object) -> np.dtype:
@@ -158,12 +159,26 @@ class Rows(NamedTuple):
 
 
 class Forest(NamedTuple):
-    """Whole rounds of trees, laid end to end. A round has a tree for each output, in order.
+    """Whole rounds of trees, laid end to end.
 
-    A tree has one leaf more than splits, so the leaves of tree t start at `first_split[t] + t`.
+    A round has a tree for each output, in order, or else one tree with *vector leaves*, which hold
+    a value for every output. A tree has one leaf more than splits, so the leaves of tree t start at
+    `first_split[t] + t`.
     """
 
     splits: Array  # SPLIT
-    values: Array  # float64 by leaf
+    values: Array  # float64 by leaf, and within a vector leaf by output
     first_split: Array  # int64 by tree, and one past the last
-    outputs: Array  # int64 by tree: the score that it adds to
+    outputs: Array  # int64 by tree: the score that it adds to, or EVERY_OUTPUT
+
+
+@rule
+def leaf_width(output: Number, n_outputs: int) -> Number:
+    """How many values each leaf of a tree holds, given the output that it adds to."""
+    return select(output == EVERY_OUTPUT, n_outputs, 1)
+
+
+@rule
+def has_vector_leaves(forest: Forest) -> bool:
+    """Whether a forest has more values than leaves."""
+    return len(forest.values) > len(forest.splits) + len(forest.outputs)

@@ -26,7 +26,7 @@ PATH_NODE = record_type(
     slot="i4",  # in the scratch; 0 for a root
     cover_fraction="f8",  # of the parent's cover
     zero_fraction="f8",  # the product of the player's cover fractions down to here
-    value="f8",  # a leaf's, or 1
+    first_value="i8",  # a leaf's place in `Paths.values`, or 0
 )
 
 
@@ -35,6 +35,8 @@ class Paths(NamedTuple):
 
     splits: Array  # SPLIT
     first_split: Array  # int64 by tree, and one past the last
+    outputs: Array  # as in `Forest`
+    values: Array  # a 1 for each output, which is what an inner node has, and then the forest's
     nodes: Array  # PATH_NODE
     steps: Array  # int64, two for each split: s on the way down, and ~s on the way up
     points: Array  # int64 by tree: how many its rule has
@@ -60,9 +62,13 @@ def begin_tree(paths: Paths, points: int, scratch: Scratch, own: Number) -> None
 
 @rule
 def descend(
-    paths: Paths, split: int, points: int, scratch: Scratch, own: Number, goes_right: Number
-) -> None:
-    """Divide a node's flow between its children. `goes_right` is 0.0 or 1.0."""
+    paths: Paths, split: int, points: int, scratch: Scratch, own: Number, goes_right: Number,
+    element: int,
+) -> None:  # fmt: skip
+    """Divide a node's flow between its children.
+
+    `goes_right` is 0.0 or 1.0, and `element` is which of a leaf's values is explained.
+    """
     flows, follows = scratch
     left, right = paths.nodes[2 * split], paths.nodes[2 * split + 1]
     earlier = paths.nodes[left.earlier]
@@ -71,9 +77,11 @@ def descend(
     to_right = followed * goes_right
     to_left = followed - to_right
     follows[left.slot][own], follows[right.slot][own] = to_left, to_right
-    left_fraction = left.cover_fraction * left.value
-    right_fraction = right.cover_fraction * right.value
-    left_turn, right_turn = to_left * left.value, to_right * right.value
+    left_value = paths.values[left.first_value + element]
+    right_value = paths.values[right.first_value + element]
+    left_fraction = left.cover_fraction * left_value
+    right_fraction = right.cover_fraction * right_value
+    left_turn, right_turn = to_left * left_value, to_right * right_value
     for point in range(points):
         flow = flows[above + point][own]
         known = flow * paths.chances[before + point]
