@@ -184,7 +184,7 @@ def test_a_dataset_and_a_network_fall_back_part_way_too(heap, dry, always_gpu):
         network.predict(X), RankNet(epochs=1, device="cpu").fit(X, y, qid).predict(X)
     )
     with pytest.warns(UserWarning, match="Dataset ran out of GPU memory"):
-        assert Dataset(X, y).device == "cpu"
+        assert Dataset(X, y, n_jobs=2).device == "cpu"  # each thread uploads through a buffer
 
 
 def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
@@ -203,7 +203,7 @@ def test_auto_says_so_and_takes_the_cpu(heap, monkeypatch):
         with pytest.warns(UserWarning, match="prediction needs"):
             assert_array_equal(model.predict(data), expected.predict(X))
     with pytest.warns(UserWarning, match="Dataset needs"):
-        assert Dataset(X, y).device == "cpu"
+        assert Dataset(X, y, n_jobs=2).device == "cpu"  # each thread uploads through a buffer
 
 
 @pytest.mark.parametrize("copies", [1.5, 2.5])
