@@ -9,6 +9,7 @@ from gbdt_kernels.rules.records import Rows
 
 ONE, TWO = float32(1), float32(2)
 LOG_MOST = float32(30)  # of an inverse spread, whose square must stay well within float32
+Z_MOST = float32(2**50)  # likewise, of a residual in spreads, even in a row of padding
 
 
 @rule
@@ -119,6 +120,6 @@ def normal(rows: Rows, at: Number) -> None:
     inverse = exp32(
         clip(cast(-rows.scores[1][at] - rows.constants[1], float32), -LOG_MOST, LOG_MOST)
     )
-    z = cast(residual(rows, 0, at), float32) * inverse
+    z = clip(cast(residual(rows, 0, at), float32) * inverse, -Z_MOST, Z_MOST)
     emit(rows, 0, at, -z * inverse, inverse * inverse)
     emit(rows, 1, at, ONE - z * z, TWO)
