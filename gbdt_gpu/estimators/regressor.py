@@ -48,9 +48,9 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         are grown. "auto" makes each quantile, or the total, right on the held-out rows. With an
         integer `n_estimators` and no early stopping there are none, and nothing is added.
     clip_outliers : bool or "auto", default="auto"
-        Clip up to three targets, too few for a leaf, that lie ten times as far from the median as
-        any other. The robust losses need no such help. Textbook: off. Tuned: on, with a warning,
-        unless there is an offset.
+        Clip up to twenty targets that lie ten times as far from the median as any other, and that
+        no tree could learn. The robust losses need no such help. Textbook: off. Tuned: on, with a
+        warning, unless there is an offset.
     """
 
     __module__ = "gbdt_gpu"  # as pickles name it

@@ -11,6 +11,7 @@ from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.calibration import KEY, OLD_KEY, Calibration
+from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.trainer import Trainer
 
@@ -20,6 +21,14 @@ ENOUGH_ROWS = 200  # held out of a new batch, to replace a calibration that came
 def wants_calibration(context: TrainingContext, loss: Loss) -> bool:
     """Whether the loss has a calibration, and the user has left it to the fit."""
     return bool(loss.calibrated_by) and isinstance(context.parameters[loss.calibrated_by], str)
+
+
+def outgrows_calibration(context: TrainingContext, params: ResolvedParams) -> bool:
+    """Whether a warm start adds so many rounds that its model's calibration no longer holds."""
+    before = context.earlier or context.prior
+    kept = before.loss_state.get(KEY) if before else None
+    rounds = params.n_estimators + (context.prior.model.n_rounds if context.prior else 0)
+    return kept is not None and Calibration(**kept).is_outgrown(rounds)
 
 
 def held_out(

@@ -1,21 +1,28 @@
-"""Pulling in the one or two absurd targets that would otherwise take over a fit."""
+"""Pulling in the few absurd targets that would otherwise take over a fit."""
 
 import warnings
 
+import numpy as np
+
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.outliers import MOST_OF_FEW, bulk_of
+from gbdt_gpu.losses.outliers import MOST_OF_FEW, MOST_SHARE, bulk_of
+from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training import defaults
 from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows
+from gbdt_kernels.rules.draws import draw
 
 ABSURD_GAP = 10.0  # as from a slipped digit; a heavy tail seldom leaves one so wide
+MOST_MISTAKES = 20  # with more, their share of the mean is known well enough to be predicted
+SAMPLE_ROWS, DECOYS = 2000, 9
+CLEARLY_LESS = 0.9  # of the decoys' least error
 
 
-def clipped(context: TrainingContext, data: Dataset, loss: Loss, leaf_rows: int) -> Dataset | None:
-    """Clip absurd targets to the range of the rest, or return None if there is nothing to clip.
-
-    They must be too few to fill a leaf, so that no tree could learn them apart from other rows.
-    """
+def clipped(
+    context: TrainingContext, data: Dataset, loss: Loss, params: ResolvedParams
+) -> Dataset | None:
+    """Clip absurd targets to the range of the rest, or return None if there is nothing to clip."""
     parameters = context.parameters
     if not loss.follows_outliers:
         return None
@@ -24,18 +31,44 @@ def clipped(context: TrainingContext, data: Dataset, loss: Loss, leaf_rows: int)
     if not wanted:
         return None
     assert data.y is not None
-    targets, wild = data.y.T.copy(), []
+    targets, values = data.y.T.copy(), []
     for own, judged in zip(targets, loss.device_targets(data.y.T), strict=True):
-        if bulk := bulk_of(judged, ABSURD_GAP, min(leaf_rows - 1, MOST_OF_FEW)):
-            ordinary = bulk.holds(judged)
-            wild += own[~ordinary].tolist()
-            own[:] = own.clip(own[ordinary].min(), own[ordinary].max())
-    if not wild:
+        if (wild := _mistakes(data, params, judged)).any():
+            values += own[wild].tolist()
+            own[:] = own.clip(own[~wild].min(), own[~wild].max())
+    if not values:
         return None
     if parameters["clip_outliers"] == "auto":
+        listed = ", ".join(f"{value:g}" for value in dict.fromkeys(values))
         warnings.warn(
-            f"y has {', '.join(f'{value:g}' for value in wild)}, far beyond all its other values, "
-            "so the fit clips it to their range. If that is no mistake, pass clip_outliers=False.",
+            f"y has {listed}, far beyond all its other values, so the fit clips it to their "
+            "range. If that is no mistake, pass clip_outliers=False.",
             stacklevel=1,
         )
     return data.with_labels(targets.T)
+
+
+def _mistakes(data: Dataset, params: ResolvedParams, targets: np.ndarray) -> np.ndarray:
+    """Mark absurd targets that no tree could learn: they are scattered, or too few for a leaf."""
+
+    def absurd(most: int) -> np.ndarray:
+        bulk = bulk_of(targets, ABSURD_GAP, most)
+        return ~bulk.holds(targets) if bulk else np.zeros(len(targets), bool)
+
+    several = absurd(min(int(MOST_SHARE * len(targets)), MOST_MISTAKES))
+    if several.sum() > MOST_OF_FEW and _are_scattered(data, params, several):
+        return several
+    return absurd(min(params.min_samples_leaf - 1, MOST_OF_FEW))
+
+
+def _are_scattered(data: Dataset, params: ResolvedParams, marked: np.ndarray) -> bool:
+    """Whether a tree gathers these rows no better than it does as many random ones."""
+    rows = drawn_rows(len(data), np.maximum(SAMPLE_ROWS / len(data), marked))
+    pilot, own, places = Pilot(data, rows, params), marked[rows] * 1.0, np.arange(len(rows))
+
+    def error(marks: np.ndarray) -> float:
+        steps = Steps(marks, np.ones(len(rows)))
+        return steps.errors(pilot.fit(steps, np.arange(data.shape[1]), rounds=1, rate=1.0)).sum()
+
+    decoys = (own[np.argsort(draw(seed, places), kind="stable")] for seed in range(DECOYS))
+    return error(own) > CLEARLY_LESS * min(map(error, decoys))

@@ -14,7 +14,12 @@ from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, History, ResolvedParams
 from gbdt_gpu.training import defaults, splits
-from gbdt_gpu.training.calibrating import calibrate, held_out, wants_calibration
+from gbdt_gpu.training.calibrating import (
+    calibrate,
+    held_out,
+    outgrows_calibration,
+    wants_calibration,
+)
 from gbdt_gpu.training.clipping import clipped
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.overlap import deciding_set
@@ -44,7 +49,7 @@ def train(
     deciding = deciding_set(backend, data, eval_sets) if may_stop else None
     has_eval_set = deciding is not None
     params = resolve(context.parameters, _stats(context, data, labels, loss, has_eval_set))
-    if tamed := clipped(context, data, loss, params.min_samples_leaf):
+    if tamed := clipped(context, data, loss, params):
         data, labels = tamed, context.labels_of(tamed)
         loss = context.make_loss(labels)
         params = resolve(context.parameters, _stats(context, data, labels, loss, has_eval_set))
@@ -68,6 +73,9 @@ def train(
         deciding, eval_sets = len(eval_sets), [*eval_sets, held]
         labels = context.labels_of(data)
         loss = context.make_loss(labels)
+    elif calibrates and not params.early_stopping and outgrows_calibration(context, params):
+        # The folds start afresh, since a resumed model has seen the rows that they hold out.
+        unseen = _try_on_folds(replace(context, earlier=None), backend, params, data)
 
     trainer = Trainer(context, backend, params, data, labels, loss, eval_sets)
     if tamed:

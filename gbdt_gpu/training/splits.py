@@ -121,9 +121,11 @@ def random_splits(
     places = np.empty(n_groups, np.intp)
     places[order] = np.arange(n_groups) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     wanted = np.minimum(np.round(sizes * fraction), sizes - 1)
-    if not wanted.any():
-        wanted = np.minimum(sizes - 1, 1)
-    turn = np.where(wanted[strata] > 0, places // np.maximum(wanted[strata], 1), -1)[group_ids]
+    turns = np.where(wanted[strata] > 0, places // np.maximum(wanted[strata], 1), -1)
+    # Classes too small to spare a row for every split take turns, so that each has its say.
+    scarce = order[((wanted == 0) & (sizes > 1))[strata[order]]]
+    turns[scarce] = np.arange(len(scarce)) % round(1 / fraction)
+    turn = turns[group_ids]
     splits = [
         _whole_queries(data, np.flatnonzero(turn != number), np.flatnonzero(turn == number))
         for number in range(count)

@@ -162,7 +162,7 @@ def test_a_resumed_fit_has_the_unbroken_fits_calibration(name, has_eval_set, tmp
 
 
 @pytest.mark.parametrize("loss", [BAND, {"loss": "normal"}], ids=["quantile", "normal"])
-def test_a_calibration_survives_a_warm_start_until_it_is_outgrown(loss):
+def test_intervals_hold_through_warm_starts(loss):
     model, new = GBDTRegressor(**loss, warm_start=True).fit(*line(2000, 1)), line(10_000, 3)
     assert 0.875 < coverage(model.fit(*line(100, 4)), *new) < 0.93
     X, y = line(2000, 2)
@@ -170,8 +170,24 @@ def test_a_calibration_survives_a_warm_start_until_it_is_outgrown(loss):
     model.set_params(n_estimators=model.n_iter_ + 2).fit(X, y + 3)
     assert 0.87 < coverage(model, new[0], new[1] + 3) < 0.93
     model.set_params(n_estimators=2 * model.n_iter_).fit(X, y + 3)
-    with pytest.raises(ValueError, match="not calibrated"):
-        model.predict_interval(X)
+    assert (
+        0.87 < coverage(model, new[0], new[1] + 3) < 0.95
+    )  # overfitted spreads get the tenth more
+
+
+@pytest.mark.parametrize("seed", [1, 2], ids=["same rows", "new rows"])
+def test_many_more_fixed_rounds_still_predict_the_total(seed):
+    model = GBDTRegressor(loss="gamma", warm_start=True, **QUICK).fit(*claims(2000, 1))
+    model.set_params(n_estimators=model.n_iter_ + 60).fit(*claims(2000, seed))
+    X, y = claims(30_000, 3)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize(("loss", "value"), [("normal", 1.0), ("lognormal", 3.7)])
+def test_a_distribution_of_a_constant(loss, value):
+    X = line(100, 1)[0]
+    model = GBDTRegressor(loss=loss, learning_rate=0.5).fit(X, np.full(100, value))
+    assert_allclose(model.predict_interval(X), value)
 
 
 def test_a_spread_factor_replaces_the_calibration_also_after_the_fit():

@@ -191,6 +191,8 @@ def mistyped(*wrong):
     [
         ("squared_error", [1e12]),
         ("squared_error", [-9999, 5000, 1e6]),
+        ("squared_error", [99_999] * 4),
+        ("squared_error", [9999] * 7 + [-9999, 1e9]),
         ("poisson", [99_999]),
         ("normal", [99_999]),
     ],
@@ -210,10 +212,32 @@ def test_the_textbook_and_a_user_may_keep_an_outlier(given):
     assert GBDTRegressor(**given).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cause", ["flag", "two flags", "corner", "risk"])
+def test_rare_large_targets_that_the_columns_explain_are_kept(cause):
+    X, _, y = mistyped()
+    rows = np.arange(len(y))
+    X = np.column_stack([X, rows < 5, (rows >= 5) & (rows < 10), rows < 100])
+    corner = np.argsort(np.minimum(X[:, 1], X[:, 2]))[-8:]
+    y[
+        {"flag": rows[:5], "two flags": rows[:10], "corner": corner, "risk": rows[10:90:5]}[cause]
+    ] = 1e5
+    model = GBDTRegressor(learning_rate=0.3).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("rare", [2, 3])
+def test_a_class_of_very_few_rows_stops_the_search(rare):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    model = GBDTClassifier(learning_rate=0.1).fit(X, np.arange(300) < rare)
+    assert model.n_iter_ < 30
+    assert model.predict_proba(X + 0.5)[:, 1].mean() == pytest.approx(rare / 300, rel=0.6)
+
+
 @pytest.mark.parametrize("wrong", [[3000] * 6, [900]], ids=["many", "mild"])
 def test_outliers_that_are_not_clipped_do_not_end_the_search(wrong):
     X, truth, y = mistyped(*wrong)
-    model = GBDTRegressor(learning_rate=0.1).fit(X[:1000], y[:1000])
+    model = GBDTRegressor(learning_rate=0.1, clip_outliers=False).fit(X[:1000], y[:1000])
     assert np.median(abs(model.predict(X[1000:]) - truth[1000:])) < 8  # a constant's is over 14
 
 
