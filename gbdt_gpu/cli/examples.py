@@ -8,9 +8,10 @@ import numpy as np
 from gbdt_gpu.cli.readers.stored import Stored
 from gbdt_gpu.cli.scores import scores
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.hashes import group_hashes
 from gbdt_gpu.dataset.label_checks import CHECKS
 from gbdt_gpu.dataset.stores.stream import Stream
-from gbdt_gpu.tables.duplicates import duplicate_ids, row_hashes
+from gbdt_gpu.tables.duplicates import duplicate_ids, mixed, row_hashes
 from gbdt_gpu.tables.sources import SparseMatrix
 
 
@@ -102,16 +103,17 @@ class Examples:
     def held_out(self, share: float, by_class: bool, seed: int) -> np.ndarray:
         """A mask of about this share of the rows, or of none if they cannot be split.
 
-        Without groups or times, the copies of a row go with it.
+        The copies of a row, a group or a query go with it.
         """
         rows = np.arange(len(self.y))
         if self.times is not None:
             return rows >= self._first_of_latest(share)
+        hashes = row_hashes(self.table)[slice(None) if self.rows is None else self.rows]
         if self.group_ids is None:
-            hashes = row_hashes(self.table)
-            ids = duplicate_ids(hashes if self.rows is None else hashes[self.rows], self.y)
+            ids = duplicate_ids(hashes, self.y)
         else:
-            ids = _codes(self.group_ids)
+            ids, targets = _codes(self.group_ids), mixed(_codes(self.y).astype(np.uint64))
+            ids = duplicate_ids(group_hashes(hashes, ids), group_hashes(targets, ids))[ids]
         order = np.random.default_rng(seed).permutation(ids.max() + 1)
         strata = np.zeros_like(order)
         if by_class and self.group_ids is None:

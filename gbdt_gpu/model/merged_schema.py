@@ -11,7 +11,7 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.sides import needed_categories
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
-from gbdt_gpu.tables.values import Value
+from gbdt_gpu.tables.values import Value, plain_text
 
 FEW_LEVELS = 64  # with no more, and none rare, a column holds neither ids nor free text
 
@@ -41,7 +41,11 @@ def _with_categories(
     if in_use and len(every) <= FEW_LEVELS and not any(each.has_rare for each in versions):
         return column
     lists = (each.categories for each in versions)
-    return column.keeping(list(dict.fromkeys(chain.from_iterable(map(compress, lists, needed)))))
+    kept = dict.fromkeys(chain.from_iterable(map(compress, lists, needed)))
+    # The command line would take an omitted "us" for a slip, and read it as the "US" that is kept.
+    if words := {plain_text(value) for value in kept if isinstance(value, str)}:
+        kept |= dict.fromkeys(x for x in every if isinstance(x, str) and plain_text(x) in words)
+    return column.keeping(list(kept))
 
 
 def digits_in(schema: Schema, column: int, categories: Sequence[Value]) -> np.ndarray:

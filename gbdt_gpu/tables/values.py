@@ -2,6 +2,7 @@
 
 import datetime as dt
 import numbers
+import unicodedata
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any, NamedTuple, SupportsInt, cast
@@ -33,6 +34,11 @@ Value = str | int | float | Time
 
 class CellError(TypeError):
     """A cell that no column can hold. Whoever knows the column adds its name."""
+
+
+def plain_text(text: str) -> str:
+    """Without regard to case, the width of letters, spacing or a closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def canonical(cell: Any) -> Value | None:

@@ -272,6 +272,7 @@ def test_a_wide_file_needs_no_database(tmp_path, monkeypatch):
         (["1 234,50 €", "-3,00 €"], [1234.5, -3]),
         (["($12)", "$3", "-$4", "$-5", "$(6.5)"], [-12, 3, -4, -5, -6.5]),
         (["(12)", "3", "4-"], [-12, 3, -4]),
+        (["XOF 756", "XOF 12"], [756, 12]),
         (["Rs. 12", "Rs.7"], [12, 7]),
         (["7%", "12.5 %"], [0.07, 0.125]),
         (["1 days 00:00:01", "0 days 02:00:00"], [dt.timedelta(1, 1), dt.timedelta(hours=2)]),
@@ -291,6 +292,8 @@ def test_amounts(column, cells, values):
         ("January 2024", "Oct 2023"),
         ("2024M01", "2023M10"),
         ("2024Q1", "Q4 2023"),
+        ("Q1-24", "Q4'23"),
+        ("1Q24", "4Q2023"),
     ],
 )
 def test_a_month_or_a_quarter_is_its_first_day(column, cells):
@@ -311,7 +314,7 @@ def test_a_month_or_a_quarter_is_its_first_day(column, cells):
         ["Week {} 2024"],
         ["2024년 1월 {}일"],
         ["2024-01-{:02}_16-15"],
-        ["XOF {}.50"],
+        ["Ksh {}.50"],
         ["Mon Jan {} 10:00:00 2024"],
     ],
     ids=str,

@@ -187,6 +187,26 @@ def test_copies_of_a_row_do_not_cross_the_holdout(frame, run, name):
     assert float(re.search(r"AUC ([\d.]+)", report)[1]) < 0.65
 
 
+@pytest.mark.parametrize("option", ["--group", "--query"])
+def test_copies_of_a_group_do_not_cross_the_holdout(frame, run, option):
+    rng, rows = np.random.default_rng(0), np.arange(2000) % 400
+    X, y = rng.random((400, 3))[rows], rng.integers(2, size=400)[rows]
+    pd.DataFrame(X).assign(label=y, id=np.arange(2000) // 4).to_csv("copies.csv")
+    report = run(f"train copies.csv --target label {option} id -o m {QUICK} --max-leaf-nodes 200")
+    assert "Holdout score on 400 rows" in report
+    assert float(re.search(r"(?:AUC|MRR) ([\d.]+)", report)[1]) < (
+        0.65 if "AUC" in report else 0.88
+    )
+
+
+def test_a_category_that_no_split_needs_is_not_read_as_its_twin(frame, run):
+    words = np.array(["US", "us", "FR", "DE"])[np.arange(400) % 4].tolist()
+    table = pd.DataFrame({"land": [*words, "once"], "y": [9.5 * (x == "US") for x in [*words, ""]]})
+    table.to_csv("twins.csv", index=False)
+    run(f"train twins.csv --target y -o m --holdout 0 {QUICK}")
+    assert predictions(run("predict m twins.csv"))[:2] == pytest.approx([9.5, 0], abs=0.01)
+
+
 def test_coarse_features_are_not_taken_for_copies(frame, run):
     frame[["who", "y"]].iloc[np.arange(600) % 300].to_csv("coarse.csv", index=False)
     report = run(f"train coarse.csv --target y -o m {QUICK}")

@@ -1,6 +1,5 @@
 """Read a column of text as categories."""
 
-import unicodedata
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from gbdt_gpu.cli.readers.conventions import MISSING, Conventions
 from gbdt_gpu.cli.readers.sheet import tidy
 from gbdt_gpu.tables.cells import Coded
+from gbdt_gpu.tables.values import plain_text
 
 
 def categories(name: str, saved: Coded, rules: Conventions, known: Collection[Any]) -> Coded:
@@ -30,19 +30,14 @@ def _respelled(name: str, texts: list[str], known: Collection[Any]) -> dict[str,
     warning, since "US" and "us" may really differ.
     """
     words = [text for text in known if isinstance(text, str)]
-    twins = {_plain(text): text for text in words}
+    twins = {plain_text(text): text for text in words}
     if len(twins) == len(words) > 0:
-        return {text: twins.get(_plain(text), text) for text in texts}
+        return {text: twins.get(plain_text(text), text) for text in texts}
     spelled = dict(zip(texts, texts, strict=True))
     spelled = {text: spelled.get(" ".join(text.split()), text) for text in texts}
     for text in spelled.values():
-        if (twin := twins.setdefault(_plain(text), text)) != text:
+        if (twin := twins.setdefault(plain_text(text), text)) != text:
             message = f"Column {name!r} keeps {text!r} and {twin!r} apart, as different values."
             warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=1)
             break
     return spelled
-
-
-def _plain(text: str) -> str:
-    """Without regard to case, the width of letters, spacing or a closing full stop."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")

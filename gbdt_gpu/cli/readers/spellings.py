@@ -15,11 +15,15 @@ NO_MONTH = r"(?!0\d\.(?:19|20)\d\d$)"  # 01.2024 is no number
 _LONGEST = 64  # characters in an amount or a date
 _GAPS = " '\u2019\xa0\u202f"  # that may part thousands, whatever the decimal mark
 _MONTHS = "january february march april may june july august september october november december"
-_CURRENCIES = re.compile(
-    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|"
-    "MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR|"
-    r"usd|eur|gbp|(kr|Rs|Rp|Fr|zł|Kč)\.?"
-)
+# From ISO 4217, without those that are likelier to be words or other codes, as in TOP 10.
+_CODES = """AED AFN ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN
+    BZD CAD CDF CHF CLP CNY COP CRC CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS GIP
+    GMD GNF GTQ GYD HKD HNL HRK HTG HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KMF KPW KRW
+    KWD KYD KZT LAK LBP LKR LRD LSL LYD MAD MDL MGA MKD MMK MNT MRU MUR MVR MWK MXN MYR MZN NAD NGN
+    NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR PLN PYG QAR RMB RON RSD RUB RWF SAR SBD SCR SDG SEK SGD
+    SHP SLE SLL SRD STN SYP SZL THB TJS TMT TND TRY TTD TWD TZS UAH UGX USD UYU UZS VED VES VND VUV
+    WST XAF XCD XOF XPF YER ZAR ZMW ZWL"""
+_CURRENCIES = re.compile("|".join([*_CODES.split(), r"usd|eur|gbp|(kr|Rs|Rp|Fr|zł|Kč)\.?"]))
 _AMOUNT = re.compile(
     r"([-+(]*)([^-+(\d.,]*(?:(?<=\w)\. ?)?)([-+(]?) ?"  # a currency between signs
     rf"([.,]?\d+(?:[.,{_GAPS}]\d+)*)"
@@ -32,7 +36,7 @@ UNREAD = re.compile(
     r"""(?=.*(?<!\d)(19|20)\d\d(?!\d))                        # a year with other small numbers
         \D{0,10}(\d\d?|\d{4})(\D{1,15}(\d\d?|(19|20)\d\d))+(\D{0,6}|\ ?[-+]\d{4})
     | (?=.*\d)(\d\d?\W?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\W{0,2}\d?\d?
-    | \d\d[-./]\d\d\.? | \d\d/\d\d/\d\d | [1-4]q\d\d | q[1-4]\W+\d\d  # with no year, or a short one
+    | \d\d[-./]\d\d\.? | \d\d/\d\d/\d\d                # with no year, or a short one
     | [-\d./]+\ \d\d?:\d\d.* | \d+[:h]\d\d([.,]\d+)?          # other times
     | (\d+\ ?([dhms'"]|min|ft|in)\ ?){2,}                     # several units, as in 1h 30m
     | ([a-z]{2,3}\.?|r\ )\ ?\d[\d,.\ ]*[.,]\d\d               # a rarer currency
@@ -199,7 +203,7 @@ def spellings(first_year: int = FIRST_YEAR) -> tuple[Spelling, ...]:
         Spelling("datetime", _iso),  # the next reads most of these too, but slowly
         Spelling("datetime", date("%Y_%m_%d日?", "%Y_%b_%d", "%d_?%b_?%y", "%b_?%d_%y")),
         Spelling("datetime", date("%C[-/m年]%m月?", "%m[-./]%C", "%b_?%C", "%b ?[-']%y", "%C_%b")),
-        Spelling("datetime", date("%C_?%q", "%q_%C")),
+        Spelling("datetime", date("%C_?%q", "%q_?%C", "%q ?[-/' ]%y", r"(?P<quarter>[1-4])q%y")),
         Spelling("datetime", date("%d[-./]%m[-./]%y", "%d_%m_%Y"), "day-first"),
         Spelling("datetime", date("%m[-/]%d[-/]%y"), "month-first"),
         Spelling("datetime", date("%y[-./]%m[-./]%d"), "year-first"),
