@@ -1,8 +1,9 @@
 """What the boosting loop and the model ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, Self
 
@@ -17,15 +18,19 @@ from gbdt_gpu.tables.derived import Blocks
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
 from gbdt_kernels.rules.leaf_reductions import Pass
+from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import ROW_PADDING, Forest, Layout, Rows
+from gbdt_kernels.rules.records import ROW_PADDING, Forest, Layout, Rows, Trees
 
 CELLS_PER_TILE = 1 << 20  # about a millisecond of binning on a CPU
 DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
+
+# Work that is bound to its arrays once, and done every round. The caller keeps the arrays alive.
+Step = Callable[[], None]
 
 
 class GrowerInputs(NamedTuple):
@@ -38,31 +43,27 @@ class GrowerInputs(NamedTuple):
     widest: Layout  # no tree's has more lines
 
 
-class Grown(NamedTuple):
-    """A finished tree, on the host. The arrays last until the next tree is grown."""
-
-    state: Any  # STATE
-    splits: np.ndarray
-    leaves: np.ndarray
-    leaf_sums: np.ndarray
-
-
 class Grower(ABC):
-    """Grows trees on one table, from the gradients in its `Rows`."""
+    """Grows a tree for each output of one table, from the gradients in its `Rows`."""
 
-    leaves: Array  # int32: each padded row's leaf in the last tree
+    trees: Trees
+    leaves: Array  # int32 [output, padded row]: each row's leaf in the last trees
 
     @abstractmethod
     def use(self, layout: Layout) -> None:
         """Set the features of the trees to come."""
 
     @abstractmethod
-    def grow(self, output: int, seed: int) -> Grown:
-        """Grow one tree on an output's gradients and hessians."""
+    def grow(self, output: int) -> None:
+        """Grow one output's tree."""
+
+    def growing(self) -> list[Step]:
+        """Bind the growth of all the trees, on the features that are in use."""
+        return [partial(self.grow, output) for output in range(len(self.leaves))]
 
     @abstractmethod
-    def add(self, output: int, values: np.ndarray) -> None:
-        """Add the last tree to the scores, with these values at its leaves."""
+    def adding(self) -> list[Step]:
+        """Bind the adding of `trees.values` to the scores."""
 
 
 class Backend(ABC):
@@ -93,13 +94,17 @@ class Backend(ABC):
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         """Bin some rows of a table, into uint8 [feature, padded row]."""
 
-    @abstractmethod
-    def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
-        """Run a rule of `gbdt_kernels.rules.losses` on every row."""
+    def together(self, steps: Sequence[Step]) -> Step:
+        """Join steps that do not depend on each other, so that they share the device."""
+        return steps[0] if len(steps) == 1 else partial(_take_each, steps)
 
     @abstractmethod
-    def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> Array:
-        """Weighted sums of a rule of `gbdt_kernels.rules.metrics`; see PARTIAL_SUMS there."""
+    def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
+        """Bind a rule of `gbdt_kernels.rules.losses` to every row."""
+
+    @abstractmethod
+    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
+        """Bind a rule of `gbdt_kernels.rules.metrics`, to fill the host's `partial_sums`."""
 
     @abstractmethod
     def reduce_by_leaf(
@@ -139,8 +144,16 @@ class Backend(ABC):
     def explainer(self, model: Model) -> Explainer:
         """Set up this device's side of TreeSHAP."""
 
-    def sum_rows(self, metric: Callable[..., Any], rows: Rows) -> float:
-        return float(self.download(self.partial_sums(metric, rows)).sum())
+    def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
+        """Bind the adding to `scores` of whatever trees a forest on the host will then hold."""
+
+        def add() -> None:
+            splits, values, first_split, outputs = forest
+            count = first_split[-1]
+            own = Forest(splits[:count], values[: count + len(outputs)], first_split, outputs)
+            self.add_trees(own, X_binned, scores)
+
+        return add
 
     def upload_forest(self, forest: Forest) -> Forest:
         return Forest(*map(self.upload, forest))
@@ -213,7 +226,20 @@ def divide_pool(slots: int, expansions: int, tasks: int) -> tuple[int, int, int]
     return slots, slots - 2 * tasks, tasks
 
 
-def finished(state: np.ndarray, splits: np.ndarray, leaves: np.ndarray, sums: np.ndarray) -> Grown:
-    """Trim a tree's arrays to the splits and leaves that it has."""
-    count = int(state["splits"][0])
-    return Grown(state[0], splits[:count], leaves[: count + 1], sums[: count + 1])
+def host_trees(outputs: int, max_leaves: int) -> Trees:
+    """Make room for a round's trees."""
+    by_leaf = outputs, max_leaves
+    return Trees(
+        np.zeros(outputs, records.STATE), np.zeros(by_leaf, records.SPLIT),
+        np.zeros(by_leaf, records.LEAF), np.zeros((*by_leaf, 2), np.int64), np.zeros(by_leaf),
+    )  # fmt: skip
+
+
+def partial_sums(rows: Rows) -> np.ndarray:
+    """Make room for the partial sums of a metric; see PARTIAL_SUMS."""
+    return np.zeros(min(PARTIAL_SUMS, len(rows.weights)))
+
+
+def _take_each(steps: Sequence[Step]) -> None:
+    for step in steps:
+        step()

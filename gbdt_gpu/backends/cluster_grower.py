@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from gbdt_gpu.backends.base import Grower, Grown
+from gbdt_gpu.backends.base import Grower, Step
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.histogram_sums import HistogramSums
 from gbdt_kernels.rules.draws import DRAWS
@@ -25,12 +25,15 @@ class ClusterGrower(Grower):
         self._holds_anchor = np.searchsorted(partition.rows, anchors, "right") > places
         self._anchor_places = places * self._holds_anchor
 
-    def grow(self, output: int, seed: int) -> Grown:
+    def growing(self) -> list[Step]:
+        return Grower.growing(self)  # each tree in turn, between exchanges
+
+    def grow(self, output: int) -> None:
         communicator = self._communicator
         anchors = communicator.allreduce(
             self._grad_hess_at(output, self._anchor_places) * self._holds_anchor
         )
-        part_exponent_stats = np.array(communicator.allgather(self._measure(output, seed, anchors)))
+        part_exponent_stats = np.array(communicator.allgather(self._measure(output, anchors)))
         exponent_stats = part_exponent_stats.sum(axis=0)
         exponent_stats[:, TOP] = part_exponent_stats[..., TOP].max(axis=0)
         held = self._sample(exponent_stats)
@@ -40,15 +43,16 @@ class ClusterGrower(Grower):
             slots = self._sum_wave(output)
             self._add_up(slots[slots != NO_SLOT])
             more = self._scan_wave(output)
-        grown = self._finish(output)
-        return grown._replace(leaf_sums=communicator.allreduce(grown.leaf_sums))
+        self._finish(output)
+        sums = self.trees.leaf_sums[output, : self.trees.state["splits"][output] + 1]
+        sums[...] = communicator.allreduce(sums)
 
     @abstractmethod
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
         """Download some rows' packed gradients and hessians."""
 
     @abstractmethod
-    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
+    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
         """The exponent statistics of this worker's gradients and hessians."""
 
     @abstractmethod
@@ -72,5 +76,5 @@ class ClusterGrower(Grower):
         """Search the children and plan the next wave. Return whether there is one."""
 
     @abstractmethod
-    def _finish(self, output: int) -> Grown:
-        """Find each row's leaf, and return the tree with this worker's leaf sums."""
+    def _finish(self, output: int) -> None:
+        """Find each row's leaf, and put the tree in `trees` with this worker's leaf sums."""

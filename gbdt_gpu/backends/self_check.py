@@ -74,15 +74,18 @@ def fingerprint(backend: Backend) -> str:
     inputs, trees, results = _inputs(backend), [], []
     rows, grower = inputs.rows, backend.grower(inputs, WholeTable(ROWS))
     grower.use(inputs.widest)
+    state, *by_leaf = (array[0] for array in grower.trees)
     for seed in range(2):
-        backend.apply_loss(binary_log_loss, rows)
-        state, splits, leaves, sums = grower.grow(0, seed)
+        state["seed"] = seed
+        for step in (backend.loss_step(binary_log_loss, rows), *grower.growing()):
+            step()
+        splits, leaves, sums, values = (array[: state["splits"] + 1] for array in by_leaf)
         with np.errstate(all="ignore"):  # a faulty GPU may give anything
-            values = -sums[:, G] / sums[:, H] * float(state["leaf_h_scale"] / state["leaf_g_scale"])
-        grower.add(0, values)
-        trees.append(
-            FittedTree(0, splits.copy(), values, leaves["count"].copy(), sums[:, H].copy())
-        )
+            unit = float(state["leaf_h_scale"] / state["leaf_g_scale"])
+            values[:] = -sums[:, G] / sums[:, H] * unit
+        backend.together(grower.adding())()
+        own = splits[:-1], values, leaves["count"], sums[:, H]
+        trees.append(FittedTree(0, *map(np.copy, own)))
         results += [*(trees[-1].splits[name] for name in splits.dtype.names or ()), *trees[-1][2:]]
         rows.weights[:3] = 1e6  # which widens the next tree's sums
     backend.add_trees(forest_of(trees), inputs.X_binned, rows.scores)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.base import Step, partial_sums
 from gbdt_gpu.backends.communicator import RowPartition, WholeTable
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.losses.calibration import HeldOut
@@ -28,6 +29,28 @@ class Leaves(NamedTuple):
 
 
 Measure = Callable[[], float]  # computes a metric at the scores of the moment
+
+
+class RowMean:
+    """A `Measure` that is a function of a rule's weighted mean. Its `step` can join a batch."""
+
+    def __init__(
+        self,
+        rule: Callable[..., Any],
+        labels: DeviceLabels,
+        finish: Callable[[float], float] = float,
+    ) -> None:
+        self._sums, self._weight = partial_sums(labels.rows), labels.total_weight()
+        self.step = labels.backend.metric_step(rule, labels.rows, self._sums)
+        self._finish, self._rows = finish, labels.rows  # which the step needs alive
+
+    def read(self) -> float:
+        """The value as of the last step."""
+        return self._finish(float(np.add.reduce(self._sums)) / self._weight)
+
+    def __call__(self) -> float:
+        self.step()
+        return self.read()
 
 
 class Metric(NamedTuple):
@@ -55,6 +78,7 @@ class Loss(ABC):
     rule: Callable[..., None]  # emits gradients
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
     is_pointwise = True  # a row's score predicts that row's own target
+    has_line_search = False  # or else a leaf takes Newton's step
     follows_outliers = False  # one wild target can make up most of its value
     calibrated_by = ""  # the parameter, if any, whose "auto" comes from held-out rows
     leaf_rows = 1  # the fewest from which it can estimate a leaf's value
@@ -109,19 +133,19 @@ class Loss(ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Every row's gradients and hessians [output, row] before any tree, to derive features."""
         on_device = self.to_device(backend, labels, WholeTable(len(labels)), base_scores)
-        self.emit_gradients(on_device)
+        self.gradient_step(on_device)()
         halves = backend.download(on_device.rows.grad_hess).view(np.float32)
         by_row = halves.reshape(self.n_outputs, -1, 2)[:, : len(labels)]
         g, h = by_row.astype(np.float64).transpose(2, 0, 1)
         return g, h
 
-    def emit_gradients(self, labels: DeviceLabels) -> None:
-        """Write each row's gradients and hessians at its present scores."""
-        labels.backend.apply_loss(type(self).rule, labels.rows)
+    def gradient_step(self, labels: DeviceLabels) -> Step:
+        """Bind the writing of each row's gradients and hessians, at its scores of the moment."""
+        return labels.backend.loss_step(type(self).rule, labels.rows)
 
-    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray | None:
-        """The best value of each leaf, or None if Newton's step is to stand."""
-        return None
+    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
+        """The best value of each leaf."""
+        raise NotImplementedError
 
     def calibration(self, held: HeldOut) -> Any:
         """The value of the parameter `calibrated_by` that suits these held-out rows."""
@@ -142,8 +166,8 @@ class Loss(ABC):
 
     def measure(self, labels: DeviceLabels) -> Measure:
         """Prepare the metric "loss": the weighted mean of `value_rule`."""
-        weight, rule = labels.total_weight(), type(self).value_rule
-        return lambda: labels.backend.sum_rows(rule, labels.rows) / weight / self.value_scale
+        scale = self.value_scale
+        return RowMean(type(self).value_rule, labels, lambda mean: mean / scale)
 
 
 def squared_scale(scale: float) -> float:

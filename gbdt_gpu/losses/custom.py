@@ -1,11 +1,13 @@
 """A user's own loss, as array code on the device's arrays."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.base import Step
 from gbdt_gpu.losses.base import Loss, Measure
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_kernels.rules.primitives import Array
@@ -112,7 +114,10 @@ class Custom(Loss):
                 break
         return constants
 
-    def emit_gradients(self, labels: DeviceLabels) -> None:
+    def gradient_step(self, labels: DeviceLabels) -> Step:
+        return functools.partial(self._emit, labels)
+
+    def _emit(self, labels: DeviceLabels) -> None:
         rows, count = labels.rows, len(labels.host)
         # The function gets copies, so that changing them in place cannot corrupt the fit.
         y, scores = labels.as_given(rows.targets).copy(), labels.as_given(rows.scores).copy()

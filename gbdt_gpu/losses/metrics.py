@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.losses.base import DegenerateLabels, Loss, Measure, Metric
+from gbdt_gpu.losses.base import DegenerateLabels, Loss, Measure, Metric, RowMean
 from gbdt_gpu.losses.labels import DeviceLabels, inverse_scale
+from gbdt_gpu.model import links
 from gbdt_gpu.model.links import Scores
 from gbdt_kernels.rules import metrics as rules
 from gbdt_kernels.rules.records import Rows
@@ -29,21 +30,22 @@ def _error(
     """Average a rule of the predictions and targets, scaled so that squares stay finite."""
     backend = labels.backend
     scale = inverse_scale(labels.host.targets)
-    weight = labels.total_weight()
     rows = _with_users_targets(labels)._replace(constants=backend.upload(np.array([scale])))
+    if loss.link is not links.identity:
+        rows = rows._replace(scores=backend.xp.zeros(loss.link(backend, rows.scores).shape))
+    error = RowMean(rule, labels._replace(rows=rows), lambda mean: finish(mean) / scale)
 
     def measure() -> float:
-        predicted = rows._replace(scores=loss.link(backend, rows.scores))
-        return finish(backend.sum_rows(rule, predicted) / weight) / scale
+        rows.scores[...] = loss.link(backend, labels.rows.scores)
+        return error()
 
-    return measure
+    return error if loss.link is links.identity else measure
 
 
 def _accuracy(loss: Loss, labels: DeviceLabels) -> Measure:
     one_of_many = len(labels.rows.scores) > len(labels.rows.targets)
     rule = rules.multiclass_accuracy if one_of_many else rules.binary_accuracy
-    weight = labels.total_weight()
-    return lambda: labels.backend.sum_rows(rule, labels.rows) / weight
+    return RowMean(rule, labels)
 
 
 def _auc(loss: Loss, labels: DeviceLabels) -> Measure:

@@ -1,10 +1,12 @@
 """Losses with no useful hessian, whose leaves come from Friedman's line search."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.base import Step
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
 from gbdt_gpu.losses.calibration import HeldOut, new_rows_quantile
@@ -24,6 +26,7 @@ class Quantiles(Loss):
     """The pinball loss, for one quantile of each target or several quantiles of one."""
 
     rule, value_rule = rules.pinball, values.pinball
+    has_line_search = True
     calibrated_by = "score_shift"
 
     def __init__(self, labels: Labels, levels: Sequence[float]) -> None:
@@ -88,6 +91,7 @@ class Huber(Loss):
     """
 
     rule, value_rule = rules.huber, values.huber
+    has_line_search = True
 
     def __init__(self, labels: Labels, level: float) -> None:
         super().__init__(labels)
@@ -111,13 +115,16 @@ class Huber(Loss):
 
         return line_search.huber_minimum(pull, self._medians, thresholds) / self.g_scale
 
-    def emit_gradients(self, labels: DeviceLabels) -> None:
+    def gradient_step(self, labels: DeviceLabels) -> Step:
+        return functools.partial(self._emit, labels, super().gradient_step(labels))
+
+    def _emit(self, labels: DeviceLabels, apply_rule: Step) -> None:
         for output in range(self.n_outputs):
             everything = line_search.one_leaf(labels, output)
             (size,) = line_search.quantiles(labels, everything, size_digit, self._level)
             threshold = max(size, LEAST_THRESHOLD)
             self._thresholds[output] = labels.rows.constants[1 + output] = threshold
-        super().emit_gradients(labels)
+        apply_rule()
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
         medians = line_search.quantiles(labels, leaves, residual_digit, 0.5)

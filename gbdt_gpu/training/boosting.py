@@ -1,9 +1,17 @@
-"""The boosting loop: fit a tree to the gradients, and add it times the learning rate."""
+"""The boosting loop: fit a tree to the gradients, and add it times the learning rate.
+
+One pass of the loop serves a batch of trees: those of every output of several models.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.base import GrowerInputs, Grown
+from gbdt_gpu.backends.base import GrowerInputs, Step
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
@@ -13,28 +21,30 @@ from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.constraints import keep_monotone
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resolving import tree_settings
+from gbdt_kernels.cpu.assembly import UNITS, assemble
+from gbdt_kernels.cpu.jobs import on_this_thread
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import SPLIT, G, H
+from gbdt_kernels.rules.records import SPLIT, Forest, H
 
 MAX_GAIN_UNIT = 2.0**800  # gains stay finite, and in proportion, for targets near the float limits
-TINY = 2.0**-500
+SEEDED_ROUNDS = 128  # whose seeds are drawn at once
 
 
-def _sampling_group_ids(labels: Labels, partition: RowPartition) -> np.ndarray:
-    """What sampling draws for, by padded row: a whole query, or a row's number in the table.
+class Steps(NamedTuple):
+    """A round's work, stage by stage. The steps of a stage do not depend on each other."""
 
-    It is empty when each row can use its own position.
-    """
-    if labels.queries is None and not partition.is_distributed:
-        return np.zeros(0, np.int32)
-    ids = partition.rows if labels.queries is None else partition.select(labels.queries)
-    return np.pad(ids.astype(np.int32), (0, padded(len(ids)) - len(ids)))
+    gradients: list[Step]
+    growing: list[Step]
+    searching: list[Step]  # along the line, for the leaves' values
+    assembling: list[Step]  # on the host
+    adding: list[Step]
+    measuring: list[Step]
 
 
 class Booster:
-    """Grows each round's trees on the training rows, and keeps those rows' scores."""
+    """One model's side of the loop. It keeps its trees, and the scores of its training rows."""
 
     def __init__(
         self,
@@ -46,74 +56,172 @@ class Booster:
         loss: Loss,
         params: ResolvedParams,
         start: Model,
+        prior_rounds: int = 0,
     ) -> None:
-        """A worker of a cluster has the labels of every row, and the bins of its own."""
-        self._features, self._loss, self._params = features, loss, params
+        """A worker of a cluster has the labels of every row, and the bins of its own.
+
+        `prior_rounds` are those of the stages before `start`.
+        """
+        self.backend, self._features, self._loss = backend, features, loss
         self._labels = loss.to_device(backend, labels, partition, start.base_scores)
         if start.n_rounds:
             backend.add_trees(start.forest, X_binned, self._labels.rows.scores)
         settings = tree_settings(params, labels, loss, features)
         settings["rows"] = len(self._labels.host)
-        self._settings = dict(zip(settings.dtype.names or (), settings.item(), strict=True))
-        self._hessian_unit = labels.weight_unit / loss.h_scale
-        gain_unit = self._hessian_unit * squared_scale(loss.h_scale / loss.g_scale)
-        self._gain_unit = min(max(gain_unit, 1 / MAX_GAIN_UNIT), MAX_GAIN_UNIT)
-        widest = features.widest_layout(self._settings["tree_features"])
+        self._settings, self._units = settings, _units(params, labels, loss)
         self._sampling_group_ids = backend.upload(_sampling_group_ids(labels, partition))
+        widest = features.widest_layout(int(settings["tree_features"][0]))
         inputs = GrowerInputs(
             X_binned, self._labels.rows, settings, self._sampling_group_ids, widest
         )
         self._grower = backend.grower(inputs, partition)
-        self._draws_features = self._settings["tree_features"] < len(features.usable)
+        self._draws_features = settings["tree_features"][0] < len(features.usable)
         if not self._draws_features:
             self._grower.use(widest)
 
-    def boost(self, round_: int) -> list[FittedTree]:
-        """Grow the trees of one round, and add them to the scores."""
-        self._loss.emit_gradients(self._labels)
-        trees, outputs = [], self._loss.n_outputs
-        for output in range(outputs):
-            seed = draw(self._params.random_state, round_ * outputs + output)
-            if self._draws_features:
-                self._grower.use(self._features.drawn_layout(seed, self._settings["tree_features"]))
-            grown = self._grower.grow(output, seed)
-            if not grown.state["finite"]:
-                raise ValueError(
-                    f"The gradients are not finite in round {round_ + 1}. Lower learning_rate, or "
-                    "check the loss if it is your own."
-                )
-            trees.append(self._assemble(output, seed, grown))
-            self._grower.add(output, trees[-1].values)
-        return trees
+        trees = self._grower.trees
+        self._seeds, self._finite = trees.state["seed"], trees.state["finite"]
+        self.rounds, self._prior_rounds = start.n_rounds, prior_rounds
+        self._seeds_to_come = _seeds(params.random_state, prior_rounds + self.rounds, len(trees[0]))
+        self._latest, self._kept = _Round(*trees.values.shape), list[tuple[bytes, ...]]()
+        self.latest = self._latest.forest  # of the last round, with room to spare at the ends
 
-    def _assemble(self, output: int, seed: int, grown: Grown) -> FittedTree:
-        """Give a grown tree its leaf values, and put its gains in the user's units."""
-        settings, state, counts = self._settings, grown.state, grown.leaves["count"].copy()
-        hessians = grown.leaf_sums[:, H] / float(state["leaf_h_scale"])
-        sample = seed, settings["sample_below"], self._sampling_group_ids
-        now = Pass(settings["rows"], *sample, output, settings["sum_bits"], 0)
-        values = self._loss.line_search(self._labels, Leaves(self._grower.leaves, len(counts), now))
-        if values is None:
-            values = self._newton_steps(output, grown, hessians)
-        elif self._features.directions.any():
-            values = keep_monotone(grown.splits, self._features.directions, values, hessians)
-        values *= self._params.learning_rate
+    def steps(self) -> Steps:
+        """Bind a round's work."""
+        grower, outputs = self._grower, range(self._loss.n_outputs)
+        arguments = grower.trees, self._settings, self._units, *self._latest.arrays()
+        return Steps(
+            gradients=[self._loss.gradient_step(self._labels)],
+            growing=[self._grow_on_drawn_features] if self._draws_features else grower.growing(),
+            searching=[partial(self._search, k) for k in outputs if self._loss.has_line_search],
+            assembling=[on_this_thread(assemble(*arguments, threads=1, work=1))],
+            adding=grower.adding(),
+            measuring=[],
+        )
 
-        splits = grown.splits.view(np.uint8).copy().view(SPLIT)  # quicker than field by field
-        splits["gain"] *= self._gain_unit * (float(state["h_scale"]) / float(state["g_scale"]) ** 2)
-        return FittedTree(output, splits, values, counts, hessians * self._hessian_unit)
+    def open_round(self) -> None:
+        self._seeds[:] = next(self._seeds_to_come)
 
-    def _newton_steps(self, output: int, grown: Grown, hessians: np.ndarray) -> np.ndarray:
-        """Each leaf's regularised Newton step, within its monotone bounds and the loss's limit."""
-        settings, state = self._settings, grown.state
-        downhill = grown.leaf_sums[:, G] / -float(state["leaf_g_scale"])
-        if settings["l1"]:
-            downhill -= downhill.clip(-settings["l1"], settings["l1"])
-        # The search saw rounded hessians, so a leaf's exact sum may fall short of the least.
-        steps = downhill / (np.maximum(hessians, settings["min_hessian"] or TINY) + settings["l2"])
-        if settings["constrained"]:
-            unit = np.float64(state["h_scale"]) / np.float64(state["g_scale"])
-            steps = steps.clip(grown.leaves["low"] * unit, grown.leaves["high"] * unit)
-        if (limit := self._loss.step_limit(output, self._params.learning_rate)) < np.inf:
-            steps = np.minimum(np.maximum(steps, -limit), limit)  # `clip` is slow on few values
-        return steps * self._loss.score_unit(output)
+    def check_round(self) -> None:
+        if not all(self._finite.tolist()):
+            raise ValueError(
+                f"The gradients are not finite in round {self._prior_rounds + self.rounds + 1}. "
+                "Lower learning_rate, or check the loss if it is your own."
+            )
+
+    def close_round(self) -> None:
+        self._kept.append(self._latest.copy())
+        self.rounds += 1
+
+    def trees(self, rounds: int | None = None) -> list[FittedTree]:
+        """The trees that it has grown, or those of its first rounds."""
+        return [tree for kept in self._kept[:rounds] for tree in _Round.trees(*kept)]
+
+    def _grow_on_drawn_features(self) -> None:
+        count = int(self._settings["tree_features"][0])
+        for output, seed in enumerate(self._seeds.tolist()):
+            self._grower.use(self._features.drawn_layout(seed, count))
+            self._grower.grow(output)
+
+    def _search(self, output: int) -> None:
+        """Give each leaf of one tree the value at which the loss is least."""
+        trees, settings = self._grower.trees, self._settings[0]
+        state = trees.state[output]
+        count = int(state["splits"])
+        sample = int(state["seed"]), int(settings["sample_below"]), self._sampling_group_ids
+        now = Pass(int(settings["rows"]), *sample, output, int(settings["sum_bits"]), 0)
+        leaves = Leaves(self._grower.leaves[output], count + 1, now)
+        values = self._loss.line_search(self._labels, leaves)
+        if (directions := self._features.directions).any():
+            hessians = trees.leaf_sums[output, : count + 1, H] / float(state["leaf_h_scale"])
+            values = keep_monotone(trees.splits[output, :count], directions, values, hessians)
+        trees.values[output, : count + 1] = values
+
+
+class Loop:
+    """Boosts some models side by side. Each is the same as it would be alone."""
+
+    def __init__(self, boosters: Sequence[Booster], steps: Sequence[Steps]) -> None:
+        """`steps` are those of the boosters, with any that follow their trees elsewhere."""
+        self._boosters, backend = boosters, boosters[0].backend
+        stages = Steps(*(list(itertools.chain(*own)) for own in zip(*steps, strict=True)))
+        joined = [backend.together(stage) for stage in stages]
+        self._emit, self._grow, self._search, self._assemble, self._add, self._measure = joined
+
+    def boost(self) -> None:
+        """Give each model one more round."""
+        for booster in self._boosters:
+            booster.open_round()
+        self._emit()
+        self._grow()
+        for booster in self._boosters:
+            booster.check_round()
+        self._search()
+        self._assemble()
+        self._add()
+        self._measure()
+        for booster in self._boosters:
+            booster.close_round()
+
+
+class _Round:
+    """Room for one round's finished trees, end to end."""
+
+    def __init__(self, trees: int, max_leaves: int) -> None:
+        size = trees * max_leaves
+        first_split, outputs = np.zeros(trees + 1, np.int64), np.arange(trees)
+        self.forest = Forest(np.zeros(size, SPLIT), np.zeros(size), first_split, outputs)
+        self._counts, self._hessians = np.zeros(size, np.int64), np.zeros(size)
+        self._split_bytes = self.forest.splits.view(np.uint8).reshape(size, -1)
+
+    def arrays(self) -> tuple[Forest, np.ndarray, np.ndarray]:
+        return self.forest, self._counts, self._hessians
+
+    def copy(self) -> tuple[bytes, ...]:
+        """Take the trees as bytes, which is quickest. Those of most folds are never read."""
+        _, values, first_split, outputs = self.forest
+        splits = first_split.item(-1)
+        leaves = slice(splits + len(outputs))
+        return (
+            first_split.tobytes(), self._split_bytes[:splits].tobytes(), values[leaves].tobytes(),
+            self._counts[leaves].tobytes(), self._hessians[leaves].tobytes(),
+        )  # fmt: skip
+
+    @staticmethod
+    def trees(*copy: bytes) -> Iterator[FittedTree]:
+        """Read a copy."""
+        kinds: tuple[Any, ...] = np.int64, SPLIT, np.float64, np.int64, np.float64
+        first_split, splits, values, counts, hessians = map(np.frombuffer, copy, kinds)
+        for t, (first, last) in enumerate(itertools.pairwise(first_split.tolist())):
+            own = slice(first + t, last + t + 1)
+            yield FittedTree(t, splits[first:last], values[own], counts[own], hessians[own])
+
+
+def _seeds(random_state: int, first_round: int, trees: int) -> Iterator[np.ndarray]:
+    """The seeds of each round's trees."""
+    for round_ in itertools.count(first_round, SEEDED_ROUNDS):
+        numbers = np.arange(round_ * trees, (round_ + SEEDED_ROUNDS) * trees)
+        yield from draw(random_state, numbers).reshape(-1, trees)
+
+
+def _units(params: ResolvedParams, labels: Labels, loss: Loss) -> np.ndarray:
+    """Make the UNITS of each output."""
+    rate, hessian = params.learning_rate, labels.weight_unit / loss.h_scale
+    gain = hessian * squared_scale(loss.h_scale / loss.g_scale)
+    gain = min(max(gain, 1 / MAX_GAIN_UNIT), MAX_GAIN_UNIT)
+    own = [
+        (rate, loss.step_limit(k, rate), loss.score_unit(k), hessian, gain, loss.has_line_search)
+        for k in range(loss.n_outputs)
+    ]
+    return np.array(own, UNITS)
+
+
+def _sampling_group_ids(labels: Labels, partition: RowPartition) -> np.ndarray:
+    """What sampling draws for, by padded row: a whole query, or a row's number in the table.
+
+    It is empty when each row can use its own position.
+    """
+    if labels.queries is None and not partition.is_distributed:
+        return np.zeros(0, np.int32)
+    ids = partition.rows if labels.queries is None else partition.select(labels.queries)
+    return np.pad(ids.astype(np.int32), (0, padded(len(ids)) - len(ids)))

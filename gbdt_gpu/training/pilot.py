@@ -18,7 +18,7 @@ from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.losses.regression import SquaredError
 from gbdt_gpu.model.ensemble import Model, forest_of
 from gbdt_gpu.model.result import ResolvedParams
-from gbdt_gpu.training.boosting import Booster
+from gbdt_gpu.training.boosting import Booster, Loop
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.target_encoding import heaviest_outputs
 from gbdt_kernels.rules.draws import DRAWS, draw
@@ -113,9 +113,11 @@ class Pilot:
         with open_backend("cpu", 1) as host:
             X_binned = self._X_binned if rows is None else host.take_rows(self._X_binned, rows)
             booster = Booster(host, X_binned, labels, whole, features, loss, params, start)
-            trees = [tree for round_ in range(rounds) for tree in booster.boost(round_)]
+            loop = Loop([booster], [booster.steps()])
+            for _ in range(rounds):
+                loop.boost()
             scores = np.full((1, padded(self.n_rows)), mean)
-            host.add_trees(forest_of(trees), self._X_binned, scores)
+            host.add_trees(forest_of(booster.trees()), self._X_binned, scores)
         return scores[0, : self.n_rows]
 
     def _plain_params(self, rows: int, rate: float) -> ResolvedParams:

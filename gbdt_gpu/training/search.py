@@ -28,7 +28,7 @@ from gbdt_gpu.training.resolving import resolve
 from gbdt_gpu.training.stopping import EarlyStopping
 from gbdt_gpu.training.stopping_metrics import stopping_metrics
 from gbdt_gpu.training.survey import surveyed
-from gbdt_gpu.training.trainer import Trainer
+from gbdt_gpu.training.trainer import Batch, Trainer
 
 # Called after each round with its number, the history, the device, and a function that gives the
 # fit so far. It returns whether to stop.
@@ -97,10 +97,10 @@ def _boost(
     observe: Observer,
 ) -> int:
     """Run the final model, and return how many of its rounds to keep."""
-    validation, first = trainer.validation, trainer.rounds
+    validation, first, batch = trainer.validation, trainer.rounds, Batch([trainer])
 
     def step() -> bool:
-        trainer.step()
+        batch.step()
         return observe(trainer.rounds, validation.history, backend.name, trainer.result)
 
     if deciding is None or not params.early_stopping:
@@ -194,12 +194,13 @@ def _choose_rounds(
         return rounds, None
     n_values = len(trainers[0].validation.stopping_metrics)
     stopping = EarlyStopping(n_values, params.n_iter_no_change, defaults.TOLERANCE)
+    batch = Batch(trainers)
     for round_ in _rounds(context, "Choosing rounds", 0, params):
-        for trainer in trainers:
-            trainer.step()
+        batch.step()
         if not round_:  # a user's metric may have no value on some folds
             usable = [t for t in trainers if not math.isnan(t.validation.stopping_values(0, 1)[0])]
             trainers = usable or trainers
+            batch = Batch(trainers)
         by_fold = [trainer.validation.stopping_values(0, trainer.rounds) for trainer in trainers]
         stopping.update([sum(values) for values in zip(*by_fold, strict=True)])
         if stopping.should_stop:
@@ -216,10 +217,12 @@ def _try_on_folds(
 ) -> HeldOut | None:
     """Run all the rounds on each fold, only to calibrate."""
     trainers = _fold_trainers(_judged_by(context, ["auto"]), backend, params, data)
+    if not trainers:
+        return None
+    batch = Batch(trainers)
     for _ in _rounds(context, "Calibrating", 0, params):
-        for trainer in trainers:
-            trainer.step()
-    return held_out(trainers, 0, params.n_estimators, [data]) if trainers else None
+        batch.step()
+    return held_out(trainers, 0, params.n_estimators, [data])
 
 
 def _fold_trainers(

@@ -19,7 +19,7 @@ from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.model.sides import first_columns
 from gbdt_gpu.tables.derived import table_of
 from gbdt_gpu.training import constraints
-from gbdt_gpu.training.boosting import Booster
+from gbdt_gpu.training.boosting import Booster, Loop
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.feature_learning import LearnerInputs, learn_features
 from gbdt_gpu.training.layout import Features
@@ -31,7 +31,7 @@ from gbdt_gpu.training.validation import Validation
 
 
 class Trainer:
-    """Boosts one model a round at a time, and scores it on its validation sets."""
+    """Sets up one model and its validation sets, for a `Batch` to boost."""
 
     def __init__(
         self,
@@ -67,25 +67,41 @@ class Trainer:
         features = _features(start, loss, context.parameters, directions, learned.unusable)
         X_binned = data._bins_for(backend, start, learned.values)
         partition = data.store.partition
-        self._booster = Booster(backend, X_binned, labels, partition, features, loss, params, start)
+        self.booster = Booster(
+            backend, X_binned, labels, partition, features, loss, params, start,
+            prior.model.n_rounds if prior else 0,
+        )  # fmt: skip
         self.validation = Validation(context, backend, partition, eval_sets, loss, metrics, start)
         self._task, self._params, self._loss = context.task, params, loss
-        self._start, self._trees = start, start.trees()
-        self.n_rows, self.rounds = len(data), start.n_rounds
-        self._prior_rounds = prior.model.n_rounds if prior else 0
+        self._start, self.n_rows = start, len(data)
+        own, (adding, measuring) = self.booster.steps(), self.validation.steps(self.booster.latest)
+        self.steps = own._replace(adding=own.adding + adding, measuring=measuring)
 
-    def step(self) -> None:
-        """Boost one more round, and score it."""
-        trees = self._booster.boost(self._prior_rounds + self.rounds)
-        self._trees += trees
-        self.rounds += 1
-        self.validation.record(trees)
+    @property
+    def rounds(self) -> int:
+        return self.booster.rounds
 
     def result(self, rounds: int | None = None) -> FitResult:
         """The fit after this many rounds, or after all of them so far."""
-        trees = self._trees[: (rounds or self.rounds) * self._loss.n_outputs]
+        rounds, before = rounds or self.rounds, self._start.n_rounds
+        trees = self._start.trees(0, min(rounds, before))
+        trees += self.booster.trees(max(rounds - before, 0))
         history, state = copy.deepcopy(self.validation.history), dict(self._loss.state)
         return FitResult(self._start.with_trees(trees), self._task, self._params, history, state)
+
+
+class Batch:
+    """Some models that are trained side by side, on one device."""
+
+    def __init__(self, trainers: Sequence[Trainer]) -> None:
+        self._validations = [trainer.validation for trainer in trainers]
+        self._loop = Loop([each.booster for each in trainers], [each.steps for each in trainers])
+
+    def step(self) -> None:
+        """Boost one more round of each, and score it."""
+        self._loop.boost()
+        for validation in self._validations:
+            validation.record()
 
 
 def _starting_model(

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.base import Step
 from gbdt_gpu.backends.communicator import RowPartition, WholeTable
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.losses.base import Loss, Measure, Metric
+from gbdt_gpu.losses.base import Loss, Measure, Metric, RowMean
 from gbdt_gpu.losses.labels import Labels
-from gbdt_gpu.model.ensemble import FittedTree, Model, forest_of
+from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.result import History
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_kernels.rules.records import Forest
@@ -27,7 +28,7 @@ class _ValidationSet:
         if partition.is_distributed:  # metrics need all the rows, in their order
             self.labels = loss.to_device(backend, labels, WholeTable(len(data)), start.base_scores)
         if start.n_rounds:
-            self.add_trees(start.forest)
+            self.adding(start.forest)()
 
     def scores_of(self, model: Model) -> np.ndarray:
         """Compute the scores [output, row] of a model with the same features, on the host."""
@@ -38,12 +39,17 @@ class _ValidationSet:
         backend.add_trees(model.forest, self._X_binned, rows.scores)
         return partition.gather(backend.download(rows.scores[:, : len(own)]))
 
-    def add_trees(self, forest: Forest) -> None:
+    def adding(self, forest: Forest) -> Step:
+        """Bind the adding of whatever trees `forest` will then hold."""
         backend, own, rows, partition = self._own
-        backend.add_trees(forest, self._X_binned, rows.scores)
-        if self.labels is not self._own:
+        add, whole = backend.forest_step(forest, self._X_binned, rows.scores), self.labels.rows
+
+        def add_and_gather() -> None:
+            add()
             scores = partition.gather(backend.download(rows.scores[:, : len(own)]))
-            self.labels.rows.scores[:, : partition.n_rows] = backend.upload(scores)
+            whole.scores[:, : partition.n_rows] = backend.upload(scores)
+
+        return add_and_gather if partition.is_distributed else add
 
 
 class Validation:
@@ -67,6 +73,7 @@ class Validation:
         ]
         earlier = context.earlier.history if context.earlier else {}
         self.history: History = {}
+        self._summing: list[Step] = []
         for number, each in enumerate(self._sets):
             name = f"validation_{number}"
             own = self.history[name] = {}
@@ -75,6 +82,9 @@ class Validation:
                 past = earlier.get(name, {}).get(metric.name, [])[: start.n_rounds]
                 own[metric.name] = past + [np.nan] * (start.n_rounds - len(past))
                 measure = metric.prepare(loss, each.labels)
+                if isinstance(measure, RowMean):
+                    self._summing.append(measure.step)
+                    measure = measure.read
                 if metric.is_change:
                     measure = _running_total(measure, own[metric.name])
                 self._measures.append((own[metric.name], measure))
@@ -92,13 +102,14 @@ class Validation:
         """One of the sets, with the scores that the model of some earlier round gives it."""
         return self._sets[number].data, self._sets[number].scores_of(model)
 
-    def record(self, trees: Sequence[FittedTree]) -> None:
-        """Score one more round."""
+    def steps(self, latest: Forest) -> tuple[list[Step], list[Step]]:
+        """Bind the adding of each round's trees to the sets, and the sums that metrics need."""
+        return [each.adding(latest) for each in self._sets], self._summing
+
+    def record(self) -> None:
+        """Note the scores of one more round, once its steps are done."""
         if not self._sets:
             return
-        forest = forest_of(trees)
-        for each in self._sets:
-            each.add_trees(forest)
         # A user's metric may not give every worker the same value.
         latest = self._communicator.broadcast([measure() for _, measure in self._measures])
         for (values, _), value in zip(self._measures, latest, strict=True):

@@ -24,10 +24,9 @@ def limbs(gpu, monkeypatch):
 
     seen, grow = set(), CudaGrower.grow
 
-    def watched(*arguments):
-        grown = grow(*arguments)
-        seen.add(int(grown.state["limbs"]))
-        return grown
+    def watched(grower, output):
+        grow(grower, output)
+        seen.add(int(grower.trees.state["limbs"][output]))
 
     monkeypatch.setattr(CudaGrower, "grow", watched)
     return seen

@@ -57,14 +57,14 @@ def differences(loss, y, scores, output, step=1e-4):
 
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_derivatives_match_finite_differences(name, monkeypatch):
-    emitted, emit = [], Loss.emit_gradients
+    emitted, bind = [], Loss.gradient_step
 
     def watch(loss, placed):
-        emit(loss, placed)
+        bind(loss, placed)()
         grad_hess = placed.rows.grad_hess[:, : len(placed.host), None].view(np.float32)
         emitted.extend((g, h, loss.score_unit(k)) for k, (g, h) in enumerate(grad_hess.mT.copy()))
 
-    monkeypatch.setattr(Loss, "emit_gradients", watch)
+    monkeypatch.setattr(Loss, "gradient_step", lambda loss, placed: lambda: watch(loss, placed))
     _, _, y, weights, scores = first_round(name)
     assert len(emitted) == len(scores)
     for output, (g, h, unit) in enumerate(emitted):

@@ -1,6 +1,6 @@
 """The CPU backend: NumPy arrays and Numba loops."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from gbdt_gpu.backends.base import (
     Backend,
     Grower,
     GrowerInputs,
+    Step,
     padded,
     tiles,
 )
@@ -26,12 +27,12 @@ from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
 from gbdt_kernels.cpu import predict, ranking
+from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.leaf_reductions import reduce_by_leaf
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
-from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows
 
@@ -94,13 +95,29 @@ class CpuBackend(Backend):
         run_tasks(bin_tile, work, self.threads if X_binned.size > 2 * CELLS_PER_TILE else 1)
         return X_binned
 
-    def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
-        each_row(loss)(self.thread_pool, rows)
+    def step(self, call: Call) -> Step:
+        return Jobs(self.thread_pool, [[call]])
 
-    def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> np.ndarray:
-        sums = np.zeros(PARTIAL_SUMS)
-        sum_rows(metric)(self.thread_pool, rows, sums)
-        return sums
+    def together(self, steps: Sequence[Step]) -> Step:
+        jobs = [job for step in steps if isinstance(step, Jobs) for job in step.jobs]
+        others = [step for step in steps if not isinstance(step, Jobs)]
+        return super().together([Jobs(self.thread_pool, jobs), *others] if jobs else others)
+
+    def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
+        return self.step(each_row(loss)(rows, threads=self.threads, work=rows.scores.size))
+
+    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
+        return self.step(sum_rows(metric)(rows, sums, threads=self.threads, work=rows.scores.size))
+
+    def forest_step(self, forest: Forest, X_binned: Any, scores: np.ndarray) -> Step:
+        if isinstance(X_binned, SparseBins):
+            return super().forest_step(forest, X_binned, scores)
+        return self._predicting(forest, X_binned, scores)
+
+    def _predicting(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> Step:
+        arguments = forest, X_binned, scores, np.empty((self.threads, predict.SCRATCH), np.int32)
+        work = scores.shape[1] * len(forest.outputs)
+        return self.step(predict.predict(*arguments, threads=self.threads, work=work))
 
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: np.ndarray, own: np.ndarray
@@ -134,9 +151,8 @@ class CpuBackend(Backend):
         return CpuClusterGrower(self.thread_pool, inputs, partition)
 
     def predict(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> None:
-        scratch = np.empty((self.threads, predict.SCRATCH), np.int32)
         for _, trees in _in_turns(forest, len(scores), scores.shape[1], self.threads):
-            predict.predict(self.thread_pool, trees, X_binned, scores, scratch)
+            self._predicting(trees, X_binned, scores)()
 
     def find_leaves(self, forest: Forest, X_binned: np.ndarray) -> np.ndarray:
         found = np.empty((len(forest.outputs), X_binned.shape[1]), np.int32)

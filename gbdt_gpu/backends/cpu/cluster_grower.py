@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, Grown, divide_pool
+from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, divide_pool
 from gbdt_gpu.backends.cluster_grower import ClusterGrower
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.grower import CpuGrower
@@ -21,13 +21,14 @@ SPECULATED_FRACTION = 0.4
 class CpuClusterGrower(ClusterGrower, CpuGrower):
     """Grows one worker's part of each tree, a wave of node expansions at a time."""
 
-    expansions_per_leaf = EXPANSIONS_PER_LEAF
+    expansions_per_leaf, grows_side_by_side = EXPANSIONS_PER_LEAF, False
 
     def __init__(
         self, thread_pool: np.ndarray, inputs: GrowerInputs, partition: RowPartition
     ) -> None:
         ClusterGrower.__init__(self, partition, inputs.settings)
         CpuGrower.__init__(self, thread_pool, inputs)
+        (self._space,) = self._spaces
 
     @property
     def _most_expansions(self) -> int:
@@ -43,8 +44,9 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
         return self._rows.grad_hess[output, places]
 
-    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
-        self._tree.state["seed"], part_exponent_stats = seed, self._row_space.part_exponent_stats
+    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
+        self._tree, self._row_space = self._places[output]
+        part_exponent_stats = self._row_space.part_exponent_stats
         waves.measure(self._thread_pool, self._rows.grad_hess[output], anchors, part_exponent_stats)
         return part_exponent_stats[0, :, : NONZERO + 1].copy()
 
@@ -55,7 +57,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         waves.plant_root(self._tree, rows, held)
         self._tasks = self._expanded = np.array([ORIGIN])
 
-    def _work(self, output: int, step: int) -> np.ndarray:
+    def _search(self, output: int, step: int) -> np.ndarray:
         """Run one step of the wave's searches, and return the slots of their histograms."""
         slots = np.empty(2 * len(self._tasks), np.int64)
         waves.work(
@@ -66,7 +68,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return slots
 
     def _sum_wave(self, output: int) -> np.ndarray:
-        return self._work(output, SUM)
+        return self._search(output, SUM)
 
     def _add_up(self, slots: np.ndarray) -> None:
         """Sum these slots' histograms over all the workers, in place."""
@@ -79,7 +81,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
 
     def _scan_wave(self, output: int) -> bool:
         """Find the wave's splits and choose the next wave. Return whether there is one."""
-        self._work(output, SCAN)
+        self._search(output, SCAN)
         known, priorities = (
             np.empty(2 * len(self._expanded), int),
             np.empty(2 * len(self._expanded)),
@@ -99,7 +101,6 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         self._expanded = np.concatenate([self._expanded, self._tasks])
         return True
 
-    def _finish(self, output: int) -> Grown:
+    def _finish(self, output: int) -> None:
         grad_hess = self._rows.grad_hess[output]
         waves.finish(self._thread_pool, self._tree, self._row_space, self._X_binned, grad_hess)
-        return self._grown()

@@ -1,62 +1,93 @@
 """Growing trees on the CPU."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import abstractmethod
+from functools import cached_property
 
 import numpy as np
 
-from gbdt_gpu.backends.base import Grower, GrowerInputs, Grown, finished, tree_shapes
+from gbdt_gpu.backends.base import Grower, GrowerInputs, Step, host_trees, tree_shapes
 from gbdt_kernels.cpu import leaves, workspace
 from gbdt_kernels.cpu.grow import KEEP_ROWS_PER_LINE, grow
-from gbdt_kernels.cpu.search import ROWS_PER_LINE
+from gbdt_kernels.cpu.jobs import Call, Jobs, teams_for
+from gbdt_kernels.cpu.search import LINE_COST, ROWS_PER_LINE
+from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.words import arrange, pack_words, word_memory
 from gbdt_kernels.rules.records import BINS, MISSING, Layout, Tree
 
 
 class HostGrower(Grower):
-    """What growth needs on the CPU, whether the table is dense or sparse."""
+    """What growth needs on the CPU, whether the table is dense or sparse.
 
-    expansions_per_leaf = 1
+    The outputs are dealt to some teams of threads, and each team has its own work space.
+    """
 
-    def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
-        X_binned, self._rows, settings, sampling_group_ids, _ = inputs
-        self._n_rows, self._max_leaves = int(settings[0].rows), int(settings[0].max_leaves)
+    expansions_per_leaf, grows_side_by_side = 1, True
+
+    def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs, work: int) -> None:
+        """`work` is that of summing all the rows."""
+        _, self._rows, self._settings, self._sampling_group_ids, _ = inputs
+        self._n_rows = int(self._settings["rows"][0])
+        self._max_leaves = int(self._settings["max_leaves"][0])
+        self._thread_pool, self._work = thread_pool, work
+        self.leaves = aligned_zeros(self._rows.scores.shape, np.int32)
+        self.trees = host_trees(len(self.leaves), self._max_leaves)
+        self._teams = teams_for(len(thread_pool), len(self.leaves) * self.grows_side_by_side, work)
+        self._threads = len(thread_pool) // self._teams
+
+    @cached_property
+    def _places(self) -> list[tuple[Tree, workspace.RowSpace]]:
+        """Where each output's tree grows."""
         shapes = tree_shapes(self._max_leaves, self.expansions_per_leaf * self._max_leaves)
-        arrays = {name: np.zeros(*shape) for name, shape in shapes.items()}
-        self._thread_pool, self._tree = thread_pool, Tree(settings, sampling_group_ids, **arrays)
-        self._row_space = workspace.row_space(
-            self._n_rows, X_binned.shape[1], self._max_leaves, len(thread_pool)
-        )
-        self.leaves = self._row_space.leaves
+        trees, places = self.trees, list[tuple[Tree, workspace.RowSpace]]()
+        for k, own in enumerate(self.leaves):
+            if k < self._teams:
+                arrays = {name: np.zeros(*shape) for name, shape in shapes.items()}
+                tree = Tree(self._settings, self._sampling_group_ids, **arrays)
+                rows = workspace.row_space(self._n_rows, own, self._max_leaves, self._threads)
+            else:
+                tree, rows = places[k % self._teams]
+            tree = tree._replace(
+                state=trees.state[k : k + 1], splits=trees.splits[k], leaves=trees.leaves[k],
+                leaf_sums=trees.leaf_sums[k],
+            )  # fmt: skip
+            places.append((tree, rows._replace(leaves=own)))
+        return places
 
-    def _grow_with(self, kernel: Callable[..., bool], *arguments: Any) -> Grown:
-        """Call a kernel until its tree is finished. It pauses so that Python can take Ctrl-C."""
-        resume = False
-        while not kernel(self._thread_pool, self._tree, *arguments, resume):
-            resume = True
-        return self._grown()
+    @abstractmethod
+    def _bind(self, output: int) -> Call:
+        """Bind the growth of one tree."""
 
-    def _grown(self) -> Grown:
-        tree = self._tree
-        return finished(tree.state, tree.splits, tree.leaves, tree.leaf_sums)
+    def grow(self, output: int) -> None:
+        Jobs(self._thread_pool, [[self._bind(output)]])()
 
-    def add(self, output: int, values: np.ndarray) -> None:
-        leaves.add_values(self._thread_pool, values, self.leaves, self._rows.scores[output])
+    def growing(self) -> list[Step]:
+        calls = [self._bind(output) for output in range(len(self.leaves))]
+        return [Jobs(self._thread_pool, [calls[t :: self._teams] for t in range(self._teams)])]
+
+    def adding(self) -> list[Step]:
+        each, threads = (self.trees.values, self.leaves, self._rows.scores), len(self._thread_pool)
+        jobs = [
+            [leaves.add_values(*own, threads=threads, work=self._n_rows)]
+            for own in zip(*each, strict=True)
+        ]
+        return [Jobs(self._thread_pool, jobs)]
 
 
 class CpuGrower(HostGrower):
     """Grows trees on a dense table, from a row-major copy of its bins."""
 
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
-        super().__init__(thread_pool, inputs)
         self._X_binned, first_line = inputs.X_binned, inputs.widest.first_line
         blocks, lines = len(first_line) - 1, int(first_line[-1])
+        super().__init__(thread_pool, inputs, self._X_binned.shape[1] * blocks + LINE_COST * lines)
         # The nodes that keep a histogram share no rows, and each has enough to repay it.
         repaid = self._n_rows * blocks // (KEEP_ROWS_PER_LINE * lines)
-        slots = self._count_slots(workspace.POOL_BYTES // (lines * workspace.LINE_BYTES), repaid)
-        self._space = workspace.histogram_space(lines, slots, len(thread_pool))
-        if self._n_rows < 2 * ROWS_PER_LINE * lines:  # threads will never divide the rows
-            self._space = self._space._replace(partials=self._space.partials[:0].copy())
+        most = workspace.POOL_BYTES // (self._teams * lines * workspace.LINE_BYTES)
+        slots, divides = self._count_slots(most, repaid), self._n_rows >= 2 * ROWS_PER_LINE * lines
+        self._spaces = [
+            workspace.histogram_space(lines, slots, self._threads, divides)
+            for _ in range(self._teams)
+        ]
         self._word_memory = word_memory(blocks, self._X_binned.shape[1])
         self._complete = self._X_binned[:, : self._n_rows].min(axis=1, initial=BINS - 1) > MISSING
 
@@ -64,11 +95,14 @@ class CpuGrower(HostGrower):
         return min(most, repaid, self._max_leaves)
 
     def use(self, layout: Layout) -> None:
-        count = int(self._tree.settings[0].tree_features)
+        count = int(self._settings["tree_features"][0])
         self._layout = layout
         self._words = arrange(layout, count, self._complete, self._word_memory)
         pack_words(self._thread_pool, self._X_binned, layout.features, self._words)
 
-    def grow(self, output: int, seed: int) -> Grown:
-        spaces = self._layout, self._words, self._space, self._row_space
-        return self._grow_with(grow, *spaces, self._X_binned, self._rows.grad_hess[output], seed)
+    def _bind(self, output: int) -> Call:
+        (tree, rows), space = self._places[output], self._spaces[output % self._teams]
+        return grow(
+            tree, self._layout, self._words, space, rows, self._X_binned,
+            self._rows.grad_hess[output], threads=self._threads, work=self._work,
+        )  # fmt: skip

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from gbdt_gpu.backends.base import GrowerInputs, Grown
+from gbdt_gpu.backends.base import GrowerInputs
 from gbdt_gpu.backends.cpu.grower import HostGrower
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import workspace
+from gbdt_kernels.cpu.jobs import Call
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.sparse_cells import COLUMN, SEVERAL, SUMS, Cells, list_row_cells, sort_entries
 from gbdt_kernels.cpu.sparse_grow import LEAD, WIDTH, SparseColumns, SparseSpace, grow
 from gbdt_kernels.cpu.sparse_scan import MAX_LISTED, Scratch
-from gbdt_kernels.rules.records import BINS, Layout
+from gbdt_kernels.rules.planner import nodes_needed
+from gbdt_kernels.rules.records import BINS, BLOCK, Layout
 
 ENTRIES_PER_ROW = 2  # that a stripe needs, on average, to repay its own pass over the rows
 ENTRIES_PER_STRIPE = 1 << 14  # fewer do not repay a thread
@@ -21,21 +23,25 @@ class CpuSparseGrower(HostGrower):
     """Grows trees on a sparse table, with work in proportion to its entries."""
 
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
-        super().__init__(thread_pool, inputs)
-        bins, n_rows, max_leaves = inputs.X_binned, self._n_rows, self._max_leaves
+        bins = inputs.X_binned
+        super().__init__(thread_pool, inputs, bins.codes.nnz // BLOCK + bins.shape[1])
         self._table = SparseColumns(
             bins.codes.indptr, bins.codes.indices, bins.codes.data, bins.zero_bins
         )
-        self._cells = cells = _arrange(bins, int(inputs.settings[0].min_rows), len(thread_pool))
+        self._cells = _arrange(bins, int(inputs.settings[0].min_rows), self._threads)
+        self._spaces = [self._allocate() for _ in range(self._teams)]
 
+    def _allocate(self) -> SparseSpace:
+        """Make one team's work space."""
+        cells, n_rows, max_leaves = self._cells, self._n_rows, self._max_leaves
         stripes = len(cells.row_starts)
         size = 1 + int(np.diff(cells.columns["first_cell"][cells.first_column]).max())
         # No more memory goes to the pool than a cell for each entry.
         slots = min(max_leaves, len(cells.rows) // (stripes * size) + 1)
-        dense = workspace.histogram_space(BINS, 0, stripes)
-        self._space = SparseSpace(
-            tags=aligned_zeros(self.leaves.shape, np.int32),
-            node_tags=np.zeros(len(self._tree.nodes), np.int32),
+        dense = workspace.histogram_space(BINS, 0, stripes, False)
+        return SparseSpace(
+            tags=aligned_zeros(self.leaves.shape[1:], np.int32),
+            node_tags=np.zeros(nodes_needed(max_leaves), np.int32),
             tag_leaves=np.zeros(max_leaves, np.int32),
             listed=aligned_zeros((n_rows + WIDTH,), np.uint32),
             pool=aligned_zeros((stripes, slots, size * SUMS), np.int64),
@@ -55,9 +61,12 @@ class CpuSparseGrower(HostGrower):
     def use(self, layout: Layout) -> None:
         self._layout = layout
 
-    def grow(self, output: int, seed: int) -> Grown:
-        spaces = self._layout, self._table, self._cells, self._space, self._row_space
-        return self._grow_with(grow, *spaces, self._rows.grad_hess[output], seed)
+    def _bind(self, output: int) -> Call:
+        (tree, rows), space = self._places[output], self._spaces[output % self._teams]
+        return grow(
+            tree, self._layout, self._table, self._cells, space, rows, self._rows.grad_hess[output],
+            threads=self._threads, work=self._work,
+        )  # fmt: skip
 
 
 def _arrange(table: SparseBins, min_rows: int, threads: int) -> Cells:

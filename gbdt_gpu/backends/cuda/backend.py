@@ -7,7 +7,7 @@ from typing import Any, Self
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, padded, tiles
+from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step, padded, tiles
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cuda.cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
@@ -19,11 +19,10 @@ from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
-from gbdt_kernels.cuda.device import Device, Launch, selected, upload
+from gbdt_kernels.cuda.device import Device, selected, upload
 from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.signatures import Kernel, Strided
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
-from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import BLOCK, Forest, Rows
@@ -36,7 +35,6 @@ class CudaBackend(Backend):
         super().__init__(threads)
         self.name, self.device = f"cuda:{ordinal}", Device(ordinal)
         self._pool_bytes = pool_bytes
-        self._losses: dict[tuple[Any, ...], Launch] = {}
 
     def __enter__(self) -> Self:
         self._resources.enter_context(self.device.in_use())
@@ -84,18 +82,19 @@ class CudaBackend(Backend):
             self.device.synchronize()
         return X_binned
 
-    def apply_loss(self, loss: Callable[..., None], rows: Rows) -> None:
-        key = loss, *[(array.data.ptr, array.shape) for array in rows]
-        if key not in self._losses:  # binding costs more than launching
-            kernel = Kernel("rows.each_row", loss)
-            self._losses[key] = self.device.over(len(rows.weights), kernel, rows)
-        self._losses[key]()
+    def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
+        return self.device.over(len(rows.weights), Kernel("rows.each_row", loss), rows)
 
-    def partial_sums(self, metric: Callable[..., Any], rows: Rows) -> Array:
-        sums = cupy.empty(PARTIAL_SUMS)
+    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
+        on_device = cupy.empty(len(sums))
         # There are few threads, so small blocks spread them over the GPU.
-        self._run(PARTIAL_SUMS, Kernel("rows.sum_rows", metric, WARP), rows, sums)
-        return sums
+        launch = self.device.over(len(sums), Kernel("rows.sum_rows", metric, WARP), rows, on_device)
+
+        def fetch() -> None:
+            launch()
+            on_device.get(out=sums)
+
+        return fetch
 
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array

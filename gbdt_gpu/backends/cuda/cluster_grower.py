@@ -3,10 +3,10 @@
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import GrowerInputs, Grown, finished
+from gbdt_gpu.backends.base import GrowerInputs
 from gbdt_gpu.backends.cluster_grower import ClusterGrower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.cuda.grower import REPORT, CudaGrower
+from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_kernels.cuda.device import Device, Launch, upload
 from gbdt_kernels.cuda.signatures import Kernel
 
@@ -37,9 +37,9 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
         return self._rows.grad_hess[output][upload(places)].get()
 
-    def _measure(self, output: int, seed: int, anchors: np.ndarray) -> np.ndarray:
+    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
         on_device = upload(anchors)
-        self._bind_measuring(on_device)(output, seed)
+        self._bind_measuring(on_device)(output, self.trees.state["seed"][output])
         return self._exponent_stats.get()
 
     def _sample(self, exponent_stats: np.ndarray) -> int:
@@ -71,5 +71,5 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         self._report.fetch()
         return bool(self._report.host["control"][0].tasks)
 
-    def _finish(self, output: int) -> Grown:
-        return finished(*(self._report.host[name] for name in REPORT))
+    def _finish(self, output: int) -> None:
+        self._keep(output)

@@ -7,9 +7,9 @@ from gbdt_gpu.backends.base import (
     EXPANSIONS_PER_LEAF,
     Grower,
     GrowerInputs,
-    Grown,
+    Step,
     divide_pool,
-    finished,
+    host_trees,
     tree_shapes,
 )
 from gbdt_kernels.cuda.device import Bundle, Device, Launch, compile_together, free_bytes, upload
@@ -43,8 +43,9 @@ class CudaGrower(Grower):
         self._n_rows = int(inputs.settings[0].rows)
         self._constrained = bool(inputs.settings[0].constrained)
         self._exponent_stats = cupy.zeros((2, 3), np.int64)
-        self._values = Bundle({"": ((int(inputs.settings[0].max_leaves),), np.float64)})
-        self.leaves = cupy.zeros(inputs.X_binned.shape[1], np.int32)
+        self.trees = host_trees(len(inputs.rows.scores), int(inputs.settings[0].max_leaves))
+        self._values = cupy.zeros(self.trees.values.shape)
+        self.leaves = cupy.zeros(inputs.rows.scores.shape, np.int32)
         self._growth = self._allocate(inputs, pool_bytes)
         compile_together(self._bind(), cores)
         self._capture()
@@ -158,12 +159,10 @@ class CudaGrower(Grower):
             )
         closing = Kernel("leaves.sum_leaves", threads=FULL_BLOCK // 2)
         self._close = device.over(
-            n_rows, closing, growth, self._X_binned, rows.grad_hess, self.leaves
+            n_rows, closing, growth, self._X_binned, rows.grad_hess, self.leaves[-1]
         )
-        values, adding = self._values.views[""], Kernel("leaves.add_values")
-        self._adding = [
-            device.over(n_rows, adding, values, self.leaves, own) for own in rows.scores
-        ]
+        each = zip(self._values, self.leaves, rows.scores, strict=True)
+        self._adding = [device.over(n_rows, Kernel("leaves.add_values"), *own) for own in each]
         self._arranging = self._bind_arranging()
         return [
             self._planning, *self._scanning, *self._summing, self._close, *self._sampling,
@@ -194,10 +193,9 @@ class CudaGrower(Grower):
         for launch in self._arranging:
             launch()
 
-    def grow(self, output: int, seed: int) -> Grown:
-        report = self._report.host
-        control = report["control"]
-        self._measuring[output](output, seed)
+    def grow(self, output: int) -> None:
+        control = self._report.host["control"]
+        self._measuring[output](output, self.trees.state["seed"][output])
         self._open()
         # A wave with nothing to do costs less than a wait, so run as many as trees have needed.
         waves = self._usual_waves
@@ -210,9 +208,20 @@ class CudaGrower(Grower):
                 break
             waves = 2
         self._usual_waves = max(int(control["waves"][0]), self._usual_waves - 1)
-        return finished(*[report[name] for name in REPORT])
+        self._keep(output)
 
-    def add(self, output: int, values: np.ndarray) -> None:
-        self._values.host[""][: len(values)] = values
-        self._values.send()
-        self._adding[output]()
+    def _keep(self, output: int) -> None:
+        """Move the tree that was fetched, and its rows' leaves, to an output's own place."""
+        for name in REPORT:
+            place = getattr(self.trees, name)[output : output + 1]
+            place.view(np.uint8).reshape(-1)[:] = self._report.host[name].view(np.uint8).reshape(-1)
+        if output < len(self.leaves) - 1:
+            self.leaves[output] = self.leaves[-1]
+
+    def adding(self) -> list[Step]:
+        return [self._add]
+
+    def _add(self) -> None:
+        self._values.set(self.trees.values)
+        for launch in self._adding:
+            launch()

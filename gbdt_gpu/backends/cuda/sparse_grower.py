@@ -3,7 +3,7 @@
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import GrowerInputs, Grown
+from gbdt_gpu.backends.base import GrowerInputs
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_kernels.cuda.device import Launch, upload
 from gbdt_kernels.cuda.growth import FULL_BLOCK
@@ -39,6 +39,6 @@ class CudaSparseGrower(CudaGrower):
     def _bind_arranging(self) -> list[Launch]:
         return []  # entries stay as they are, and look up their features' positions
 
-    def grow(self, output: int, seed: int) -> Grown:
+    def grow(self, output: int) -> None:
         self._totals[...] = 0
-        return super().grow(output, seed)
+        super().grow(output)

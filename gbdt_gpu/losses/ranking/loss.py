@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.backends.base import Step
 from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.line_search import paired_totals
@@ -105,7 +106,10 @@ class RankingLoss(Loss):
         bias = labels.backend.upload(np.array(self.state["position_bias"]))
         return labels.rows.scores[0] + bias[positions]
 
-    def emit_gradients(self, labels: DeviceLabels) -> None:
+    def gradient_step(self, labels: DeviceLabels) -> Step:
+        return functools.partial(self._emit, labels)
+
+    def _emit(self, labels: DeviceLabels) -> None:
         if self._queries is None:
             self._queries = self._pairs.to_device(labels.backend, self._query_groups, labels)
             self._own_positions = self._positions(labels)

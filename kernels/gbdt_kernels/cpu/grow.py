@@ -1,6 +1,6 @@
 """Growing a tree on the CPU: expand just the node that the planner asks for, and waste nothing."""
 
-from gbdt_kernels.cpu.compiler import kernel
+from gbdt_kernels.cpu.jobs import WORK_PER_CALL, bound
 from gbdt_kernels.cpu.leaves import sum_leaves
 from gbdt_kernels.cpu.partition import partition, sample_rows
 from gbdt_kernels.cpu.rows import measure_exponents
@@ -22,18 +22,16 @@ from gbdt_kernels.rules.records import NO_SLOT, Layout, Tree
 
 # Keeping a line of histogram in memory costs about as much as summing this many rows again.
 KEEP_ROWS_PER_LINE = 4
-WORK_PER_CALL = 1 << 25  # rows and lines of blocks: 0.1 s or so, after which Python may take Ctrl-C
 
 
 @rule
-def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace, seed: int) -> None:
+def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace) -> None:
     """Choose a tree's precision and its sample of rows, and plant its root."""
     settings, state = tree.settings[0], tree.state[0]
     measure_exponents(
         thread_pool, grad_hess, middle_gradient(grad_hess, settings.rows), rows.part_exponent_stats
     )
     set_precision(state, settings, rows.part_exponent_stats[0])
-    state.seed = seed
     count = sample_rows(thread_pool, tree, rows)
     plant(tree, count, count)
 
@@ -50,20 +48,22 @@ def _offer_slot(tree: Tree, words: Words, space: Histograms, parent: int) -> int
     return state.slots - 1
 
 
-@kernel
+@bound
 def grow(
     thread_pool: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, rows: RowSpace,
-    X_binned: Array, grad_hess: Array, seed: int, resume: bool,
+    X_binned: Array, grad_hess: Array,
 ) -> bool:  # fmt: skip
     """Work on a tree for a while, and return whether it is finished."""
     state, work = tree.state[0], 0
-    if not resume:
-        begin_tree(thread_pool, tree, grad_hess, rows, seed)
+    if not rows.paused[0]:
+        begin_tree(thread_pool, tree, grad_hess, rows)
+    rows.paused[0] = False
     while True:
         parent = advance(tree) if state.expansions else ORIGIN
         if parent == FINISHED:
             break
         if work > WORK_PER_CALL * len(thread_pool):
+            rows.paused[0] = True
             return False
         if parent != ORIGIN:
             partition(thread_pool, tree, parent, X_binned[tree.found[parent].feature], rows)

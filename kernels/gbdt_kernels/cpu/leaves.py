@@ -2,7 +2,8 @@
 
 from numpy import uint32
 
-from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.compiler import routine
+from gbdt_kernels.cpu.jobs import bound
 from gbdt_kernels.cpu.routing import find_leaves
 from gbdt_kernels.cpu.simd import lanes, zipped
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
@@ -75,7 +76,7 @@ def _add_part(part: int, parts: int, values: Array, leaves: Array, scores: Array
     add_leaves(values, leaves[start:stop], scores[start:stop])
 
 
-@kernel
+@bound
 def add_values(thread_pool: Array, values: Array, leaves: Array, scores: Array) -> None:
     """Add to each row's score the value of its leaf."""
     parts = parts_for(thread_pool, len(leaves), ROWS_PER_PART)

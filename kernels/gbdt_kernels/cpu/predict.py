@@ -3,6 +3,7 @@
 from numpy import uint32
 
 from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided, routine
+from gbdt_kernels.cpu.jobs import bound
 from gbdt_kernels.cpu.leaves import add_leaves
 from gbdt_kernels.cpu.routing import NARROW, WALKERS, find_few_leaves, find_leaves
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
@@ -40,7 +41,7 @@ def _predict_part(
             values = values[(end - begin + 1) * leaf_width(forest.outputs[t], len(scores)) :]
 
 
-@kernel
+@bound
 def predict(
     thread_pool: Array, forest: Forest, X_binned: Array, scores: Array, scratch: Array
 ) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numpy import int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.jobs import Call, bound
 from gbdt_kernels.cpu.simd import lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
@@ -18,7 +19,7 @@ WIDTH = 16
 
 
 @functools.cache
-def each_row(loss: Callable[[Rows, Number], None]) -> Callable[[Array, Rows], None]:
+def each_row(loss: Callable[[Rows, Number], None]) -> Callable[..., Call]:
     """A kernel that applies a rule of `losses` to all the rows."""
 
     def apply_part(part: int, parts: int, rows: Rows) -> None:
@@ -34,15 +35,17 @@ def each_row(loss: Callable[[Rows, Number], None]) -> Callable[[Array, Rows], No
         )
 
     routine(named_after(loss, apply_part))
-    return kernel(named_after(loss, apply))
+    return bound(named_after(loss, apply))
 
 
 @functools.cache
-def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[[Array, Rows, Array], None]:
-    """A kernel that adds a rule of `metrics`, times the weights, to the partial sums."""
+def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[..., Call]:
+    """A kernel that writes the partial sums of a rule of `metrics`, times the weights."""
 
     def total_part(part: int, parts: int, rows: Rows, sums: Array) -> None:
-        start, stop = span_of_part(PARTIAL_SUMS, part, parts, ROW_PADDING)
+        start, stop = span_of_part(len(sums), part, parts, ROW_PADDING)
+        for first in range(start, stop, WIDTH):
+            sums[lanes(first, WIDTH)] = 0.0
         for lap in range(0, len(rows.weights), PARTIAL_SUMS):
             for first in range(start, min(stop, len(rows.weights) - lap), WIDTH):
                 at, own = lanes(lap + first, WIDTH), lanes(first, WIDTH)
@@ -53,7 +56,7 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[[Array, Rows,
         in_parallel(thread_pool, parts, bind(total_part, (rows, sums)))
 
     routine(named_after(metric, total_part))
-    return kernel(named_after(metric, total))
+    return bound(named_after(metric, total))
 
 
 @routine

@@ -148,7 +148,8 @@ def search_children(
     count, lines = len(words.first_block) - 1, layout.first_line[-1]
     rows_to_sum = small.summed * small.held + large.summed * large.held if steps & SUM else 0
 
-    partials = min(len(space.partials), rows_to_sum // max(ROWS_PER_LINE * lines, COST_PER_PART))
+    grain = max(ROWS_PER_LINE * lines, COST_PER_PART)
+    partials = min(len(space.partials), parts_for(thread_pool, rows_to_sum, grain))
     if partials < 2 or (small.summed and large.summed):
         partials = 0
     else:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int32, uint32, uint64
 
-from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.grow import begin_tree
+from gbdt_kernels.cpu.jobs import bound
 from gbdt_kernels.cpu.search import adopt_best
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, store_chosen
 from gbdt_kernels.cpu.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS, Cells
@@ -202,15 +203,15 @@ def _sum_leaves(tree: Tree, space: SparseSpace, grad_hess: Array, leaves: Array)
         sums[H] += h * used
 
 
-@kernel
+@bound
 def grow(
     thread_pool: Array, tree: Tree, layout: Layout, table: SparseColumns, cells: Cells,
-    space: SparseSpace, rows: RowSpace, grad_hess: Array, seed: int, resume: bool,
+    space: SparseSpace, rows: RowSpace, grad_hess: Array,
 ) -> bool:  # fmt: skip
     """Work on a tree for a while, and return whether it is finished."""
     state = tree.state[0]
-    if not resume:
-        begin_tree(thread_pool, tree, grad_hess, rows, seed)
+    if not rows.paused[0]:
+        begin_tree(thread_pool, tree, grad_hess, rows)
         for row in range(len(space.tags)):
             space.tags[row] = UNSAMPLED
         for row in rows.order[: tree.nodes[ROOT].count]:
@@ -226,6 +227,7 @@ def grow(
             )
         if parent == FINISHED:
             _sum_leaves(tree, space, grad_hess, rows.leaves)
+            rows.paused[0] = False
             return True
         schedule(tree, parent, state.expansions, _offer_slot(tree, cells, space, parent))
         children, start = by_size(tree, parent), 0
@@ -238,4 +240,5 @@ def grow(
         in_parallel(thread_pool, len(space.pool), job)
         adopt_best(tree, layout, children, space.best)
         state.expansions += 1
+    rows.paused[0] = True
     return False

@@ -9,7 +9,7 @@ import contextlib
 import platform
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ NAP = 1 if WINDOWS else 100  # milliseconds there, microseconds elsewhere
 def open_thread_pool(threads: int) -> Iterator[np.ndarray]:
     """Run `threads - 1` workers, and give the mailboxes that `in_parallel` needs."""
     thread_pool = aligned_zeros((threads, MAILBOX), np.int64)
-    thread_pool[:, PART], thread_pool[0, STATUS] = range(threads), CLOSED
+    thread_pool[0, STATUS] = CLOSED
     _serve(thread_pool[0])  # returns at once, and leaves the workers nothing to compile
     workers = [threading.Thread(target=_serve, args=[box], daemon=True) for box in thread_pool[1:]]
     try:
@@ -55,19 +55,16 @@ def open_thread_pool(threads: int) -> Iterator[np.ndarray]:
 @routine
 def in_parallel(thread_pool: Array, parts: int, job: tuple[int, int]) -> None:
     """Run each part of a job from `bind`, and wait for them all."""
-    function, address = job
-    for part in range(1, parts):
-        thread_pool[part, FUNCTION], thread_pool[part, ARGUMENTS], thread_pool[part, PARTS] = (
-            function,
-            address,
-            parts,
-        )
-        _exchange(thread_pool[part], IDLE, POSTED)
-    _invoke(function, address, 0, parts)
-    for part in range(1, parts):
-        if _status(thread_pool[part]) == POSTED and _exchange(thread_pool[part], POSTED, IDLE):
+    (function, address), posted = job, min(parts, len(thread_pool))
+    for part in range(1, posted):
+        box = thread_pool[part]
+        box[FUNCTION], box[ARGUMENTS], box[PART], box[PARTS] = function, address, part, parts
+        exchange(box, IDLE, POSTED)
+    for part in range(parts):
+        box = thread_pool[min(part, posted - 1)]
+        if not 0 < part < posted or (_status(box) == POSTED and exchange(box, POSTED, IDLE)):
             _invoke(function, address, part, parts)
-    for part in range(1, parts):
+    for part in range(1, posted):
         waits = 0
         while _status(thread_pool[part]) != IDLE:
             waits = _back_off(waits)
@@ -91,9 +88,9 @@ def _serve(box: Array) -> None:
     """A worker's whole life: run each job that is posted in its mailbox, until it closes."""
     waits = 0
     while _status(box) != CLOSED:
-        if _status(box) == POSTED and _exchange(box, POSTED, RUNNING):
+        if _status(box) == POSTED and exchange(box, POSTED, RUNNING):
             _invoke(box[FUNCTION], box[ARGUMENTS], box[PART], box[PARTS])
-            _exchange(box, RUNNING, IDLE)
+            exchange(box, RUNNING, IDLE)
             waits = 0
         else:
             waits = _back_off(waits)
@@ -135,7 +132,7 @@ def _status(typing: Any, box: Any) -> Any:
 
 
 @intrinsic
-def _exchange(typing: Any, box: Any, old: Any, new: Any) -> Any:
+def exchange(typing: Any, box: Any, old: Any, new: Any) -> Any:
     """Set the status to `new` if it is `old`, and say whether it was."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -146,8 +143,27 @@ def _exchange(typing: Any, box: Any, old: Any, new: Any) -> Any:
 
 
 def _entry_type(context: Any) -> Any:
-    """The LLVM type of a bound body, which takes its arguments' address, a part and `parts`."""
-    return context.call_conv.get_function_type(types.none, (types.int64,) * 3)
+    """The LLVM type of a function that is called by its address, with three words."""
+    return context.call_conv.get_function_type(types.boolean, (types.int64,) * 3)
+
+
+def define_entry(context: Any, builder: Any, emit: Callable[..., Any]) -> Any:
+    """Make such a function, and give its address. `emit(builder, *words)` writes its body."""
+    module = builder.module
+    entry = ir.Function(module, _entry_type(context), module.get_unique_name("entry"))
+    entry.linkage = "internal"
+    inner = ir.IRBuilder(entry.append_basic_block())
+    result = emit(inner, *context.call_conv.get_arguments(entry))
+    context.call_conv.return_value(inner, context.get_return_value(inner, types.boolean, result))
+    return builder.ptrtoint(entry, ir.IntType(64))
+
+
+def call_entry(context: Any, builder: Any, address: Any, *words: Any) -> Any:
+    """Emit a call to a function from `define_entry`."""
+    prototype = _entry_type(context)
+    result, error = (cgutils.alloca_once(builder, kind.pointee) for kind in prototype.args[:2])
+    builder.call(builder.inttoptr(address, prototype.as_pointer()), [result, error, *words])
+    return context.get_returned_value(builder, types.boolean, builder.load(result))
 
 
 @intrinsic
@@ -158,19 +174,15 @@ def bind(typing: Any, body: Any, arguments: Any) -> Any:
     packed_type = types.Tuple.from_types(called.args[2:])
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        module, word = builder.module, ir.IntType(64)
         packed = cgutils.alloca_once_value(builder, values[1])
-        entry = ir.Function(
-            module, _entry_type(context), module.get_unique_name("thread_pool_entry")
-        )
-        entry.linkage = "internal"
-        inner = ir.IRBuilder(entry.append_basic_block())
-        address, part, parts = context.call_conv.get_arguments(entry)
-        loaded = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, packed.type)))
-        context.get_function(body, called)(inner, [part, parts, *loaded])
-        context.call_conv.return_native_none(inner)
-        addresses = [builder.ptrtoint(entry, word), builder.ptrtoint(packed, word)]
-        return context.make_tuple(builder, signature.return_type, addresses)
+
+        def enter(inner: Any, address: Any, part: Any, parts: Any) -> Any:
+            loaded = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, packed.type)))
+            context.get_function(body, called)(inner, [part, parts, *loaded])
+            return cgutils.true_bit
+
+        job = define_entry(context, builder, enter), builder.ptrtoint(packed, cgutils.intp_t)
+        return context.make_tuple(builder, signature.return_type, job)
 
     return types.UniTuple(types.int64, 2)(body, packed_type), lower
 
@@ -180,10 +192,6 @@ def _invoke(typing: Any, function: Any, address: Any, part: Any, parts: Any) -> 
     """Run one part of a job from `bind`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = _entry_type(context)
-        entry = builder.inttoptr(values[0], prototype.as_pointer())
-        result, error = (cgutils.alloca_once(builder, kind.pointee) for kind in prototype.args[:2])
-        builder.call(entry, [result, error, *values[1:]])
-        return context.get_dummy_value()
+        return call_entry(context, builder, *values)
 
-    return types.none(*(types.int64,) * 4), lower
+    return types.boolean(*(types.int64,) * 4), lower

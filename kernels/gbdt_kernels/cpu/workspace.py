@@ -38,6 +38,7 @@ class RowSpace(NamedTuple):
 
     order: Array  # uint32: the rows, node by node
     leaves: Array  # int32: each row's leaf in the last tree
+    paused: Array  # one bool: a tree is half grown
     spill: Array
     sides: Array
     flags: Array
@@ -48,10 +49,13 @@ class RowSpace(NamedTuple):
     partial_sums: Array
 
 
-def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
-    """Allocate `slots` histograms of `lines` lines, and the threads' scratch."""
+def histogram_space(lines: int, slots: int, threads: int, divides: bool) -> Histograms:
+    """Allocate `slots` histograms of `lines` lines, and the threads' scratch.
+
+    `divides` says whether there are rows enough for the threads to divide them.
+    """
     size = lines * LINE_BYTES
-    dividing = threads if threads > 1 and threads * size <= PARTIAL_BYTES else 0
+    dividing = threads if divides and threads > 1 and threads * size <= PARTIAL_BYTES else 0
     return Histograms(
         pool=aligned_zeros((slots, lines, *LINE), np.int64),
         partials=aligned_zeros((dividing, lines, *LINE), np.int64),
@@ -64,11 +68,12 @@ def histogram_space(lines: int, slots: int, threads: int) -> Histograms:
     )
 
 
-def row_space(rows: int, padded_rows: int, max_leaves: int, threads: int) -> RowSpace:
+def row_space(rows: int, leaves: Array, max_leaves: int, threads: int) -> RowSpace:
     """Allocate a `RowSpace`."""
     return RowSpace(
         order=aligned_zeros((rows,), np.uint32),
-        leaves=aligned_zeros((padded_rows,), np.int32),
+        leaves=leaves,
+        paused=np.zeros(1, bool),
         spill=aligned_zeros((2, rows), np.uint32),
         sides=aligned_zeros((BINS,), np.uint8),
         flags=aligned_zeros((rows,), np.uint8),

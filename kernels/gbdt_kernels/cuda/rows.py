@@ -28,7 +28,7 @@ def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
     """A kernel that writes the partial sums of a rule of `metrics`, times the weights."""
 
     def total(rows: Rows, sums: Array) -> None:
-        for partial in steps(cuda.grid(1), PARTIAL_SUMS, cuda.gridsize(1)):
+        for partial in steps(cuda.grid(1), len(sums), cuda.gridsize(1)):
             own = 0.0
             for row in range(partial, len(rows.weights), PARTIAL_SUMS):
                 own += weighted(rows, row, metric(rows, row))

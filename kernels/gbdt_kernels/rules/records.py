@@ -148,6 +148,16 @@ class Tree(NamedTuple):
     leaf_sums: Array  # int64 [leaf, G or H]
 
 
+class Trees(NamedTuple):
+    """A round's trees on the host, by output. Growth reads each `state.seed`, and sets the rest."""
+
+    state: Array
+    splits: Array
+    leaves: Array
+    leaf_sums: Array
+    values: Array  # float64 by leaf, which the host sets, and the device adds to the scores
+
+
 class Rows(NamedTuple):
     """What a loss reads and writes. The last axis is the padded rows; padding has no weight."""
 
