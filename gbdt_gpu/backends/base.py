@@ -41,6 +41,7 @@ class GrowerInputs(NamedTuple):
     settings: np.ndarray  # one SETTINGS
     sampling_group_ids: Array  # as in `Tree`
     widest: Layout  # no tree's has more lines
+    searched: Array  # the `grad_hess` of `rows`, or a reweighted sample of it
 
 
 class Grower(ABC):
@@ -105,6 +106,12 @@ class Backend(ABC):
     @abstractmethod
     def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
         """Bind a rule of `gbdt_kernels.rules.metrics`, to fill the host's `partial_sums`."""
+
+    @abstractmethod
+    def sampling_step(
+        self, chances: np.ndarray, numbers: Array, grad_hess: Array, searched: Array
+    ) -> Step:
+        """Bind `gbdt_kernels.rules.gradient_sampling` to every row, with the host's CHANCES."""
 
     @abstractmethod
     def reduce_by_leaf(
@@ -210,7 +217,7 @@ def tree_shapes(max_leaves: int, expansions: int) -> dict[str, tuple[tuple[int, 
         "split_nodes": (leaves, np.int32),
         "splits": (leaves, records.SPLIT),
         "leaves": (leaves, records.LEAF),
-        "leaf_sums": ((max_leaves, 2), np.int64),
+        "leaf_sums": ((max_leaves, 3), np.int64),
     }
 
 
@@ -231,7 +238,7 @@ def host_trees(outputs: int, max_leaves: int) -> Trees:
     by_leaf = outputs, max_leaves
     return Trees(
         np.zeros(outputs, records.STATE), np.zeros(by_leaf, records.SPLIT),
-        np.zeros(by_leaf, records.LEAF), np.zeros((*by_leaf, 2), np.int64), np.zeros(by_leaf),
+        np.zeros(by_leaf, records.LEAF), np.zeros((*by_leaf, 3), np.int64), np.zeros(by_leaf),
     )  # fmt: skip
 
 

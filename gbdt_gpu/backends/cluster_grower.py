@@ -7,8 +7,8 @@ import numpy as np
 from gbdt_gpu.backends.base import Grower, Step
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.histogram_sums import HistogramSums
-from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import TOP
+from gbdt_kernels.rules.planner import samples_rows
 from gbdt_kernels.rules.records import NO_SLOT
 
 
@@ -18,7 +18,7 @@ class ClusterGrower(Grower):
     def __init__(self, partition: RowPartition, settings: np.ndarray) -> None:
         self._communicator, self._all_rows = partition.communicator, partition.n_rows
         self._sums = HistogramSums(partition.communicator)
-        self._samples = settings[0].sample_below < DRAWS
+        self._samples = samples_rows(settings[0])
         # Whoever holds one of the rows that `middle_gradient` reads sends it to the others.
         anchors = np.array([0, partition.n_rows // 2, partition.n_rows - 1])
         places = np.searchsorted(partition.rows, anchors)
@@ -36,7 +36,7 @@ class ClusterGrower(Grower):
         part_exponent_stats = np.array(communicator.allgather(self._measure(output, anchors)))
         exponent_stats = part_exponent_stats.sum(axis=0)
         exponent_stats[:, TOP] = part_exponent_stats[..., TOP].max(axis=0)
-        held = self._sample(exponent_stats)
+        held = self._sample(output, exponent_stats)
         self._plant(sum(communicator.allgather(held)) if self._samples else self._all_rows, held)
         more = True
         while more:
@@ -56,7 +56,7 @@ class ClusterGrower(Grower):
         """The exponent statistics of this worker's gradients and hessians."""
 
     @abstractmethod
-    def _sample(self, exponent_stats: np.ndarray) -> int:
+    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
         """Set the tree's precision, list its rows here, and return how many there are."""
 
     @abstractmethod

@@ -66,7 +66,8 @@ def _inputs(backend: Backend) -> GrowerInputs:
     )  # fmt: skip
     X_binned = backend.bin(learn_table(as_source(X)), slice(0, ROWS), bin_mapper)
     no_groups = backend.upload(np.zeros(0, np.int32))
-    return GrowerInputs(X_binned, Rows(*map(backend.upload, rows)), settings, no_groups, layout)
+    rows = Rows(*map(backend.upload, rows))
+    return GrowerInputs(X_binned, rows, settings, no_groups, layout, rows.grad_hess)
 
 
 def fingerprint(backend: Backend) -> str:

@@ -81,6 +81,7 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
     yield "categories", regression(categorical_features=[COLUMNS - 1], target_encoding=False)
     yield "target encodings", regression(categorical_features=[COLUMNS - 1], target_encoding=True)
     yield "sampling", regression(subsample=0.7, max_features_per_tree=0.8, max_features=0.8)
+    yield "sampling by gradient", regression(sampling_method="gradient", subsample=0.5)
     yield "random splits", regression(splitter="random", categorical_features=[COLUMNS - 1])
     yield "constraints", regression(monotonic_cst={0: 1}, interaction_cst=[[0, 1], [2, 3]])
     yield "very large trees", regression(max_leaf_nodes=1100, min_samples_leaf=1, n_estimators=1)

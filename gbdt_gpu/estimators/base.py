@@ -45,6 +45,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     l2_regularization: float | str = "auto"
     max_bins: int = 255
     subsample: float | str = "auto"
+    sampling_method: str = "uniform"
     max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
     splitter: str = "best"

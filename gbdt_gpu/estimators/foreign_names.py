@@ -96,6 +96,10 @@ _ADVICE = {
     "early_stopping_round": "use n_iter_no_change",
     "bagging_freq": "use subsample alone, which draws new rows for every tree",
     "colsample_bylevel": "use max_features, which draws columns for each split",
+    **dict.fromkeys(
+        ["data_sample_strategy", "top_rate", "other_rate"],
+        "for GOSS, use sampling_method='gradient' and subsample",
+    ),
     "extra_trees": "use splitter='random'",
     "is_unbalance": "use class_weight='balanced'",
     "scale_pos_weight": "use class_weight, a dict from class to weight",

@@ -34,6 +34,10 @@ max_bins : int, default=255
     The most bins for a column's values, from 2 to 255. Missing values have one more.
 subsample : float or "auto", default="auto"
     The chance that a row is used for a tree. Textbook: 1. Tuned: 0.9.
+sampling_method : "uniform" or "gradient", default="uniform"
+    "gradient" favours the rows with large gradients and reweights them, so that a small `subsample`
+    speeds up a large table. That is then the mean chance, and "auto" is 0.2, or enough for 100,000
+    rows up to 0.9.
 max_features : float, int, "sqrt", "log2", None or "auto", default="auto"
     The share or number of a tree's columns that each split may try. Textbook: all. Tuned: half,
     or all if a few splits explain nearly all of a numeric target, or with `interaction_cst`, which

@@ -47,7 +47,7 @@ DEFAULTS = {
 }  # fmt: skip
 # Settings with no counterpart, which are accepted at LightGBM's default.
 FIXED = {
-    "boosting": "gbdt", "data_sample_strategy": "bagging", "pos_bagging_fraction": 1,
+    "boosting": "gbdt", "pos_bagging_fraction": 1,
     "neg_bagging_fraction": 1, "bagging_by_query": False,
     "early_stopping_min_delta": 0, "max_delta_step": 0, "min_data_per_group": 100,
     "max_cat_threshold": 32, "cat_l2": 10, "cat_smooth": 10, "max_cat_to_onehot": 4,
@@ -65,7 +65,7 @@ IGNORED = """
     precise_float_parser metric_freq is_provide_training_metric importance_type
     saved_feature_importance_type gpu_platform_id gpu_use_dp num_gpu local_listen_port time_out
     top_k bagging_seed feature_fraction_seed extra_seed drop_seed data_random_seed objective_seed
-    linear_lambda drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop top_rate other_rate
+    linear_lambda drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop
     refit_decay_rate num_grad_quant_bins quant_train_renew_leaf stochastic_rounding fair_c
 """
 
@@ -90,6 +90,7 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
         "target_encoding": False,
         **{OURS[name]: _number(given, name, default) for name, default in DEFAULTS.items()},
         **_trees(given),
+        **_sampling(given),
         **_target(given, objective, loss),
         **_stopping(given, loss),
         **_columns(given),
@@ -173,16 +174,28 @@ def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
 
 
 def _trees(given: dict[str, Any]) -> dict[str, Any]:
-    """The depth, the choice of thresholds, and the share of the rows that each tree gets."""
+    """The depth, and the choice of thresholds."""
     depth = _number(given, "max_depth", -1)
+    splitter = "random" if given.pop("extra_trees", False) else "best"
+    return {"max_depth": depth if depth > 0 else None, "splitter": splitter}
+
+
+def _sampling(given: dict[str, Any]) -> dict[str, Any]:
+    """The rows that each tree gets. GOSS becomes sampling by gradient, with as many rows."""
+    strategy = given.pop("data_sample_strategy", "bagging")
+    if strategy not in ("bagging", "goss"):
+        raise _refusal("data_sample_strategy", strategy, "It can be 'bagging' or 'goss'")
+    if given.get("boosting") == "goss":
+        strategy = given.pop("boosting")
+    goss_share = round(_number(given, "top_rate", 0.2) + _number(given, "other_rate", 0.1), 12)
     share, period = _number(given, "bagging_fraction", 1.0), _number(given, "bagging_freq", 0)
+    if strategy == "goss":
+        if share < 1 and period > 0:
+            raise _refusal("bagging_fraction", share, "LightGBM does not allow it with GOSS either")
+        return {"sampling_method": "gradient", "subsample": goss_share}
     if share < 1 and period > 1:
         raise _refusal("bagging_freq", period, "Rows are drawn for every tree, so set it to 1")
-    return {
-        "max_depth": depth if depth > 0 else None,
-        "splitter": "random" if given.pop("extra_trees", False) else "best",
-        "subsample": share if period > 0 else 1.0,  # as LightGBM ignores the fraction alone
-    }
+    return {"subsample": share if period > 0 else 1.0}  # LightGBM ignores the fraction alone
 
 
 def _target(given: dict[str, Any], objective: str, loss: str) -> dict[str, Any]:

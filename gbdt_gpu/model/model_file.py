@@ -40,7 +40,12 @@ SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain"
 # These say how to run and not what to fit. Without them, every device writes the same bytes.
 RUNNING = ("device", "n_jobs", "verbose", "callbacks")
 # The parameters that came with format 2, and the defaults at which format 1 can leave them out.
-NEWER = {"score_shift": "auto", "clip_outliers": "auto", "splitter": "best"}
+NEWER = {
+    "score_shift": "auto",
+    "clip_outliers": "auto",
+    "splitter": "best",
+    "sampling_method": "uniform",
+}
 
 
 class Saved(NamedTuple):

@@ -93,6 +93,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "l2_regularization": [AUTO, NOT_NEGATIVE],
     "max_bins": [integer(2, 255)],
     "subsample": [AUTO, SHARE],
+    "sampling_method": [exactly("uniform"), exactly("gradient")],
     "max_features": [AUTO, *FEATURE_COUNT],
     "max_features_per_tree": FEATURE_COUNT,
     "splitter": [exactly("best"), exactly("random")],

@@ -37,6 +37,7 @@ class ResolvedParams:
     random_state: int
     # Those with a default came with format 2 of the model file.
     splitter: str = "best"
+    sampling_method: str = "uniform"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.constraints import keep_monotone
+from gbdt_gpu.training.gradient_sampling import GradientSampler
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resolving import tree_settings
 from gbdt_kernels.cpu.assembly import UNITS, assemble
@@ -36,6 +37,7 @@ class Steps(NamedTuple):
     """A round's work, stage by stage. The steps of a stage do not depend on each other."""
 
     gradients: list[Step]
+    sampling: list[Step]
     growing: list[Step]
     searching: list[Step]  # along the line, for the leaves' values
     assembling: list[Step]  # on the host
@@ -71,9 +73,12 @@ class Booster:
         self._settings, self._units = settings, _units(params, labels, loss)
         self._sampling_group_ids = backend.upload(_sampling_group_ids(labels, partition))
         widest = features.widest_layout(int(settings["tree_features"][0]))
-        inputs = GrowerInputs(
-            X_binned, self._labels.rows, settings, self._sampling_group_ids, widest
-        )
+        rows, self._samplers = self._labels.rows, []
+        searched = rows.grad_hess
+        if settings["by_gradient"][0]:
+            self._samplers = [GradientSampler(backend, searched, partition, params.subsample)]
+            searched = self._samplers[0].searched
+        inputs = GrowerInputs(X_binned, rows, settings, self._sampling_group_ids, widest, searched)
         self._grower = backend.grower(inputs, partition)
         self._draws_features = settings["tree_features"][0] < len(features.usable)
         if not self._draws_features:
@@ -92,6 +97,7 @@ class Booster:
         arguments = grower.trees, self._settings, self._units, *self._latest.arrays()
         return Steps(
             gradients=[self._loss.gradient_step(self._labels)],
+            sampling=[partial(sampler, self._seeds) for sampler in self._samplers],
             growing=[self._grow_on_drawn_features] if self._draws_features else grower.growing(),
             searching=[partial(self._search, k) for k in outputs if self._loss.has_line_search],
             assembling=[on_this_thread(assemble(*arguments, threads=1, work=1))],
@@ -146,13 +152,15 @@ class Loop:
         self._boosters, backend = boosters, boosters[0].backend
         stages = Steps(*(list(itertools.chain(*own)) for own in zip(*steps, strict=True)))
         joined = [backend.together(stage) for stage in stages]
-        self._emit, self._grow, self._search, self._assemble, self._add, self._measure = joined
+        self._emit, self._sample, self._grow, self._search, self._assemble = joined[:-2]
+        self._add, self._measure = joined[-2:]
 
     def boost(self) -> None:
         """Give each model one more round."""
         for booster in self._boosters:
             booster.open_round()
         self._emit()
+        self._sample()
         self._grow()
         for booster in self._boosters:
             booster.check_round()

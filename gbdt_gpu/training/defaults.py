@@ -23,6 +23,7 @@ TOLERANCE = 1e-4  # least relative improvement; separable classes would improve 
 MOST_ROUNDS = 5000
 FEWEST_LEAVES = 20  # that a table must have rows for, however extreme its quantiles are
 # A table under this size cannot spare rows for validation or sampling, nor 20 for a leaf.
+GRADIENT_ROWS, GRADIENT_SHARES = 100_000, (0.2, 0.9)  # what sampling by gradient draws
 TINY_ROWS = 64
 TINY = TEXTBOOK | {"n_estimators": 40, "learning_rate": 0.05, "max_leaf_nodes": 4}
 
@@ -84,6 +85,10 @@ def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
     if automatic and cap != "auto":  # small steps must not leave the fit unfinished at its cap
         least = min(round(STEPS_UNDER_CAP / cap, 3), TEXTBOOK["learning_rate"])
         choices = choices | {"learning_rate": max(choices["learning_rate"], least)}
+    if parameters["sampling_method"] == "gradient":
+        least, most = GRADIENT_SHARES
+        share = round(GRADIENT_ROWS / max(stats.rows, 1), 2)
+        choices = choices | {"subsample": min(max(share, least), most)}
     if parameters["max_depth"] is not None:
         choices = choices | {"max_leaf_nodes": None}
     settled = parameters | {name: choices[name] for name in choices if parameters[name] == "auto"}

@@ -59,7 +59,8 @@ def tree_settings(
     record.category_rows = min(CATEGORY_ROWS, params.min_samples_leaf)
     record.category_step = min(CATEGORY_STEP, rows // STEPS_PER_TABLE + 1)
 
-    record.sample_below = math.ceil(params.subsample * DRAWS)
+    record.by_gradient = params.sampling_method == "gradient" and params.subsample < 1
+    record.sample_below = DRAWS if record.by_gradient else math.ceil(params.subsample * DRAWS)
     record.tree_features = _count(params.max_features_per_tree, len(features.usable))
     record.split_features = _count(params.max_features, int(record.tree_features))
     return settings

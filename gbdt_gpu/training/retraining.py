@@ -126,7 +126,9 @@ def _with_chosen_settings(parameters: dict[str, Any], earlier: FitResult) -> dic
     """Give each "auto" the value that it came to before, unless that was for a tiny table."""
     model = earlier.model
     first_leaves = model.forest.first_split[:-1] + np.arange(len(model.forest.outputs))
-    most_rows = np.add.reduceat(model.leaf_counts, first_leaves).max() / earlier.params.subsample
+    most_rows = np.add.reduceat(model.leaf_counts, first_leaves).max()
+    if earlier.params.sampling_method == "uniform":  # whose leaves count only the sample
+        most_rows /= earlier.params.subsample
     if 0 < most_rows < TINY_ROWS:
         return dict(parameters)
     chosen = {k: v for k, v in asdict(earlier.params).items() if k not in CHOSEN_AGAIN}

@@ -89,7 +89,7 @@ COMBINATIONS = [
     }),
 ]  # fmt: skip
 NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift", "clip_outliers"}
-TESTED_BELOW = {"warm_start", "target_encoding"}
+TESTED_BELOW = {"sampling_method", "warm_start", "target_encoding"}
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 
 
@@ -175,6 +175,13 @@ def test_random_splits(gpu):
     X[:, 1], X[:, 2], X[:, 3] = (X[:, 1] * 2).round(), X[:, 2] // 2, X[:, 3] * 0
     model.set_params(splitter="random", categorical_features=[1, 2], max_leaf_nodes=40)
     assert {*trees(fit_on_both(model, X, y)[1])[0].splits["feature"]} == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(("name", "leaves"), [("multiclass", 4), ("squared_error", 1100)])
+def test_sampling_by_gradient(gpu, name, leaves):
+    model, X, y = problem(name, gpu.size(5000, 500_000), 3, levels=20, **TINY)
+    model.set_params(sampling_method="gradient", subsample=0.5, min_samples_leaf=1)
+    fit_on_both(model.set_params(max_leaf_nodes=leaves), X, y, weights_for(X))
 
 
 def test_many_categories_among_drawn_columns(gpu):

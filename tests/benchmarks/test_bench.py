@@ -109,3 +109,8 @@ def test_serving(bench):
 
 def test_startup(bench):
     assert len(last_cells(bench("startup.py --repeats 1 --no-compile"))) == 1
+
+
+def test_sampling_by_gradient(bench):
+    report = bench("sampling.py --rows 3000 --columns 4 --shares 0.5 --rounds 4 --leaves 4")
+    assert len(last_cells(report, "| 0.5 |")) == 2

@@ -110,6 +110,11 @@ def test_a_pool_too_small_to_keep_histograms(client, monkeypatch):
     assert_same_fit(client, *problem("binary", 2000, n_estimators=2))
 
 
+def test_sampling_by_gradient(client):
+    model, X, y = problem("multiclass", 5000, sampling_method="gradient", subsample=0.3)
+    assert_same_fit(client, model.set_params(n_estimators=2), X, y, sample_weight=weights_for(X))
+
+
 def test_an_outlier_widens_every_workers_sums(client):
     model, X, y = problem("squared_error", 1000, min_samples_leaf=1)
     y[3] = 1e9

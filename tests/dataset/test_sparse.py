@@ -63,6 +63,7 @@ SETTINGS = {
     "encodings": {"categorical_features": CATEGORICAL, "target_encoding": True},
     "random splits": {"splitter": "random", "categorical_features": CATEGORICAL},
     "small random leaves": {"splitter": "random", "min_samples_leaf": 1, "max_leaf_nodes": 150},
+    "by gradient": {"subsample": 0.4, "sampling_method": "gradient"},
     "line search": {"loss": "quantile", "quantile": 0.7, "subsample": 0.8},
     "held out": {"early_stopping": True, "n_iter_no_change": 2},
 }
@@ -230,6 +231,7 @@ def gpu_table(gpu):
 
 GPU_SETTINGS = {
     "plain": {},
+    "by gradient": {"subsample": 0.4, "sampling_method": "gradient", "splitter": "random"},
     "sampled": {"subsample": 0.8, "max_features_per_tree": 0.7, "categorical_features": [1, 2]},
 }
 

@@ -31,6 +31,7 @@ X, Y = table(60, kind="binary")
         "subsample": [0, 1.5],
         "max_features": [0, 1.5, "half"],
         "max_features_per_tree": [0, -2],
+        "sampling_method": ["goss", None],
         "splitter": ["extra", True],
         "early_stopping": [5, "yes"],
         "validation_fraction": [0, 1],

@@ -27,6 +27,7 @@ from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import binning as binning_kernels
 from gbdt_kernels.cpu import predict, ranking
+from gbdt_kernels.cpu.gradient_sampling import reweight
 from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.leaf_reductions import reduce_by_leaf
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
@@ -108,6 +109,12 @@ class CpuBackend(Backend):
 
     def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
         return self.step(sum_rows(metric)(rows, sums, threads=self.threads, work=rows.scores.size))
+
+    def sampling_step(
+        self, chances: np.ndarray, numbers: np.ndarray, grad_hess: np.ndarray, searched: np.ndarray
+    ) -> Step:
+        arrays = chances, numbers, grad_hess, searched
+        return self.step(reweight(*arrays, threads=self.threads, work=searched.size))
 
     def forest_step(self, forest: Forest, X_binned: Any, scores: np.ndarray) -> Step:
         if isinstance(X_binned, SparseBins):

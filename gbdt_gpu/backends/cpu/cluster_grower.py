@@ -42,16 +42,17 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return slots
 
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
-        return self._rows.grad_hess[output, places]
+        return self._searched[output, places]
 
     def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
         self._tree, self._row_space = self._places[output]
         part_exponent_stats = self._row_space.part_exponent_stats
-        waves.measure(self._thread_pool, self._rows.grad_hess[output], anchors, part_exponent_stats)
+        waves.measure(self._thread_pool, self._searched[output], anchors, part_exponent_stats)
         return part_exponent_stats[0, :, : NONZERO + 1].copy()
 
-    def _sample(self, exponent_stats: np.ndarray) -> int:
-        return waves.sample(self._thread_pool, self._tree, exponent_stats, self._row_space)
+    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
+        arrays = exponent_stats, self._searched[output], self._row_space
+        return waves.sample(self._thread_pool, self._tree, *arrays)
 
     def _plant(self, rows: int, held: int) -> None:
         waves.plant_root(self._tree, rows, held)
@@ -62,7 +63,7 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         slots = np.empty(2 * len(self._tasks), np.int64)
         waves.work(
             self._thread_pool, self._tree, self._layout, self._words, self._space, self._row_space,
-            self._X_binned, self._rows.grad_hess[output], self._tasks, self._kept_slots, slots,
+            self._X_binned, self._searched[output], self._tasks, self._kept_slots, slots,
             step,
         )  # fmt: skip
         return slots
@@ -102,5 +103,4 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return True
 
     def _finish(self, output: int) -> None:
-        grad_hess = self._rows.grad_hess[output]
-        waves.finish(self._thread_pool, self._tree, self._row_space, self._X_binned, grad_hess)
+        waves.finish(self._thread_pool, self._tree, self._row_space, self._X_binned)

@@ -25,7 +25,7 @@ class HostGrower(Grower):
 
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs, work: int) -> None:
         """`work` is that of summing all the rows."""
-        _, self._rows, self._settings, self._sampling_group_ids, _ = inputs
+        _, self._rows, self._settings, self._sampling_group_ids, _, self._searched = inputs
         self._n_rows = int(self._settings["rows"][0])
         self._max_leaves = int(self._settings["max_leaves"][0])
         self._thread_pool, self._work = thread_pool, work
@@ -39,18 +39,18 @@ class HostGrower(Grower):
         """Where each output's tree grows."""
         shapes = tree_shapes(self._max_leaves, self.expansions_per_leaf * self._max_leaves)
         trees, places = self.trees, list[tuple[Tree, workspace.RowSpace]]()
-        for k, own in enumerate(self.leaves):
+        for k, own in enumerate(zip(self.leaves, self._rows.grad_hess, strict=True)):
             if k < self._teams:
                 arrays = {name: np.zeros(*shape) for name, shape in shapes.items()}
                 tree = Tree(self._settings, self._sampling_group_ids, **arrays)
-                rows = workspace.row_space(self._n_rows, own, self._max_leaves, self._threads)
+                rows = workspace.row_space(self._n_rows, *own, self._max_leaves, self._threads)
             else:
                 tree, rows = places[k % self._teams]
             tree = tree._replace(
                 state=trees.state[k : k + 1], splits=trees.splits[k], leaves=trees.leaves[k],
                 leaf_sums=trees.leaf_sums[k],
             )  # fmt: skip
-            places.append((tree, rows._replace(leaves=own)))
+            places.append((tree, rows._replace(leaves=own[0], grad_hess=own[1])))
         return places
 
     @abstractmethod
@@ -104,5 +104,5 @@ class CpuGrower(HostGrower):
         (tree, rows), space = self._places[output], self._spaces[output % self._teams]
         return grow(
             tree, self._layout, self._words, space, rows, self._X_binned,
-            self._rows.grad_hess[output], threads=self._threads, work=self._work,
+            self._searched[output], threads=self._threads, work=self._work,
         )  # fmt: skip

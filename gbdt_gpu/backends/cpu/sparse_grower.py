@@ -64,7 +64,7 @@ class CpuSparseGrower(HostGrower):
     def _bind(self, output: int) -> Call:
         (tree, rows), space = self._places[output], self._spaces[output % self._teams]
         return grow(
-            tree, self._layout, self._table, self._cells, space, rows, self._rows.grad_hess[output],
+            tree, self._layout, self._table, self._cells, space, rows, self._searched[output],
             threads=self._threads, work=self._work,
         )  # fmt: skip
 

@@ -96,6 +96,19 @@ class CudaBackend(Backend):
 
         return fetch
 
+    def sampling_step(
+        self, chances: np.ndarray, numbers: Array, grad_hess: Array, searched: Array
+    ) -> Step:
+        on_device = upload(chances)
+        arrays = on_device, numbers, grad_hess, searched
+        launch = self.device.over(len(numbers), Kernel("rows.reweight"), *arrays)
+
+        def reweight() -> None:
+            on_device.memory.set(chances.view(np.uint8))
+            launch()
+
+        return reweight
+
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
     ) -> Array:

@@ -35,14 +35,14 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         return min(self._communicator.allgather(super()._pool_bytes(allowed)))
 
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
-        return self._rows.grad_hess[output][upload(places)].get()
+        return self._searched[output][upload(places)].get()
 
     def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
         on_device = upload(anchors)
         self._bind_measuring(on_device)(output, self.trees.state["seed"][output])
         return self._exponent_stats.get()
 
-    def _sample(self, exponent_stats: np.ndarray) -> int:
+    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
         self._exponent_stats.set(exponent_stats)
         for launch in self._sampling:
             launch()

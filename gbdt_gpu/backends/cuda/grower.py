@@ -39,7 +39,7 @@ class CudaGrower(Grower):
     """Holds a fit's work space on the GPU, with every launch bound once."""
 
     def __init__(self, device: Device, inputs: GrowerInputs, cores: int, pool_bytes: int) -> None:
-        self._device, self._rows = device, inputs.rows
+        self._device, self._rows, self._searched = device, inputs.rows, inputs.searched
         self._n_rows = int(inputs.settings[0].rows)
         self._constrained = bool(inputs.settings[0].constrained)
         self._exponent_stats = cupy.zeros((2, 3), np.int64)
@@ -118,7 +118,7 @@ class CudaGrower(Grower):
     def _bind_histogram(self) -> list[Launch]:
         groups, _, group_blocks = self._words.shape
         kernel = Kernel("histogram.sum_histograms", group_blocks, FULL_BLOCK)
-        arguments = self._growth, self._rows.grad_hess, self._words.reshape(groups, -1)
+        arguments = self._growth, self._searched, self._words.reshape(groups, -1)
         shared = group_blocks * BLOCK_SHARED_BYTES
         return [self._device.prepare(kernel, *arguments, blocks=self._growth.blocks, shared=shared)]
 
@@ -128,7 +128,7 @@ class CudaGrower(Grower):
 
     def _bind_measuring(self, anchors: Array) -> Launch:
         """The launch takes an output and a seed."""
-        kernel, grad_hess = Kernel("opening.measure_exponents"), self._rows.grad_hess
+        kernel, grad_hess = Kernel("opening.measure_exponents"), self._searched
         width = grad_hess.shape[1]
         blocks = self._device.blocks_for(kernel, width // ROWS_PER_THREAD) + width // MAX_MEASURED
         arguments = grad_hess, anchors, self._exponent_stats, self._growth.tree.state, 0, 0
@@ -138,11 +138,11 @@ class CudaGrower(Grower):
         """Bind every launch of a tree, and return them all, with the slowest to compile first."""
         device, growth, rows, n_rows = self._device, self._growth, self._rows, self._n_rows
         processors, positions = device.processors, self._layout.views["categorical_positions"]
-        self._measuring = [self._bind_measuring(own[:n_rows]) for own in rows.grad_hess]
+        self._measuring = [self._bind_measuring(own[:n_rows]) for own in self._searched]
         precision = Kernel("opening.choose_precision", threads=1)
         self._sampling = [
             device.prepare(precision, growth, self._exponent_stats, blocks=1),
-            device.over(n_rows, Kernel("opening.fill_entries"), growth, rows.grad_hess),
+            device.over(n_rows, Kernel("opening.fill_entries"), growth, self._searched),
         ]
         self._planning = self._bind_plan(growth.fills)
         partition = Kernel("partition.partition", threads=PARTITION_THREADS)

@@ -30,9 +30,7 @@ class CudaSparseGrower(CudaGrower):
         filling = Kernel("sparse_histogram.fill_zero_bins")
         features = len(growth.searches) * len(growth.layout.features)
         return [
-            device.prepare(
-                summing, growth, table, self._rows.grad_hess, totals, blocks=growth.blocks
-            ),
+            device.prepare(summing, growth, table, self._searched, totals, blocks=growth.blocks),
             device.over(features, filling, growth, table, totals),
         ]
 

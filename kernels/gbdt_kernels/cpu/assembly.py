@@ -5,7 +5,7 @@ from numpy import float64
 from gbdt_kernels.cpu.jobs import bound
 from gbdt_kernels.rules.elementary import clip
 from gbdt_kernels.rules.primitives import Array, Record, cast, rule
-from gbdt_kernels.rules.records import Forest, G, H, Trees, record_type
+from gbdt_kernels.rules.records import COUNT, Forest, G, H, Trees, record_type
 
 TINY = 2.0**-500
 
@@ -56,4 +56,5 @@ def assemble(
                 step = _newton_step(settings[0], state, leaf, trees.leaf_sums[t, k, G], hessian)
                 value = clip(step, -unit.step_limit, unit.step_limit) * unit.score
             forest.values[first + t + k] = trees.values[t, k] = value * unit.learning_rate
-            counts[first + t + k], hessians[first + t + k] = leaf.count, hessian * unit.hessian
+            count = trees.leaf_sums[t, k, COUNT] if settings[0].by_gradient else leaf.count
+            counts[first + t + k], hessians[first + t + k] = count, hessian * unit.hessian

@@ -32,7 +32,7 @@ def begin_tree(thread_pool: Array, tree: Tree, grad_hess: Array, rows: RowSpace)
         thread_pool, grad_hess, middle_gradient(grad_hess, settings.rows), rows.part_exponent_stats
     )
     set_precision(state, settings, rows.part_exponent_stats[0])
-    count = sample_rows(thread_pool, tree, rows)
+    count = sample_rows(thread_pool, tree, grad_hess, rows)
     plant(tree, count, count)
 
 
@@ -73,5 +73,5 @@ def grow(
         )
         state.expansions += 1
         work += tree.nodes[parent].count * len(layout.first_line) + 4 * layout.first_line[-1]
-    sum_leaves(thread_pool, tree, X_binned, grad_hess, rows)
+    sum_leaves(thread_pool, tree, X_binned, rows)
     return True

@@ -4,8 +4,7 @@ from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import count_true, lanes, store_chosen
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.workspace import RowSpace
-from gbdt_kernels.rules.draws import DRAWS
-from gbdt_kernels.rules.planner import learns_from, place_children
+from gbdt_kernels.rules.planner import is_searched, place_children, samples_rows
 from gbdt_kernels.rules.primitives import Array, Record, rule
 from gbdt_kernels.rules.records import BINS, Tree
 from gbdt_kernels.rules.routing import above_threshold, goes_right
@@ -95,23 +94,24 @@ def partition(thread_pool: Array, tree: Tree, parent: int, column: Array, space:
 
 
 @routine
-def _sample_part(part: int, parts: int, tree: Tree, space: RowSpace) -> None:
+def _sample_part(part: int, parts: int, tree: Tree, searched: Array, space: RowSpace) -> None:
     """List one part's rows, and take apart those that are in the tree's sample."""
     start, stop = span_of_part(len(space.order), part, parts, WIDTH)
     own, flags = space.order[start:stop], space.flags[start:stop]
     for at in range(len(own)):
         own[at] = start + at
-    if tree.settings[0].sample_below < DRAWS:
+    if samples_rows(tree.settings[0]):
+        words = searched[start:stop]
         for at in range(len(own)):
-            flags[at] = not learns_from(tree, start + at)
+            flags[at] = not is_searched(tree, words[at], start + at)
         _sort_flagged(part, parts, space.order, space)
 
 
 @rule
-def sample_rows(thread_pool: Array, tree: Tree, space: RowSpace) -> int:
-    """List first the rows that a tree learns from, and return how many there are."""
+def sample_rows(thread_pool: Array, tree: Tree, searched: Array, space: RowSpace) -> int:
+    """List first the rows that a tree's search takes, and return how many there are."""
     parts, count = parts_for(thread_pool, len(space.order), ROWS_PER_PART), len(space.order)
-    in_parallel(thread_pool, parts, bind(_sample_part, (tree, space)))
-    if tree.settings[0].sample_below < DRAWS:
+    in_parallel(thread_pool, parts, bind(_sample_part, (tree, searched, space)))
+    if samples_rows(tree.settings[0]):
         count = _merge(thread_pool, parts, space.order, space)
     return count

@@ -21,7 +21,7 @@ from gbdt_kernels.cpu.workspace import RowSpace
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess, quantize
 from gbdt_kernels.rules.planner import FINISHED, ORIGIN, ROOT, advance, by_size, publish, schedule
 from gbdt_kernels.rules.primitives import Array, Number, Record, rule
-from gbdt_kernels.rules.records import NO_SLOT, G, H, Layout, Tree
+from gbdt_kernels.rules.records import COUNT, NO_SLOT, G, H, Layout, Tree
 from gbdt_kernels.rules.routing import goes_right
 
 WIDTH = 16
@@ -196,11 +196,13 @@ def _sum_leaves(tree: Tree, space: SparseSpace, grad_hess: Array, leaves: Array)
         space.tag_leaves[space.node_tags[tree.leaf_nodes[leaf]] >> 1] = leaf
     for row in range(len(leaves)):
         leaves[row] = space.tag_leaves[uint32(space.tags[row] >> 1)]
-    for row in range(len(leaves)):
+    left_out = 0 if tree.settings[0].by_gradient else UNSAMPLED
+    for row in range(tree.settings[0].rows):
         g, h = quantize(grad_hess[row], state.leaf_g_scale, state.leaf_h_scale)
-        used, sums = 1 - (space.tags[row] & UNSAMPLED), tree.leaf_sums[uint32(leaves[row])]
+        used, sums = 1 - (space.tags[row] & left_out), tree.leaf_sums[uint32(leaves[row])]
         sums[G] += g * used
         sums[H] += h * used
+        sums[COUNT] += used
 
 
 @bound
@@ -226,7 +228,7 @@ def grow(
                 tree, table, space, tree.split_nodes[rank] if rank < state.splits else parent, rank
             )
         if parent == FINISHED:
-            _sum_leaves(tree, space, grad_hess, rows.leaves)
+            _sum_leaves(tree, space, rows.grad_hess, rows.leaves)
             rows.paused[0] = False
             return True
         schedule(tree, parent, state.expansions, _offer_slot(tree, cells, space, parent))

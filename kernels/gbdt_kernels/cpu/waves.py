@@ -36,10 +36,12 @@ def measure(
 
 
 @kernel
-def sample(thread_pool: Array, tree: Tree, exponent_stats: Array, rows: RowSpace) -> int:
+def sample(
+    thread_pool: Array, tree: Tree, exponent_stats: Array, searched: Array, rows: RowSpace
+) -> int:
     """Set the tree's precision, and return how many of this worker's rows are in its sample."""
     set_precision(tree.state[0], tree.settings[0], exponent_stats)
-    return sample_rows(thread_pool, tree, rows)
+    return sample_rows(thread_pool, tree, searched, rows)
 
 
 @kernel
@@ -102,8 +104,6 @@ def plan(tree: Tree, expanded: Array, known: Array, priorities: Array) -> int:
 
 
 @kernel
-def finish(
-    thread_pool: Array, tree: Tree, rows: RowSpace, X_binned: Array, grad_hess: Array
-) -> None:
+def finish(thread_pool: Array, tree: Tree, rows: RowSpace, X_binned: Array) -> None:
     """Publish the tree, and sum this worker's rows by leaf."""
-    sum_leaves(thread_pool, tree, X_binned, grad_hess, rows)
+    sum_leaves(thread_pool, tree, X_binned, rows)

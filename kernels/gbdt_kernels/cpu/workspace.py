@@ -38,6 +38,7 @@ class RowSpace(NamedTuple):
 
     order: Array  # uint32: the rows, node by node
     leaves: Array  # int32: each row's leaf in the last tree
+    grad_hess: Array  # that the leaves sum; the search may see a reweighted sample of them
     paused: Array  # one bool: a tree is half grown
     spill: Array
     sides: Array
@@ -47,6 +48,7 @@ class RowSpace(NamedTuple):
     walkers: Array
     quantized: Array
     partial_sums: Array
+    partial_counts: Array
 
 
 def histogram_space(lines: int, slots: int, threads: int, divides: bool) -> Histograms:
@@ -68,11 +70,14 @@ def histogram_space(lines: int, slots: int, threads: int, divides: bool) -> Hist
     )
 
 
-def row_space(rows: int, leaves: Array, max_leaves: int, threads: int) -> RowSpace:
+def row_space(
+    rows: int, leaves: Array, grad_hess: Array, max_leaves: int, threads: int
+) -> RowSpace:
     """Allocate a `RowSpace`."""
     return RowSpace(
         order=aligned_zeros((rows,), np.uint32),
         leaves=leaves,
+        grad_hess=grad_hess,
         paused=np.zeros(1, bool),
         spill=aligned_zeros((2, rows), np.uint32),
         sides=aligned_zeros((BINS,), np.uint8),
@@ -82,4 +87,5 @@ def row_space(rows: int, leaves: Array, max_leaves: int, threads: int) -> RowSpa
         walkers=aligned_zeros((threads, WALKERS), np.int32),
         quantized=aligned_zeros((threads, 2 * ROW_PADDING), np.int64),
         partial_sums=aligned_zeros((threads, LEAF_CELLS * max_leaves + APART), np.int64),
+        partial_counts=aligned_zeros((threads, LEAF_CELLS * max_leaves + APART), np.int32),
     )

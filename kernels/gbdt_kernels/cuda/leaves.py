@@ -9,7 +9,7 @@ from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, quantize
 from gbdt_kernels.rules.planner import learns_from
 from gbdt_kernels.rules.primitives import Array, cast, rule
-from gbdt_kernels.rules.records import Forest, G, H, has_vector_leaves, leaf_width
+from gbdt_kernels.rules.records import COUNT, Forest, G, H, has_vector_leaves, leaf_width
 from gbdt_kernels.rules.routing import find_leaf
 
 SHARED_LEAVES = 1024  # in a larger tree, few threads meet at a leaf, so global atomics will do
@@ -27,6 +27,7 @@ def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -
 def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
     """If the tree is finished, find each row's leaf, and sum the leaves at full precision."""
     limbs = shared_array((2, MAX_LIMBS, SHARED_LEAVES), int32)
+    counts = shared_array(SHARED_LEAVES, int32)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
     settings, state = tree.settings[0], tree.state[0]
     if growth.control[0].tasks:
@@ -37,6 +38,8 @@ def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array)
         for cell in steps(t, 2 * shared, threads):
             for limb in range(MAX_LIMBS):
                 limbs[cell & 1, limb, cell >> 1] = 0
+            if cell & 1:
+                counts[cell >> 1] = 0
         cuda.syncthreads()
         for row in steps(start + t, min(start + chunk, settings.rows), threads):
             leaves[row] = leaf = find_leaf(tree.splits, 0, state.splits, X_binned, row)
@@ -46,12 +49,19 @@ def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array)
                 )
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, G, g)
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, H, h)
+            if settings.by_gradient:
+                if leaf < SHARED_LEAVES:
+                    atomic_add(counts, leaf, 1)
+                else:
+                    atomic_add(tree.leaf_sums, (leaf, COUNT), 1)
         cuda.syncthreads()
         for cell in steps(t, 2 * shared, threads):
             total = 0
             for limb in range(MAX_LIMBS):
                 total += cast(limbs[cell & 1, limb, cell >> 1], int64) << limb * LIMB_BITS
             atomic_add(tree.leaf_sums, (cell >> 1, cell & 1), total)
+            if cell & 1 and counts[cell >> 1]:
+                atomic_add(tree.leaf_sums, (cell >> 1, COUNT), counts[cell >> 1])
 
 
 def add_values(values: Array, leaves: Array, scores: Array) -> None:

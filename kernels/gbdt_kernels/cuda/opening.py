@@ -6,7 +6,6 @@ from gbdt_kernels.cuda.buffers import atomic_add, atomic_max, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import UNPLANTED, Growth, entry_of
 from gbdt_kernels.cuda.threads import steps
-from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import (
     NONZERO,
     TOP,
@@ -15,7 +14,7 @@ from gbdt_kernels.rules.fixed_point import (
     middle_gradient,
     set_precision,
 )
-from gbdt_kernels.rules.planner import learns_from
+from gbdt_kernels.rules.planner import is_searched, samples_rows
 from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import G, H
 
@@ -58,7 +57,7 @@ def choose_precision(growth: Growth, exponent_stats: Array) -> None:
     for statistic in range(3):
         exponent_stats[G, statistic] = exponent_stats[H, statistic] = 0
     # The root is filled as if it were the left child of task 0.
-    growth.fills[0] = settings.rows if settings.sample_below == DRAWS else 0
+    growth.fills[0] = 0 if samples_rows(settings) else settings.rows
     growth.control[0].tasks = UNPLANTED
 
 
@@ -66,7 +65,7 @@ def fill_entries(growth: Growth, grad_hess: Array) -> None:
     """Write the root's entries: one for each row in the tree's sample."""
     fill = shared_array(2, int32)  # the block's sampled rows, and where they start
     settings, state, t = growth.tree.settings[0], growth.tree.state[0], cuda.threadIdx.x
-    if settings.sample_below == DRAWS:
+    if not samples_rows(settings):
         for row in steps(cuda.grid(1), settings.rows, cuda.gridsize(1)):
             growth.entries[row] = entry_of(state, grad_hess, row, state.limbs - 1)
         return
@@ -75,7 +74,7 @@ def fill_entries(growth: Growth, grad_hess: Array) -> None:
             fill[0] = 0
         cuda.syncthreads()
         row, place = first + t, -1
-        if row < settings.rows and learns_from(growth.tree, row):
+        if row < settings.rows and is_searched(growth.tree, grad_hess[state.output, row], row):
             place = atomic_add(fill, 0, 1)
         cuda.syncthreads()
         if t == 0:

@@ -8,6 +8,7 @@ from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.draws import is_sampled
 from gbdt_kernels.rules.elementary import exp64
+from gbdt_kernels.rules.gradient_sampling import reweighted
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
 from gbdt_kernels.rules.primitives import Array, named_after
@@ -51,6 +52,16 @@ def reduce_by_leaf(reduction: Callable[..., Any]) -> Callable[..., None]:
                     atomic_add(counters, (leaf, counter + 1), extra)
 
     return named_after(reduction, count)
+
+
+def reweight(chances: Array, numbers: Array, grad_hess: Array, searched: Array) -> None:
+    """Write `searched` [output, row], given each output's CHANCES and the rows' numbers."""
+    for output in range(len(chances)):
+        own = chances[output]
+        for row in steps(cuda.grid(1), len(numbers), cuda.gridsize(1)):
+            searched[output, row] = reweighted(
+                grad_hess[output, row], numbers[row], own.seed, own.threshold, own.hessian_weight
+            )
 
 
 def exponentiate(values: Array) -> None:

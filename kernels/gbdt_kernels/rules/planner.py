@@ -11,7 +11,7 @@ Node 0 is a notional parent of the root, so that the root is searched like any o
 from numpy import float32, inf, int32, int64
 
 from gbdt_kernels.rules.constraints import bound_children
-from gbdt_kernels.rules.draws import draw, is_sampled
+from gbdt_kernels.rules.draws import DRAWS, draw, is_sampled
 from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, unpack_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
 from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
@@ -35,6 +35,20 @@ def learns_from(tree: Tree, row: int) -> bool:
     return is_sampled(
         tree.state[0].seed, tree.settings[0].sample_below, tree.sampling_group_ids, row
     )
+
+
+@rule
+def samples_rows(settings: Record) -> bool:
+    return settings.by_gradient or settings.sample_below < DRAWS
+
+
+@rule
+def is_searched(tree: Tree, word: int, row: int) -> bool:
+    """Whether a row takes part in the search for splits, which sees `word` as its gradient.
+
+    A sample by gradient serves only that search, and the leaves' values come from every row.
+    """
+    return word > 0 if tree.settings[0].by_gradient else learns_from(tree, row)
 
 
 @rule
@@ -215,7 +229,8 @@ def publish(tree: Tree, k: int) -> None:
     """Write leaf `k` of a finished tree, and split `k` if it has one."""
     node, leaf = tree.nodes[tree.leaf_nodes[k]], tree.leaves[k]
     leaf.count, leaf.low, leaf.high = node.count, node.low, node.high
-    tree.leaf_sums[k, 0] = tree.leaf_sums[k, 1] = 0
+    for which in range(3):
+        tree.leaf_sums[k, which] = 0
     if k == tree.state[0].splits:
         return
     node, found = tree.nodes[tree.split_nodes[k]], tree.found[tree.split_nodes[k]]

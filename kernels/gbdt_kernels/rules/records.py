@@ -55,6 +55,7 @@ SETTINGS = record_type(
     tree_features="i8",
     split_features="i8",  # how many of the tree's features each node may try
     sample_below="i8",  # a row is used if its 32-bit draw is less
+    by_gradient="?",  # splits are searched for in a sample of their own; see `is_searched`
     sum_bits="i8",
 )
 
@@ -145,7 +146,7 @@ class Tree(NamedTuple):
     split_nodes: Array  # int32: the node of each split
     splits: Array  # SPLIT
     leaves: Array  # LEAF
-    leaf_sums: Array  # int64 [leaf, G or H]
+    leaf_sums: Array  # int64 [leaf, G, H or COUNT]; COUNT is summed only `by_gradient`
 
 
 class Trees(NamedTuple):
