@@ -94,6 +94,27 @@ def test_a_saved_file_reads_as_the_clean_one(read, form):
     assert read(SAVED[form]) == EXPECTED
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_plain_file_is_read_where_it_lies(read, monkeypatch, end):
+    monkeypatch.setattr(delimited, "_BYTES_PER_BLOCK", 7)
+    monkeypatch.delattr(delimited.DelimitedSheet, "_write_copy")
+    text = '\ufeff12" pipes\n\n' + CLEAN.replace("city", '"city"').rstrip()
+    assert read(text.replace("\n", end)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("1,2,3\n4\n", "Line 202 .* should have 2 cells"),
+        ("X,Y\n", "Line 202 .* repeats the header"),
+    ],
+)
+def test_a_late_fault_in_a_plain_file_is_found(read, monkeypatch, lines, message):
+    monkeypatch.setattr(delimited, "_BYTES_PER_BLOCK", 500)
+    with pytest.raises(ValueError, match=message):
+        read("x,y\n" + "1,2\n" * 200 + lines)
+
+
 def test_names_and_text_may_hold_anything(read):
     text = '"a\nb","x""); DROP TABLE sheet; --",y\n#1,"p,\nq",1\n\'s,$path,2\n'
     expected = {"a\nb": ["#1", "'s"], 'x"); DROP TABLE sheet; --': ["p,\nq", "$path"], "y": [1, 2]}

@@ -8,8 +8,10 @@ from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
+
 from gbdt_gpu.cli.readers.database import Database
-from gbdt_gpu.cli.readers.long_text import ODD_SIGNS, LongText
+from gbdt_gpu.cli.readers.long_text import ODD_SIGNS, LongText, Text
 from gbdt_gpu.cli.readers.records import Records, find_header
 from gbdt_gpu.cli.readers.sheet import Sheet, coded
 from gbdt_gpu.cli.readers.stored import Values
@@ -19,6 +21,7 @@ from gbdt_gpu.tables.cells import Coded
 _HEAD_LINES = 101  # how far down the header may be
 _HEAD_ROWS = 200  # that suggest which columns hold plain numbers
 _CELLS_PER_BATCH = 1 << 19
+_BYTES_PER_BLOCK = 1 << 19
 # DuckDB sets aside room for 2,048 rows of every column, and 16 of the longest line. For a file
 # that is shorter or wider than these, Python's csv module is the quicker reader.
 _LEAST_ROWS, _MOST_COLUMNS, _LONGEST_LINE = 2048, 2000, 500_000
@@ -26,7 +29,7 @@ _ROW_LABELS = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # as pan
 
 
 class DelimitedSheet(Sheet):
-    """It is checked and copied, then parsed into a temporary store of separate columns."""
+    """It is checked, copied unless it is plain, and parsed into a temporary store of columns."""
 
     delimiter: str
 
@@ -40,7 +43,7 @@ class DelimitedSheet(Sheet):
         keep_empty: bool,
     ) -> None:
         self.path, self._resources = path, resources
-        self._copy = Path(resources.enter_context(tempfile.TemporaryDirectory()), "text")
+        self._folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         with source.open(encoding=encoding) as file:
             head = [file.readline().removeprefix("\ufeff"), *islice(file, _HEAD_LINES)]
             if "\0" in head[0]:  # UTF-16 without its byte-order mark, or no text at all
@@ -48,27 +51,48 @@ class DelimitedSheet(Sheet):
             header = find_header(path, head, expected)
             self.delimiter, self.names = header.delimiter, header.names
             records = Records(path, header, chain(head[header.end :], file), keep_empty)
-            self._write_copy(iter(records))
+            self._text = Text(source, header.delimiter, header.end, quote="")
+            if encoding != "utf-8" or not self._is_plain(records):
+                self._text = Text(self._folder / "text", header.delimiter, skip=0, quote='"')
+                self._write_copy(iter(records))
         self.n_skipped_rows = records.n_skipped
         self.row_labels = {at for at, name in enumerate(self.names) if _ROW_LABELS.fullmatch(name)}
         self._long: LongText | None = None
 
-    def _write_copy(self, records: Iterator[str]) -> None:
+    def _is_plain(self, records: Records) -> bool:
+        """Whether every line is a record as it stands. If so, they are counted."""
         self.n_rows, self._longest, self._signs = 0, 0, set[str]()
-        with self._copy.open("w", encoding="utf-8", newline="") as copy:
+        with self._text.path.open("rb") as file:
+            end = b"\r\n" if file.readline().endswith(b"\r\n") else b"\n"
+            file.seek(0)
+            if not _all_end_in(end, b"".join(islice(file, self._text.skip))):
+                return False
+            while block := file.read(_BYTES_PER_BLOCK) + file.readline():
+                block += b"" if block.endswith(b"\n") else end
+                if not _all_end_in(end, block) or not (lengths := records.plain_lengths(block)):
+                    return False
+                self._count(block, lengths)
+        return True
+
+    def _write_copy(self, records: Iterator[str]) -> None:
+        self.n_rows, self._longest, self._signs = 0, 0, set()
+        with self._text.path.open("wb") as copy:
             while lines := list(islice(records, _CELLS_PER_BATCH // 16 // len(self.names) + 1)):
-                copy.write(block := "".join(lines))
-                self.n_rows += len(lines)
-                self._longest = max(self._longest, *map(len, lines))
-                # One character is found far faster than two.
-                self._signs.update(x for x in ODD_SIGNS if x[0] in block and x in block)
+                copy.write(block := "".join(lines).encode())
+                self._count(block, list(map(len, lines)))
+
+    def _count(self, block: bytes, lengths: list[int]) -> None:
+        """Take note of some records."""
+        self.n_rows, self._longest = self.n_rows + len(lengths), max(self._longest, *lengths)
+        # One character is found far faster than two.
+        self._signs.update(x for x in ODD_SIGNS if ord(x[0]) in block and x.encode() in block)
 
     def load(
         self, numeric: set[int], texts: set[int], decimal: str | None, blanks: Collection[str]
     ) -> set[str]:
         width = len(self.names)
-        with self._copy.open(encoding="utf-8", newline="") as copy:
-            rows = csv.reader(copy, delimiter=self.delimiter)
+        with self._text.path.open(encoding="utf-8-sig", newline="") as file:
+            rows = csv.reader(islice(file, self._text.skip, None), delimiter=self.delimiter)
             if self.n_rows < _LEAST_ROWS or width > _MOST_COLUMNS or self._longest > _LONGEST_LINE:
                 self._pieces = Spool()
                 while batch := list(islice(rows, _CELLS_PER_BATCH // width + 1)):
@@ -77,7 +101,7 @@ class DelimitedSheet(Sheet):
                 return set()
             head = list(zip(*islice(rows, _HEAD_ROWS), strict=True))
         database = self._resources.enter_context(closing(Database(self.path)))
-        self._long = LongText(database, self._copy, self.delimiter, head, self.n_rows)
+        self._long = LongText(database, self._text, self._folder, head, self.n_rows)
         return self._long.load(numeric, texts, decimal, blanks, self._signs)
 
     def texts(self, index: int) -> Coded:
@@ -89,3 +113,11 @@ class DelimitedSheet(Sheet):
 
     def values(self, index: int, kind: str | None) -> Values | None:
         return self._long.numbers(index) if self._long and kind in (None, "number") else None
+
+
+def _all_end_in(end: bytes, lines: bytes) -> bool:
+    """DuckDB refuses a file whose lines end in different ways."""
+    if end == b"\n":
+        return b"\r" not in lines
+    codes = np.frombuffer(b"." + lines, np.uint8)
+    return np.array_equal(codes[:-1] == ord("\r"), codes[1:] == ord("\n"))

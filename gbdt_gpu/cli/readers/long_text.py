@@ -8,6 +8,7 @@ import glob
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,19 +28,29 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}(e.*)?", re.IGNORECASE)
 _PARSED = "read_parquet(getvariable('parsed'), hive_partitioning = false)"
 
 
+class Text(NamedTuple):
+    """A file of well-formed CSV records in UTF-8, after `skip` other lines."""
+
+    path: Path
+    delimiter: str
+    skip: int
+    quote: str
+
+
 class LongText:
-    """The columns of a well-formed CSV file with no header. `head` has the first cells of each."""
+    """The columns of a text, which are kept in `folder`. `head` has the first cells of each."""
 
     def __init__(
         self,
         database: Database,
-        path: Path,
-        delimiter: str,
+        text: Text,
+        folder: Path,
         head: Sequence[Sequence[str]],
         n_rows: int,
     ) -> None:
-        self._database, self._path, self._head, self._n_rows = database, path, head, n_rows
-        database.define(text=glob.escape(str(path)), delimiter=delimiter)
+        self._database, self._folder, self._head, self._n_rows = database, folder, head, n_rows
+        self._size = text.path.stat().st_size
+        database.define(**text._asdict() | {"path": glob.escape(str(text.path.absolute()))})
 
     def load(
         self,
@@ -79,7 +90,7 @@ class LongText:
 
     def _parse(self, texts: set[int], floats: Mapping[int, str]) -> None:
         """Write the Parquet file, with columns c0, c1 and so on for text and n0, n1 for floats."""
-        query, folder = self._database.query, self._path.parent
+        query, folder = self._database.query, self._folder
         for earlier in folder.glob("*.parquet"):
             earlier.unlink()
         path = str(folder / f"{len(floats)}.parquet")  # DuckDB caches by the name
@@ -87,12 +98,13 @@ class LongText:
         selected = [*names.values(), *(f"{sql} AS n{index}" for index, sql in floats.items())]
         types = {f"c{index}": "VARCHAR" for index in range(len(self._head))}
         longest = sum(8 + max(map(len, cells)) for cells in self._head)
-        if self._path.stat().st_size < _BYTES_FOR_THREADS:
+        if self._size < _BYTES_FOR_THREADS:
             query(f"SET threads = {thread_count(None)}")
         query(
-            f"""COPY (SELECT {", ".join(selected)} FROM read_csv(getvariable('text'),
-                delim = getvariable('delimiter'), quote = '"', escape = '"', header = false,
-                columns = {types}, auto_detect = false, hive_partitioning = false))
+            f"""COPY (SELECT {", ".join(selected)} FROM read_csv(getvariable('path'),
+                delim = getvariable('delimiter'), skip = getvariable('skip'), header = false,
+                quote = getvariable('quote'), escape = getvariable('quote'), columns = {types},
+                compression = 'none', auto_detect = false, hive_partitioning = false))
             TO $path (FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT {_FEW_VALUES},
                 ROW_GROUP_SIZE {_BYTES_PER_GROUP // longest + 1})""",
             path=path,

@@ -9,6 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gbdt_gpu.cli.readers.sheet import folded, tidy
 
 DELIMITERS = "\t;|,"  # the rarer in text, the better its claim
@@ -81,12 +83,36 @@ class Records:
         self._swallowed: list[range] = []  # the lines of those that look like records themselves
         between = re.escape(header.delimiter)
         self._unquote = re.compile(rf'"(?<![^{between}]")[^"]*(?:""[^"]*)*"(?![^{between}\n])').sub
+        self._filler = f'{header.delimiter} \t\n"\xa0\ufeff'
+        worded = [name for name in header.names if name and not _NUMBER(name)]
+        self._words = (*worded, *(case(name) for name in worded[:1] for case in _CASES))
+
+    def plain_lengths(self, block: bytes) -> list[int] | None:
+        """The lengths of some whole lines of UTF-8, if each is a record as it stands.
+
+        That holds for most long files, which can then be spared a look at each line.
+        """
+        codes, gaps = np.frombuffer(block, np.uint8), len(self._header.names) - 1
+        ends = np.flatnonzero(codes == ord("\n")) + 1
+        starts, between = np.append(0, ends[:-1]), codes == ord(self._header.delimiter)
+        if b'"' in block or np.count_nonzero(between) != gaps * len(ends):
+            return None
+        # Sums of bytes are quick. They wrap at 256, which the check of the total makes up for.
+        if (np.add.reduceat(between.view(np.uint8), starts, dtype=np.uint8) != gaps % 256).any():
+            return None
+        if not block.isascii():
+            block.decode()  # which raises for another encoding
+        initials = [text.encode()[0] for text in (*self._filler, "\r", *self._words)]
+        for at in np.flatnonzero(np.isin(codes[starts], initials)).tolist():
+            line = block[starts[at] : ends[at]].decode()
+            opening = line.lstrip(self._filler + "\r")
+            if not opening or (opening.startswith(self._words) and self._repeats_header(line)):
+                return None
+        return (ends - starts).tolist()
 
     def __iter__(self) -> Iterator[str]:
         delimiter, names, _ = self._header
-        gaps, filler, n_empty = len(names) - 1, f'{delimiter} \t\n"\xa0\ufeff', 0
-        worded = [name for name in names if name and not _NUMBER(name)]
-        words = (*worded, *(case(name) for name in worded[:1] for case in _CASES))
+        gaps, filler, words, n_empty = len(names) - 1, self._filler, self._words, 0
         for number, line in self._lines:
             bare, opening = self._unquote("", line) if '"' in line else line, line.lstrip(filler)
             if bare.count(delimiter) != gaps or '"' in bare or not opening:
@@ -96,10 +122,8 @@ class Records:
                     n_empty += len(cells) > 1 or (not gaps and bool(line))
                     continue
                 line = delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
-            if gaps and opening.startswith(words):
-                cells = [folded(cell.strip('\ufeff"')) for cell in split([line], delimiter)]
-                if sorted(cells) == sorted(map(folded, names)):
-                    raise self._fault(number, "repeats the header. Remove it")
+            if opening.startswith(words) and self._repeats_header(line):
+                raise self._fault(number, "repeats the header. Remove it")
             if n_empty:
                 yield from ['""' + delimiter * gaps + "\n"] * (n_empty * self._keep_empty)
                 self.n_skipped, n_empty = self.n_skipped + n_empty * (not self._keep_empty), 0
@@ -108,6 +132,11 @@ class Records:
         # Where many cells have line breaks, a few look like several records by chance.
         if sum(map(len, self._swallowed)) > self._n_breaks:
             raise self._open_quote(self._swallowed[0])
+
+    def _repeats_header(self, line: str) -> bool:
+        delimiter, names, _ = self._header
+        cells = [folded(cell.strip('\ufeff"')) for cell in split([line], delimiter)]
+        return len(names) > 1 and sorted(cells) == sorted(map(folded, names))
 
     def _cells(self, number: int, line: str) -> list[str]:
         """Split the record that starts on a line whose quotes or number of cells are unusual."""
