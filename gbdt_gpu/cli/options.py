@@ -12,6 +12,7 @@ from gbdt_gpu.cli.readers.stored import Values
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.held import array_of
 
+COVERAGE = 0.9  # of a distribution's interval
 # How to read the column that plays each role. None infers it.
 ROLE_KINDS = {
     "target": "number",

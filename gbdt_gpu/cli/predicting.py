@@ -9,7 +9,7 @@ import typer
 
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.options import column_option, say
+from gbdt_gpu.cli.options import COVERAGE, column_option, say
 from gbdt_gpu.cli.output import (
     STDOUT,
     TABLE_SUFFIXES,
@@ -19,8 +19,11 @@ from gbdt_gpu.cli.output import (
     write_columns,
 )
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.reading import load_model, read_for
-from gbdt_gpu.cli.scores import COVERAGE, has_distribution
+from gbdt_gpu.cli.reading import read_for, read_model
+from gbdt_gpu.losses.registry import Family, traits_of
+from gbdt_gpu.model.links import identity
+from gbdt_gpu.model.model_file import Saved
+from gbdt_gpu.prediction import Prediction
 
 
 def predict(
@@ -46,20 +49,24 @@ def predict(
 ) -> None:
     """Write a prediction for each row, with its probabilities, quantiles or interval."""
     check_output(output, file, model_file, suffixes=TABLE_SUFFIXES)
-    model, trained = load_model(model_file, device)
-    if coverage is not None and not has_distribution(model):
+    saved, trained = read_model(model_file, device)
+    distribution = _calibrated_distribution(saved, model_file)
+    if coverage is not None and distribution is None:
         raise ValueError(
             "--coverage needs a model trained with --loss normal or lognormal, and calibrated: "
             "leave out --n-estimators, or add --early-stopping true."
         )
     rules = options.conventions(decimal, dates, first_year, missing)
     named = {"offset": offset or trained.get("offset")}
-    expected = [*(model.schema_.names or ()), *(keep or ()), *filter(None, named.values())]
+    expected = [*(saved.fit.model.schema.names or ()), *(keep or ()), *filter(None, named.values())]
     with open_sheet(file, expected, encoding, keep_empty=True) as sheet:
         kept = sheet.find(keep or [])
-        X, vectors = read_for(model, sheet, rules, named, kept)
+        X, vectors = read_for(saved, sheet, rules, named, kept)
         columns = [(sheet.names[index], sheet.verbatim(index)) for index in kept]
-    columns += _predictions(model, X, vectors.get("offset"), coverage)
+    columns += _predictions(saved, X, offsets := vectors.get("offset"))
+    if distribution is not None:
+        ends = distribution.predict_interval(X, COVERAGE if coverage is None else coverage, offsets)
+        columns += zip(("lower", "upper"), ends.T, strict=True)
     write_columns(columns, output)
     if sheet.n_skipped_rows:
         say(f"The {sheet.n_skipped_rows:,} empty rows at the end of {file} get no prediction.")
@@ -67,27 +74,30 @@ def predict(
         say(f"Wrote {sheet.n_rows:,} predictions to {output}.")
 
 
-def _predictions(model: Any, X: Any, offset: np.ndarray | None, coverage: float | None) -> Columns:
-    """The columns that suit the model's task and loss."""
-    if hasattr(model, "classes_"):  # one run of the trees serves both results
-        scores, host = np.atleast_2d(model.decision_function(X, offset).T), CpuBackend(1)
-        predicted, chances = (
-            model._fit.predictions(host, scores).T,
-            model._fit.probabilities(host, scores).T,
-        )
-    else:
-        predicted = model.predict(X, offset)
+def _calibrated_distribution(saved: Saved, path: Path) -> Any:
+    """The estimator, if it gives intervals. Other models need none, and so no scikit-learn."""
+    if not saved.fit.model.link.is_distribution:
+        return None
+    from gbdt_gpu.estimators.loading import estimator_of
+
+    estimator = estimator_of(saved, path)
+    return estimator if estimator._is_calibrated else None
+
+
+def _predictions(saved: Saved, X: Any, offset: np.ndarray | None) -> Columns:
+    """The columns that suit the model's task and loss, from one run of the trees."""
+    fit, parameters, host = saved.fit, saved.parameters, CpuBackend(1)
+    prediction = Prediction(fit.model, X, parameters["device"], parameters.get("n_jobs"))
+    scores = np.atleast_2d(prediction.scores(offset, identity).T)
+    predicted = fit.predictions(host, scores).T
     if predicted.ndim == 1:
         columns = [("prediction", predicted)]
-    elif len(levels := model._loss_traits.quantiles) > 1:
+    elif len(levels := traits_of(Family.REGRESSION, {"loss": None} | parameters).quantiles) > 1:
         columns = _several("quantile", levels, predicted)
     else:
         columns = _several("prediction", range(predicted.shape[1]), predicted)
-    if hasattr(model, "classes_"):
-        columns += _several("probability", model.classes_, chances)
-    elif has_distribution(model):
-        low, high = model.predict_interval(X, COVERAGE if coverage is None else coverage, offset).T
-        columns += [("lower", low), ("upper", high)]
+    if fit.task.classes is not None:
+        columns += _several("probability", fit.task.classes, fit.probabilities(host, scores).T)
     return columns
 
 

@@ -7,28 +7,30 @@ from typing import Any
 
 import numpy as np
 
-import gbdt_gpu
 from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
 from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.formats import seekable
 from gbdt_gpu.cli.readers.sheet import Sheet, folded
 from gbdt_gpu.cli.readers.stored import Stored, Values
+from gbdt_gpu.model import model_file
+from gbdt_gpu.model.model_file import Saved
 from gbdt_gpu.tables import Column
 from gbdt_gpu.tables.sources import SparseMatrix
 
 _FIRST_YEAR_OF_0_2 = 1969  # with which that release, and so its models, read years of two digits
 
 
-def load_model(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
-    """The model, and what `train` noted in it."""
+def read_model(path: Path, device: str) -> tuple[Saved, dict[str, Any]]:
+    """The model, set to run on the device, and what `train` noted in it."""
     with seekable(path) as source:
-        model = gbdt_gpu.load(source).set_params(device=device)
-    return model, model.metadata_.get("command_line", {})
+        saved = model_file.read(source)
+    saved.parameters["device"] = device
+    return saved, saved.metadata.get("command_line", {})
 
 
 def read_for(
-    model: Any,
+    saved: Saved,
     sheet: Sheet,
     rules: Conventions,
     named: dict[str, str | None],
@@ -36,17 +38,21 @@ def read_for(
 ) -> tuple[Stored | SparseMatrix, dict[str, np.ndarray]]:
     """The model's columns as the kinds that they had in training, and the named vectors."""
     roles = {role: sheet.find([name])[0] for role, name in named.items() if name}
-    schema, others = model.schema_, {*roles.values(), *kept}
+    schema, classes, others = (
+        saved.fit.model.schema,
+        saved.fit.task.classes,
+        {*roles.values(), *kept},
+    )
     names = schema.names_among(sheet.names)
     features = sheet.find(names) if names else sheet.in_order(len(schema.columns), others)
     columns = dict(zip(features, schema.columns, strict=True))
     kinds: dict[int, str | None] = {index: _kind(column) for index, column in columns.items()}
     known: dict[int, Any] = {index: column.codes for index, column in columns.items()}
     kinds |= {index: ROLE_KINDS[role] for role, index in roles.items()}
-    if "target" in roles and isinstance(getattr(model, "classes_", [0])[0], str):
+    if "target" in roles and classes is not None and isinstance(classes[0], str):
         kinds[roles["target"]] = "text"
-        known[roles["target"]] = set(model.classes_)
-    rules = _as_trained(rules, model.metadata_.get("command_line", {}), sheet)
+        known[roles["target"]] = set(classes)
+    rules = _as_trained(rules, saved.metadata.get("command_line", {}), sheet)
     reader = ColumnReader(sheet, kinds, rules, known, kept)
     blank = np.ones(sheet.n_rows, bool)
 

@@ -5,15 +5,9 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu import ranking_metrics
+from gbdt_gpu.cli.options import COVERAGE
 from gbdt_gpu.cli.readers.sheet import listing
 from gbdt_gpu.explain.outcomes import outcomes_of
-
-COVERAGE = 0.9
-
-
-def has_distribution(model: Any) -> bool:
-    """Whether a model predicts a spread, and one that can be trusted."""
-    return model._fit.model.link.is_distribution and model._is_calibrated
 
 
 def scores(
@@ -28,7 +22,7 @@ def scores(
         found = outcomes_of(model, model._fit, X, y, weight, offset, None).metrics
     else:
         found = _ranking(model, y, model.predict(X, offset=offset), qid, weight)
-    if has_distribution(model):
+    if model._fit.model.link.is_distribution and model._is_calibrated:
         found |= _distribution(y, model.predict_distribution(X, offset=offset), weight)
     return ", ".join(f"{name.replace(', ', ' for ')} {value:.6g}" for name, value in found.items())
 

@@ -15,7 +15,8 @@ from gbdt_gpu.cli.examples import Examples
 from gbdt_gpu.cli.options import column_option, say
 from gbdt_gpu.cli.output import PAGE_SUFFIXES, check_output, writing
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.reading import load_model, read_for
+from gbdt_gpu.cli.reading import read_for, read_model
+from gbdt_gpu.estimators.loading import estimator_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Labelled:
 
     def read(self) -> tuple[Any, Examples, str | None]:
         """The model, the rows, and the name of the column that weighs them."""
-        model, trained = load_model(self.model_file, self.device)
+        saved, trained = read_model(self.model_file, self.device)
+        model = estimator_of(saved, self.model_file)
         rules = options.conventions(self.decimal, self.dates, self.first_year, self.missing)
         target, ranks = self.target or model.target_name_, isinstance(model, GBDTRanker)
         expected = [*filter(None, [target]), *(model.schema_.names or ())]
@@ -60,7 +62,7 @@ class Labelled:
                 raise ValueError("A ranking model is scored by query. Pass --query COLUMN.")
             if named["query"] and not ranks:
                 raise ValueError("--query applies only to a ranking model.")
-            return model, Examples.of(*read_for(model, sheet, rules, named)), named["weight"]
+            return model, Examples.of(*read_for(saved, sheet, rules, named)), named["weight"]
 
 
 def _taking_labelled(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,7 +19,11 @@ ESTIMATORS: dict[type, Any] = {
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a file that an estimator's `save` wrote. No code in the file is ever run."""
-    saved = model_file.read(path)
+    return estimator_of(model_file.read(path), path)
+
+
+def estimator_of(saved: model_file.Saved, path: str | os.PathLike[str]) -> Any:
+    """The fitted estimator that was read from the file at `path`."""
     with model_file.damage_reported(path):
         kind = ESTIMATORS[type(saved.fit.task)]
         if kind.__name__ != saved.estimator:

@@ -191,6 +191,13 @@ main("predict m data.csv -o out.parquet --keep day".split())
     assert len(pd.read_parquet("out.parquet")) == len(frame)
 
 
+def test_predict_does_not_wait_for_scikit_learn(frame, run):
+    run(f"train data.csv --target code -o m --holdout 0 {QUICK}")
+    code = "import sys; sys.modules['sklearn'] = None; from gbdt_gpu.cli import main; main()"
+    command = [sys.executable, "-c", code, "predict", "m", "data.csv"]
+    assert subprocess.check_output(command, text=True) == run("predict m data.csv")
+
+
 def test_rows_without_values_are_reported(frame, run, capsys):
     run(f"train data.csv --target y -o m --holdout 0 {QUICK}")
     Path("new.csv").write_text("size,code,day\n-,,-\n,,\n\n3,p,2024-01-05\n,,\n,,\n")
