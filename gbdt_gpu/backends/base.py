@@ -11,6 +11,7 @@ import numpy as np
 
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
 from gbdt_gpu.model.ensemble import Model
@@ -136,6 +137,10 @@ class Backend(ABC):
         """Set up the growing of one model's trees."""
 
     @abstractmethod
+    def vector_passes(self, inputs: VectorInputs) -> VectorPasses:
+        """Set up what one model's vector leaves need."""
+
+    @abstractmethod
     def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
         """Add the trees of an uploaded forest to `scores` [output, padded row], in order."""
 
@@ -156,8 +161,8 @@ class Backend(ABC):
 
         def add() -> None:
             splits, values, first_split, outputs = forest
-            count = first_split[-1]
-            own = Forest(splits[:count], values[: count + len(outputs)], first_split, outputs)
+            n_values = (first_split[-1] + len(outputs)) * len(scores) // len(outputs)
+            own = Forest(splits[: first_split[-1]], values[:n_values], first_split, outputs)
             self.add_trees(own, X_binned, scores)
 
         return add

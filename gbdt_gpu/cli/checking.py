@@ -77,6 +77,8 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
         yield f"loss {loss}", partial(_fit, GBDTRanker, X, grades, parameters, qid=qid)
     yield "many classes", partial(_fit, GBDTClassifier, X, grades, {})
     yield "many targets", partial(_fit, GBDTRegressor, X, np.column_stack([y, grades]), {})
+    vectors = {"multi_strategy": "multi_output_tree", "subsample": 0.9}
+    yield "vector leaves", partial(_fit, GBDTClassifier, X, grades, vectors)
     yield "float32", regression(X.astype(np.float32))
     yield "categories", regression(categorical_features=[COLUMNS - 1], target_encoding=False)
     yield "target encodings", regression(categorical_features=[COLUMNS - 1], target_encoding=True)

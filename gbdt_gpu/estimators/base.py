@@ -49,6 +49,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
     splitter: str = "best"
+    multi_strategy: str = "auto"
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.15
     cv: Any = None
@@ -225,6 +226,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
         chosen = {name: getattr(self._fitted.params, name) for name in (*TEXTBOOK, "random_state")}
+        if self._fitted.model.n_outputs == 1:
+            del chosen["multi_strategy"]
         if self.n_estimators == "auto":
             return chosen | {"n_estimators": self.n_iter_, "early_stopping": False}
         names = ("n_estimators", "n_iter_no_change")[: 1 + chosen["early_stopping"]]

@@ -47,6 +47,9 @@ max_features_per_tree : float, int, "sqrt", "log2" or None, default=None
 splitter : "best" or "random", default="best"
     "random" tries one threshold of each column, drawn between the node's least and greatest
     value, as in extremely randomised trees. It takes more rounds, and suits smooth, noisy targets.
+multi_strategy : "one_output_per_tree", "multi_output_tree" or "auto", default="auto"
+    Whether a round has a tree for each class or target, or one tree with vector leaves, which hold
+    a value for each. Textbook: a tree for each. It makes no difference with one output.
 early_stopping : bool or "auto", default="auto"
     Stop when the validation metric stops improving, and keep the best round. It uses the last entry
     of `eval_set` that is not the training rows, or else holds rows out; `n_estimators="auto"` then

@@ -71,6 +71,7 @@ def _compile_for_losses(shared: dict[str, Any]) -> None:
     for loss, classes in [*two_classes, ("log_loss", y)]:
         classifier = GBDTClassifier(**shared, loss=loss, eval_metric=["loss", "accuracy"])
         classifier.fit(X, classes, eval_set=[(X, classes)])
+    GBDTClassifier(**shared, multi_strategy="multi_output_tree").fit(X, y)
     for loss in LOSSES[Family.RANKING]:
         ranker = GBDTRanker(**shared, loss=loss, eval_metric=list(MEASURES))
         ranker.fit(X, y, qid, position=rows % 10, eval_set=[(X, y, qid)])

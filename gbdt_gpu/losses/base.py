@@ -79,6 +79,9 @@ class Loss(ABC):
     value_rule: Callable[..., Any]  # gives a row's loss, times `value_scale`
     is_pointwise = True  # a row's score predicts that row's own target
     has_line_search = False  # or else a leaf takes Newton's step
+    # The part of a vector leaf's gradient sum that is added to its hessian sum. Such a leaf often
+    # holds a class that it hardly expected, where Newton's step goes much too far.
+    damping = 0.0
     follows_outliers = False  # one wild target can make up most of its value
     calibrated_by = ""  # the parameter, if any, whose "auto" comes from held-out rows
     leaf_rows = 1  # the fewest from which it can estimate a leaf's value
@@ -109,6 +112,10 @@ class Loss(ABC):
     def step_limit(self, output: int, learning_rate: float) -> float:
         """The largest Newton step that a leaf may take, before shrinkage."""
         return math.inf
+
+    def gradient_sizes(self, labels: Labels) -> np.ndarray:
+        """How large each output's gradients run, in any one unit, so that all share a tree."""
+        return np.ones(self.n_outputs)
 
     def check_monotone(self) -> None:  # noqa: B027
         """Refuse monotone constraints, if monotone trees would not make monotone predictions."""

@@ -22,6 +22,8 @@ MAX_RESCALINGS = 200
 class _LogLoss(Loss):
     """What the log losses share: a bound on each leaf's step."""
 
+    damping = 0.5  # Halley's method, for a class that is unlikely
+
     def step_limit(self, output: int, learning_rate: float) -> float:
         return MAX_MOVE / learning_rate
 

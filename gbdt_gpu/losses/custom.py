@@ -31,6 +31,9 @@ class Custom(Loss):
     def check_monotone(self) -> None:
         self._like.check_monotone()
 
+    def gradient_sizes(self, labels: Labels) -> np.ndarray:
+        return self._like.gradient_sizes(labels)
+
     def constants(self) -> list[float]:
         return self._like.constants()
 

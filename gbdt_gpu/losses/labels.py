@@ -72,6 +72,12 @@ class Labels:
         """The targets less the offset."""
         return self.targets if self.offset is None else self.targets - self.offset.T
 
+    def spreads(self) -> np.ndarray:
+        """Each target's mean distance from its mean, or exactly 0 if it is constant."""
+        scale = inverse_scale(residuals := self.residuals())
+        moved = (residuals * scale) - residuals[:, :1] * scale
+        return self.mean(np.abs(moved - self.mean(moved)[:, None])) / scale
+
     def padded_weights(self, backend: Backend) -> Array:
         """Upload the weights as float32, with 0 for the padding."""
         weights = backend.xp.zeros(padded(len(self)), np.float32)

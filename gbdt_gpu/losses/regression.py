@@ -1,5 +1,6 @@
 """Regression losses whose leaves take a Newton step."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class SquaredError(Loss):
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         return labels.mean(labels.residuals() * self.g_scale) / self.g_scale
 
+    def gradient_sizes(self, labels: Labels) -> np.ndarray:
+        return labels.spreads()
+
 
 class Tweedie(Loss):
     """Tweedie's deviance on a log link. A power of 1 is Poisson's, and 2 is the gamma's."""
@@ -66,6 +70,10 @@ class Tweedie(Loss):
     def calibration(self, held: HeldOut) -> list[float]:
         """Match the total. Leaves that are noisy on a log scale fall short of it."""
         return [float(log(total_ratio(held, k, exp(own)))) for k, own in enumerate(held.scores)]
+
+    def gradient_sizes(self, labels: Labels) -> np.ndarray:
+        scaled = replace(labels, targets=labels.targets * self._scale, offset=None)
+        return scaled.spreads() * exp((1 - self._power) * log(labels.mean(scaled.targets)))
 
     def step_limit(self, output: int, learning_rate: float) -> float:
         return 4.0  # far from the mean, Newton's step is a ratio where its logarithm is wanted

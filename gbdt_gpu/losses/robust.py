@@ -115,6 +115,9 @@ class Huber(Loss):
 
         return line_search.huber_minimum(pull, self._medians, thresholds) / self.g_scale
 
+    def gradient_sizes(self, labels: Labels) -> np.ndarray:
+        return np.array(self._first_thresholds)
+
     def gradient_step(self, labels: DeviceLabels) -> Step:
         return functools.partial(self._emit, labels, super().gradient_step(labels))
 

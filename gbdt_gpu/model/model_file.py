@@ -45,6 +45,7 @@ NEWER = {
     "clip_outliers": "auto",
     "splitter": "best",
     "sampling_method": "uniform",
+    "multi_strategy": "auto",
 }
 
 

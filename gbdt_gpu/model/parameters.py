@@ -96,6 +96,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "sampling_method": [exactly("uniform"), exactly("gradient")],
     "max_features": [AUTO, *FEATURE_COUNT],
     "max_features_per_tree": FEATURE_COUNT,
+    "multi_strategy": [AUTO, exactly("one_output_per_tree"), exactly("multi_output_tree")],
     "splitter": [exactly("best"), exactly("random")],
     "early_stopping": [AUTO, BOOLEAN],
     "validation_fraction": [FRACTION],

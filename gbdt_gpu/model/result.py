@@ -38,6 +38,7 @@ class ResolvedParams:
     # Those with a default came with format 2 of the model file.
     splitter: str = "best"
     sampling_method: str = "uniform"
+    multi_strategy: str = "one_output_per_tree"
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,13 @@ from gbdt_gpu.training.constraints import keep_monotone
 from gbdt_gpu.training.gradient_sampling import GradientSampler
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resolving import tree_settings
-from gbdt_kernels.cpu.assembly import UNITS, assemble
+from gbdt_gpu.training.vector_leaves import VectorLeaves, check_vector_leaves, projected_rows
+from gbdt_kernels.cpu.assembly import UNITS, assemble, assemble_vectors
 from gbdt_kernels.cpu.jobs import on_this_thread
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import SPLIT, Forest, H
+from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, H
 
 MAX_GAIN_UNIT = 2.0**800  # gains stay finite, and in proportion, for targets near the float limits
 SEEDED_ROUNDS = 128  # whose seeds are drawn at once
@@ -37,9 +38,10 @@ class Steps(NamedTuple):
     """A round's work, stage by stage. The steps of a stage do not depend on each other."""
 
     gradients: list[Step]
+    projecting: list[Step]  # for vector leaves
     sampling: list[Step]
     growing: list[Step]
-    searching: list[Step]  # along the line, for the leaves' values
+    valuing: list[Step]  # the leaves: a line search, or the sums of vector leaves
     assembling: list[Step]  # on the host
     adding: list[Step]
     measuring: list[Step]
@@ -74,6 +76,10 @@ class Booster:
         self._sampling_group_ids = backend.upload(_sampling_group_ids(labels, partition))
         widest = features.widest_layout(int(settings["tree_features"][0]))
         rows, self._samplers = self._labels.rows, []
+        is_vector = params.multi_strategy == "multi_output_tree" and loss.n_outputs > 1
+        if is_vector:
+            check_vector_leaves(loss, features.directions)
+            rows = projected_rows(self._labels)
         searched = rows.grad_hess
         if settings["by_gradient"][0]:
             self._samplers = [GradientSampler(backend, searched, partition, params.subsample)]
@@ -88,20 +94,38 @@ class Booster:
         self._seeds, self._finite = trees.state["seed"], trees.state["finite"]
         self.rounds, self._prior_rounds = start.n_rounds, prior_rounds
         self._seeds_to_come = _seeds(params.random_state, prior_rounds + self.rounds, len(trees[0]))
-        self._latest, self._kept = _Round(*trees.values.shape), list[tuple[bytes, ...]]()
+        n_trees, max_leaves = trees.values.shape
+        self._latest = _Round(n_trees, max_leaves, loss.n_outputs // n_trees)
+        self._kept = list[tuple[bytes, ...]]()
         self.latest = self._latest.forest  # of the last round, with room to spare at the ends
+        self._vectors, self._values = None, trees.values  # by output and leaf
+        if is_vector:
+            values, sizes = self.latest.values.reshape(max_leaves, -1), loss.gradient_sizes(labels)
+            self._vectors = VectorLeaves(self._labels, sizes, inputs, self._grower, values)
+            self._values = values.T
 
     def steps(self) -> Steps:
         """Bind a round's work."""
         grower, outputs = self._grower, range(self._loss.n_outputs)
         arguments = grower.trees, self._settings, self._units, *self._latest.arrays()
+        searched = outputs if self._loss.has_line_search else ()
+        searches: list[Step] = [partial(self._search, output) for output in searched]
+        if vectors := self._vectors:
+            passes = vectors.passes
+            projecting, valuing = [passes.projecting()], searches or [vectors.summing()]
+            assembly = partial(assemble_vectors, *arguments, passes.tops, passes.sums)
+            adding = [passes.adding()]
+        else:
+            projecting, valuing = [], searches
+            assembly, adding = partial(assemble, *arguments), grower.adding()
         return Steps(
             gradients=[self._loss.gradient_step(self._labels)],
+            projecting=projecting,
             sampling=[partial(sampler, self._seeds) for sampler in self._samplers],
             growing=[self._grow_on_drawn_features] if self._draws_features else grower.growing(),
-            searching=[partial(self._search, k) for k in outputs if self._loss.has_line_search],
-            assembling=[on_this_thread(assemble(*arguments, threads=1, work=1))],
-            adding=grower.adding(),
+            valuing=valuing,
+            assembling=[on_this_thread(assembly(threads=1, work=1))],
+            adding=adding,
             measuring=[],
         )
 
@@ -121,7 +145,7 @@ class Booster:
 
     def trees(self, rounds: int | None = None) -> list[FittedTree]:
         """The trees that it has grown, or those of its first rounds."""
-        return [tree for kept in self._kept[:rounds] for tree in _Round.trees(*kept)]
+        return [tree for kept in self._kept[:rounds] for tree in self._latest.trees(*kept)]
 
     def _grow_on_drawn_features(self) -> None:
         count = int(self._settings["tree_features"][0])
@@ -130,18 +154,19 @@ class Booster:
             self._grower.grow(output)
 
     def _search(self, output: int) -> None:
-        """Give each leaf of one tree the value at which the loss is least."""
+        """Give each leaf the value of one output at which the loss is least."""
         trees, settings = self._grower.trees, self._settings[0]
-        state = trees.state[output]
+        tree = 0 if self._vectors else output
+        state = trees.state[tree]
         count = int(state["splits"])
         sample = int(state["seed"]), int(settings["sample_below"]), self._sampling_group_ids
         now = Pass(int(settings["rows"]), *sample, output, int(settings["sum_bits"]), 0)
-        leaves = Leaves(self._grower.leaves[output], count + 1, now)
+        leaves = Leaves(self._grower.leaves[tree], count + 1, now)
         values = self._loss.line_search(self._labels, leaves)
         if (directions := self._features.directions).any():
-            hessians = trees.leaf_sums[output, : count + 1, H] / float(state["leaf_h_scale"])
-            values = keep_monotone(trees.splits[output, :count], directions, values, hessians)
-        trees.values[output, : count + 1] = values
+            hessians = trees.leaf_sums[tree, : count + 1, H] / float(state["leaf_h_scale"])
+            values = keep_monotone(trees.splits[tree, :count], directions, values, hessians)
+        self._values[output, : count + 1] = values
 
 
 class Loop:
@@ -151,23 +176,20 @@ class Loop:
         """`steps` are those of the boosters, with any that follow their trees elsewhere."""
         self._boosters, backend = boosters, boosters[0].backend
         stages = Steps(*(list(itertools.chain(*own)) for own in zip(*steps, strict=True)))
-        joined = [backend.together(stage) for stage in stages]
-        self._emit, self._sample, self._grow, self._search, self._assemble = joined[:-2]
-        self._add, self._measure = joined[-2:]
+        joined = [backend.together(stage) for stage in stages if stage]
+        until_grown = sum(map(bool, stages[: Steps._fields.index("valuing")]))
+        self._growing, self._finishing = joined[:until_grown], joined[until_grown:]
 
     def boost(self) -> None:
         """Give each model one more round."""
         for booster in self._boosters:
             booster.open_round()
-        self._emit()
-        self._sample()
-        self._grow()
+        for stage in self._growing:
+            stage()
         for booster in self._boosters:
             booster.check_round()
-        self._search()
-        self._assemble()
-        self._add()
-        self._measure()
+        for stage in self._finishing:
+            stage()
         for booster in self._boosters:
             booster.close_round()
 
@@ -175,10 +197,11 @@ class Loop:
 class _Round:
     """Room for one round's finished trees, end to end."""
 
-    def __init__(self, trees: int, max_leaves: int) -> None:
-        size = trees * max_leaves
-        first_split, outputs = np.zeros(trees + 1, np.int64), np.arange(trees)
-        self.forest = Forest(np.zeros(size, SPLIT), np.zeros(size), first_split, outputs)
+    def __init__(self, trees: int, max_leaves: int, leaf_width: int) -> None:
+        size, self._leaf_width = trees * max_leaves, leaf_width
+        outputs = np.arange(trees) if leaf_width == 1 else np.array([EVERY_OUTPUT])
+        values, first_split = np.zeros(size * leaf_width), np.zeros(trees + 1, np.int64)
+        self.forest = Forest(np.zeros(size, SPLIT), values, first_split, outputs)
         self._counts, self._hessians = np.zeros(size, np.int64), np.zeros(size)
         self._split_bytes = self.forest.splits.view(np.uint8).reshape(size, -1)
 
@@ -189,20 +212,21 @@ class _Round:
         """Take the trees as bytes, which is quickest. Those of most folds are never read."""
         _, values, first_split, outputs = self.forest
         splits = first_split.item(-1)
-        leaves = slice(splits + len(outputs))
+        leaves = splits + len(outputs)
         return (
-            first_split.tobytes(), self._split_bytes[:splits].tobytes(), values[leaves].tobytes(),
-            self._counts[leaves].tobytes(), self._hessians[leaves].tobytes(),
+            first_split.tobytes(), self._split_bytes[:splits].tobytes(),
+            values[: leaves * self._leaf_width].tobytes(), self._counts[:leaves].tobytes(),
+            self._hessians[:leaves].tobytes(),
         )  # fmt: skip
 
-    @staticmethod
-    def trees(*copy: bytes) -> Iterator[FittedTree]:
+    def trees(self, *copy: bytes) -> Iterator[FittedTree]:
         """Read a copy."""
         kinds: tuple[Any, ...] = np.int64, SPLIT, np.float64, np.int64, np.float64
         first_split, splits, values, counts, hessians = map(np.frombuffer, copy, kinds)
+        values = values if self._leaf_width == 1 else values.reshape(-1, self._leaf_width)
         for t, (first, last) in enumerate(itertools.pairwise(first_split.tolist())):
-            own = slice(first + t, last + t + 1)
-            yield FittedTree(t, splits[first:last], values[own], counts[own], hessians[own])
+            own, output = slice(first + t, last + t + 1), int(self.forest.outputs[t])
+            yield FittedTree(output, splits[first:last], values[own], counts[own], hessians[own])
 
 
 def _seeds(random_state: int, first_round: int, trees: int) -> Iterator[np.ndarray]:
@@ -217,8 +241,9 @@ def _units(params: ResolvedParams, labels: Labels, loss: Loss) -> np.ndarray:
     rate, hessian = params.learning_rate, labels.weight_unit / loss.h_scale
     gain = hessian * squared_scale(loss.h_scale / loss.g_scale)
     gain = min(max(gain, 1 / MAX_GAIN_UNIT), MAX_GAIN_UNIT)
+    shared = hessian, gain, loss.has_line_search
     own = [
-        (rate, loss.step_limit(k, rate), loss.score_unit(k), hessian, gain, loss.has_line_search)
+        (rate, loss.step_limit(k, rate), loss.damping, loss.score_unit(k), *shared)
         for k in range(loss.n_outputs)
     ]
     return np.array(own, UNITS)

@@ -13,6 +13,7 @@ TEXTBOOK: dict[str, Any] = {
     "subsample": 1.0,
     "max_features": None,
     "target_encoding": False,
+    "multi_strategy": "one_output_per_tree",
 }
 PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in rounds
 # Bounds on the rounds times the learning rate. A random split of grouped or time-ordered rows never
@@ -55,6 +56,7 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
         "subsample": 0.9,
         "max_features": 0.5,
         "target_encoding": True,
+        "multi_strategy": "one_output_per_tree",
     }
 
 

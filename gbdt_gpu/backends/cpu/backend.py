@@ -19,7 +19,9 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.cluster_grower import CpuClusterGrower
 from gbdt_gpu.backends.cpu.grower import CpuGrower
 from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
+from gbdt_gpu.backends.cpu.vector_passes import CpuVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model, first_values, tree_runs
@@ -156,6 +158,9 @@ class CpuBackend(Backend):
         if not partition.is_distributed:
             return CpuGrower(self.thread_pool, inputs)
         return CpuClusterGrower(self.thread_pool, inputs, partition)
+
+    def vector_passes(self, inputs: VectorInputs) -> VectorPasses:
+        return CpuVectorPasses(self.thread_pool, inputs)
 
     def predict(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> None:
         for _, trees in _in_turns(forest, len(scores), scores.shape[1], self.threads):

@@ -12,8 +12,10 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cuda.cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
+from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.memory import COLUMNS_PER_TILE, UPLOADERS
+from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
@@ -133,6 +135,9 @@ class CudaBackend(Backend):
         if not partition.is_distributed:
             return CudaGrower(self.device, inputs, self.threads, self._pool_bytes)
         return CudaClusterGrower(self.device, inputs, self.threads, self._pool_bytes, partition)
+
+    def vector_passes(self, inputs: VectorInputs) -> VectorPasses:
+        return CudaVectorPasses(self.device, inputs)
 
     def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
         self._run(scores.size, Kernel("leaves.predict"), forest, X_binned, scores)

@@ -321,6 +321,17 @@ def unzip(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def halves(typing: Any, words: Any) -> Any:
+    """Read each 64-bit lane as two of float32."""
+    vector = Vector(types.float32, 2 * words.width)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(vector))
+
+    return vector(words), lower
+
+
+@intrinsic
 def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The columns of the matrix whose rows are these vectors of four lanes."""
 
