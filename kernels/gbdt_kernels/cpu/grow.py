@@ -69,7 +69,16 @@ def grow(
             partition(thread_pool, tree, parent, X_binned[tree.found[parent].feature], rows)
         schedule(tree, parent, state.expansions, _offer_slot(tree, words, space, parent))
         search_children(
-            thread_pool, tree, layout, words, space, grad_hess, rows.order, parent, SUM | SCAN
+            thread_pool,
+            tree,
+            layout,
+            words,
+            space,
+            X_binned,
+            grad_hess,
+            rows.order,
+            parent,
+            SUM | SCAN,
         )
         state.expansions += 1
         work += tree.nodes[parent].count * len(layout.first_line) + 4 * layout.first_line[-1]

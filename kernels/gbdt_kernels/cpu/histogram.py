@@ -46,7 +46,7 @@ def _gather(grad_hess: Array, words: Array, stride: int, rows: Array, tile: Arra
 
 
 @rule
-def _pack(state: Record, grad_hess: Array, count: int, packed: Array) -> None:
+def pack(state: Record, grad_hess: Array, count: int, packed: Array) -> None:
     """Write what each row adds to a cell."""
     for first in range(0, count, BLOCK):
         g, h = histogram_grad_hess(state, grad_hess[lanes(first, BLOCK)])
@@ -57,7 +57,7 @@ def _pack(state: Record, grad_hess: Array, count: int, packed: Array) -> None:
 
 
 @rule
-def _accumulate(
+def accumulate(
     words: Array,
     stride: int,
     packed: Array,
@@ -103,7 +103,7 @@ def _store(lines: Array, line: int, first: bool, g: Number, h: Number, count: Nu
 
 
 @rule
-def _flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
+def flush(cells: Array, wide: bool, first: bool, lines: Array) -> None:
     """Move the running totals of `cells` to `lines`, and clear them for the next tile."""
     words, doubles = repeat(0, BLOCK), repeat(0, DOUBLE)
     for line in range(len(lines)):
@@ -163,7 +163,7 @@ def _flush_word(
             _store(lines, MISSING, True, repeat(0, BLOCK), repeat(0, BLOCK), repeat(0, BLOCK))
         if block > host:
             source = cells[BUNDLED, (low - bundled_top) * BLOCK << wide :]
-        _flush(source, wide, first, lines[lowest:])
+        flush(source, wide, first, lines[lowest:])
 
 
 @routine
@@ -182,7 +182,7 @@ def sum_rows(
             own_grad_hess, own_words = grad_hess[own[0] :], run[own[0] * stride :]
         else:
             _gather(grad_hess, run, stride, own, tile)
-        _pack(state, own_grad_hess, size, packed)
+        pack(state, own_grad_hess, size, packed)
         burst, fetched = STRETCH // count + 1, 0
         if len(upcoming) and (upcoming[-1] - upcoming[0]) * stride < DENSE * TILE:
             upcoming = upcoming[:0]
@@ -195,8 +195,8 @@ def sum_rows(
                     prefetch(grad_hess, row)
                 fetched, stop = fetched + burst, min(at + STRETCH, size)
                 if used >= BLOCK - 1:  # a constant spares the usual case its tests
-                    _accumulate(source, stride, packed, at, stop, BLOCK, wide, cells[JOINT])
+                    accumulate(source, stride, packed, at, stop, BLOCK, wide, cells[JOINT])
                 else:
-                    _accumulate(source, stride, packed, at, stop, used, wide, cells[JOINT])
+                    accumulate(source, stride, packed, at, stop, used, wide, cells[JOINT])
             lines = histogram[words.first_line[words.first_block[word]] - top :]
             _flush_word(words, word, cells, wide, start == 0, lines)

@@ -1,52 +1,115 @@
 """Finding the best split in one block of a cumulative histogram, a feature a lane."""
 
-from numpy import int32
+from collections.abc import Callable
+from typing import Any
+
+from numpy import arange, float32, float64, int32, uint32
 
 from gbdt_kernels.cpu.compiler import routine
-from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat
+from gbdt_kernels.cpu.simd import bits_of, count_true, lanes, prefetch, repeat
+from gbdt_kernels.cpu.without_avx512 import MAGIC, MAGIC_BITS, REACH
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
-from gbdt_kernels.rules.constraints import may_split_on
-from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
-from gbdt_kernels.rules.primitives import Array, Number, Record, rule, select
+from gbdt_kernels.rules.constraints import may_interact
+from gbdt_kernels.rules.draws import permuted
+from gbdt_kernels.rules.gain import ZERO, Search, gain_of_sides, open_search, split_gain, split_key
+from gbdt_kernels.rules.primitives import (
+    Array,
+    Number,
+    Record,
+    cast,
+    named_after,
+    rule,
+    select,
+    view,
+)
 from gbdt_kernels.rules.random_splits import drawn_bin
 from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
 KEYS = 16  # sort keys that one compare ranks
+LANES = arange(BLOCK, dtype=uint32)
+
+
+# Three ways to the float32 sums of both sides of a cut, which give the same bits. Converting from
+# int64 is slow without AVX-512, so sums that are small enough pass through another type.
+@rule
+def _through_int32(sums: Number, missing: Number, total: int) -> tuple[Number, Number]:
+    left = cast(sums, int32) - cast(missing, int32)
+    return cast(left, float32), cast(total - left, float32)
 
 
 @rule
-def _best_bins(
-    search: Search, lines: Array, directions: Number, missing_left: int, upcoming: Array
-) -> Number:
-    """Each lane's greatest gain, and the first bin that has it."""
+def _through_float64(sums: Number, missing: Number, total: int) -> tuple[Number, Number]:
+    shifted = view(sums + (MAGIC_BITS - missing), float64)
+    return cast(shifted - MAGIC, float32), cast(MAGIC + total - shifted, float32)
+
+
+@rule
+def _directly(sums: Number, missing: Number, total: int) -> tuple[Number, Number]:
+    return cast(sums - missing, float32), cast(total - (sums - missing), float32)
+
+
+def _scanner(sides: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the loop of `best_lines` for one of those ways."""
+
+    def scan(
+        search: Search, lines: Array, start: int, stop: int, directions: Number, drop: int,
+        upcoming: Array,
+    ) -> tuple[Number, Number]:  # fmt: skip
+        block = lanes(0, BLOCK)
+        missing_g, missing_h = lines[MISSING, G][block] & drop, lines[MISSING, H][block] & drop
+        missing_count = cast(lines[MISSING, COUNT][block] & drop, int32)
+        top, top_line = repeat(ZERO, BLOCK), repeat(int32(0), BLOCK)
+        own, ahead, numbers = lines[start:stop], upcoming[start:], repeat(int32(start), BLOCK)
+        for line in range(len(own)):
+            for which in range(3):
+                prefetch(ahead[line, which], 0)
+            left_g, right_g = sides(own[line, G][block], missing_g, search.g)
+            left_h, right_h = sides(own[line, H][block], missing_h, search.h)
+            count = cast(own[line, COUNT][block], int32) - missing_count
+            gain = gain_of_sides(search, left_g, right_g, left_h, right_h, count, directions)
+            top_line, top = select(gain > top, numbers, top_line), max(top, gain)
+            numbers = numbers + 1
+        return top, top_line
+
+    return rule(named_after(sides, scan))
+
+
+_scan_narrow, _scan_wide, _scan_any = map(_scanner, (_through_int32, _through_float64, _directly))
+
+
+@routine
+def best_lines(
+    state: Record, search: Search, lines: Array, directions: Array, missing_left: int,
+    upcoming: Array,
+) -> tuple[Number, Number]:  # fmt: skip
+    """Each lane's greatest gain, and the first line that has it.
+
+    Meanwhile, as many lines of `upcoming` are fetched into cache.
+    """
     block, drop = lanes(0, BLOCK), missing_left - 1
-    missing_g, missing_h = lines[MISSING, G][block] & drop, lines[MISSING, H][block] & drop
-    missing_count = lines[MISSING, COUNT][block] & drop
-    top, top_bin = repeat(ZERO, BLOCK), repeat(int32(0), BLOCK)
     # In a small node, many bins at either end leave too few rows on one side in every lane.
-    least, most = missing_count + search.min_rows, missing_count + search.count - search.min_rows
-    start, stop = MISSING + 1, len(lines)
+    least = (lines[MISSING, COUNT][block] & drop) + search.min_rows
+    most, start, stop = least + (search.count - 2 * search.min_rows), MISSING + 1, len(lines)
     while start < stop and not count_true(lines[start, COUNT][block] >= least):
         start += 1
     while start < stop and not count_true(lines[stop - 1, COUNT][block] <= most):
         stop -= 1
-    for bin_ in range(start, stop):
-        for which in range(3):
-            prefetch(upcoming[bin_, which], 0)
-        g, h = lines[bin_, G][block] - missing_g, lines[bin_, H][block] - missing_h
-        gain = split_gain(search, g, h, lines[bin_, COUNT][block] - missing_count, directions)
-        top_bin, top = select(gain > top, repeat(int32(bin_), BLOCK), top_bin), max(top, gain)
-    return top, top_bin
+    reach, own = search.count * state.largest, directions[block]
+    if search.constrained or reach >= REACH:  # so that the usual loops have no branch
+        return _scan_any(search, lines, start, stop, own, drop, upcoming)
+    if reach >= 1 << 31:
+        return _scan_wide(search, lines, start, stop, own, drop, upcoming)
+    return _scan_narrow(search, lines, start, stop, own, drop, upcoming)
 
 
 @rule
-def _offer(
-    search: Search, key: int, lines: Array, lane: int, missing_left: int, bin_: int, best: Record
+def offer(
+    search: Search, key: int, lines: Array, lane: int, missing_left: int, line: int, best: Record
 ) -> None:
     """Make a lane's split `best` if its key is the greater."""
     if key > best.key:
         best.key, best.g, best.h, best.categorical = key, search.g, search.h, False
-        best.left_g, best.left_h, best.left_count = _left_sums(lines, lane, missing_left, bin_)
+        best.left_g, best.left_h, best.left_count = _left_sums(lines, lane, missing_left, line)
         best.missing_count = lines[MISSING, COUNT, lane]
 
 
@@ -84,11 +147,20 @@ def _try_drawn_bin(
         return
     least = _bin_reaching(lines, lane, missing + 1)
     bin_ = drawn_bin(node.path, feature, least, _bin_reaching(lines, lane, search.count))
-    for missing_left in range(1 + (missing > 0)):
-        g, h, count = _left_sums(lines, lane, missing_left, bin_)
+    try_line(search, layout, position, lines, lane, bin_, bin_, best)
+
+
+@rule
+def try_line(
+    search: Search, layout: Layout, position: int, lines: Array, lane: int, line: int, bin_: int,
+    best: Record,
+) -> None:  # fmt: skip
+    """Improve `best` with the cut after one bin, whose sums are in `line`."""
+    for missing_left in range(1 + (lines[MISSING, COUNT, lane] > 0)):
+        g, h, count = _left_sums(lines, lane, missing_left, line)
         gain = split_gain(search, g, h, count, layout.directions[position])
-        key = split_key(gain, feature, missing_left, bin_)
-        _offer(search, key, lines, lane, missing_left, bin_, best)
+        key = split_key(gain, layout.features[position], missing_left, bin_)
+        offer(search, key, lines, lane, missing_left, line, best)
 
 
 @rule
@@ -96,14 +168,23 @@ def scan_categories(
     tree: Tree, layout: Layout, node: Record, position: int, lines: Array, cells: Array,
     ranking: Array, best: Record,
 ) -> None:  # fmt: skip
-    """Sort one categorical feature's bins, and improve `best` with its best set of them."""
+    """Improve `best` with the best set of one feature's categories. `cells` is scratch."""
     bins, lane = layout.bins[position], position % BLOCK
     for which in range(3):
         before = 0
         for bin_ in range(bins):
             cells[which, bin_], before = lines[bin_, which, lane] - before, lines[bin_, which, lane]
+    search_cells(tree, layout, node, position, cells, ranking, best)
+
+
+@routine
+def search_cells(
+    tree: Tree, layout: Layout, node: Record, position: int, cells: Array, ranking: Array,
+    best: Record,
+) -> None:  # fmt: skip
+    """Sort a categorical feature's cells, and improve `best` with its best set of them."""
     keys, members, order = ranking[0], ranking[1], ranking[2]
-    kept = 0
+    bins, kept = layout.bins[position], 0
     for bin_ in range(bins):
         keys[kept], members[kept] = sort_key(tree, cells, bin_, bins), bin_
         kept += keys[kept] != LEFT_OUT
@@ -117,6 +198,29 @@ def scan_categories(
 
 
 @routine
+def offered_lanes(tree: Tree, layout: Layout, node: Record, block: int) -> int:
+    """`may_split_on` for a block's features at once, as a bit for each lane."""
+    offered, among = tree.settings[0].split_features, tree.settings[0].tree_features
+    places = LANES[lanes(0, BLOCK)] + block * BLOCK
+    chosen = waiting = places < among
+    if offered < among:
+        while bits_of(waiting):
+            places = select(waiting, permuted(node.path, places, among), places)
+            waiting = waiting & (places >= among)
+        chosen = places < offered
+    bits = bits_of(chosen)
+    for lane in range(BLOCK if layout.groups.shape[1] else 0):
+        if not may_interact(tree, layout, node, layout.features[block * BLOCK + lane]):
+            bits &= ~(1 << lane)
+    return bits
+
+
+@rule
+def open_block(tree: Tree, node: Record, lines: Array) -> Search:
+    return open_search(tree, node, lines[-1, G, 0], lines[-1, H, 0], ZERO)
+
+
+@routine
 def scan_block(
     tree: Tree, layout: Layout, node: Record, block: int, lines: Array, cells: Array,
     ranking: Array, best: Record, upcoming: Array,
@@ -126,28 +230,25 @@ def scan_block(
     Meanwhile, as many lines of `upcoming` are fetched into cache. `cells` and `ranking` are scratch
     for categorical features.
     """
-    numeric = 0  # a bit for each lane
+    numeric = offered_lanes(tree, layout, node, block)
     for lane in range(BLOCK):
-        position = block * BLOCK + lane
-        if may_split_on(tree, layout, node, position):
-            if layout.categorical[position]:
-                scan_categories(tree, layout, node, position, lines, cells, ranking, best)
-            else:
-                numeric |= 1 << lane
+        if layout.categorical[block * BLOCK + lane] and numeric >> lane & 1:
+            scan_categories(tree, layout, node, block * BLOCK + lane, lines, cells, ranking, best)
+            numeric ^= 1 << lane
     if not numeric:
         return
-    search = open_search(tree, node, lines[-1, G, 0], lines[-1, H, 0], ZERO)
+    search = open_block(tree, node, lines)
     if tree.settings[0].random_splits:
         for lane in range(BLOCK):
             if numeric >> lane & 1:
                 _try_drawn_bin(search, layout, node, block * BLOCK + lane, lines, best)
         return
-    directions = layout.directions[lanes(block * BLOCK, BLOCK)]
+    directions = layout.directions[block * BLOCK :]
     any_missing = count_true(lines[MISSING, COUNT][lanes(0, BLOCK)] > 0) > 0
     for missing_left in range(1 + any_missing):
-        gains, bins = _best_bins(search, lines, directions, missing_left, upcoming)
+        gains, bins = best_lines(tree.state[0], search, lines, directions, missing_left, upcoming)
         for lane in range(BLOCK):
             feature, bin_ = layout.features[block * BLOCK + lane], bins[lane]
             key = split_key(gains[lane], feature, missing_left, bin_)
             if numeric >> lane & 1:
-                _offer(search, key, lines, lane, missing_left, bin_, best)
+                offer(search, key, lines, lane, missing_left, bin_, best)

@@ -4,6 +4,7 @@
 `max`, `abs` and the rules' primitives work lane by lane, and broadcast a scalar over the lanes.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,7 @@ I32 = ir.IntType(32)
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
@@ -308,6 +309,14 @@ def zipped(typing: Any, a: Any, b: Any) -> Any:
     return signature, lambda _, builder, __, values: _shuffle(builder, values[0], values[1], picks)
 
 
+@intrinsic(prefer_literal=True)
+def tiled(typing: Any, vector: Any, width: Any) -> Any:
+    """A vector repeated to fill `width` lanes."""
+    picks = [lane % vector.width for lane in range(width.literal_value)]
+    signature = Vector(vector.element, len(picks))(vector, width)
+    return signature, lambda _, builder, __, values: _shuffle(builder, values[0], values[0], picks)
+
+
 @intrinsic
 def unzip(typing: Any, vector: Any) -> Any:
     """The even lanes and the odd."""
@@ -366,6 +375,16 @@ def store_chosen(typing: Any, array: Any, start: Any, vector: Any, mask: Any) ->
         return context.get_dummy_value()
 
     return types.none(array, types.int64, vector, mask), lower
+
+
+@intrinsic
+def bits_of(typing: Any, mask: Any) -> Any:
+    """A bit for each true lane, of at most 32."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
+
+    return types.int64(mask), lower
 
 
 @intrinsic

@@ -87,7 +87,7 @@ def work(
                 partition(thread_pool, tree, parent, X_binned[tree.found[parent].feature], rows)
             _open_task(tree, parent, task, kept_slots, slots)
         search_children(
-            thread_pool, tree, layout, words, space, grad_hess, rows.order, parent, step
+            thread_pool, tree, layout, words, space, X_binned, grad_hess, rows.order, parent, step
         )
         if step != SUM:
             _close_task(tree, parent, kept_slots)

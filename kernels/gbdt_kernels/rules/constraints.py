@@ -9,8 +9,8 @@ from gbdt_kernels.rules.records import Layout, Tree
 
 
 @rule
-def _have_common_group(tree: Tree, layout: Layout, node: Record, feature: int) -> bool:
-    """Whether one interaction group holds `feature` and every feature on the way to `node`."""
+def may_interact(tree: Tree, layout: Layout, node: Record, feature: int) -> bool:
+    """Whether one interaction group, if there are any, holds `feature` and those above `node`."""
     for word in range(layout.groups.shape[1]):
         groups, above = layout.groups[feature, word], node
         while above.depth > 0:
@@ -18,7 +18,7 @@ def _have_common_group(tree: Tree, layout: Layout, node: Record, feature: int) -
             above = tree.nodes[above.parent]
         if groups:
             return True
-    return False
+    return layout.groups.shape[1] == 0
 
 
 @rule
@@ -28,8 +28,7 @@ def may_split_on(tree: Tree, layout: Layout, node: Record, position: int) -> boo
     offered, among = settings.split_features, settings.tree_features
     if position >= among or (offered < among and shuffled(node.path, position, among) >= offered):
         return False
-    unconstrained = layout.groups.shape[1] == 0
-    return unconstrained or _have_common_group(tree, layout, node, layout.features[position])
+    return may_interact(tree, layout, node, layout.features[position])
 
 
 @rule

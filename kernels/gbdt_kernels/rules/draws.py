@@ -35,14 +35,20 @@ def shuffled(seed: int, item: int, count: int) -> int:
 
     A Feistel network permutes a range of 4 ** k; it is applied until the result is in range.
     """
+    while True:
+        item = permuted(seed, item, count)
+        if item < count:
+            return item
+
+
+@rule
+def permuted(seed: int, item: Number, count: int) -> Number:
+    """Apply the network of `shuffled` once."""
     bits = 2
     while 1 << 2 * bits < count:
         bits += 1
     mask = (1 << bits) - 1
-    while True:
-        high, low = item >> bits, item & mask
-        for turn in range(4):
-            high, low = low, high ^ (draw(seed, low << 2 | turn) & mask)
-        item = high << bits | low
-        if item < count:
-            return item
+    high, low = item >> bits, item & mask
+    for turn in range(4):
+        high, low = low, high ^ (draw(seed, low << 2 | turn) & mask)
+    return high << bits | low

@@ -75,6 +75,15 @@ def split_gain(search: Search, g: Number, h: Number, count: Number, direction: N
     """The gain of sending rows with these sums left, or 0 if that is not allowed."""
     left_g, right_g = cast(g, float32), cast(search.g - g, float32)
     left_h, right_h = cast(h, float32), cast(search.h - h, float32)
+    return gain_of_sides(search, left_g, right_g, left_h, right_h, count, direction)
+
+
+@rule
+def gain_of_sides(
+    search: Search, left_g: Number, right_g: Number, left_h: Number, right_h: Number,
+    count: Number, direction: Number,
+) -> Number:  # fmt: skip
+    """`split_gain`, from each side's sums as float32."""
     allowed = (count >= search.min_rows) & (count <= search.count - search.min_rows)
     allowed = allowed & (min(left_h, right_h) >= search.min_hessian)
     left_h, right_h = left_h + search.l2, right_h + search.l2
