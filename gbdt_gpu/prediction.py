@@ -96,7 +96,8 @@ def _bin_few_dense(model: Model, table: Table, width: int) -> np.ndarray:
     """The bins [feature, row] of a few rows, with room for `width`."""
     count, features = table.n_rows, len(model.bin_mapper)
     blocks = [
-        block for _, block in model.features_of(table).blocks(slice(0, count), slice(0, features))
+        block
+        for _, block in model.features_in_use(table).blocks(slice(0, count), slice(0, features))
     ]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
     X_binned = np.empty((features, width), np.uint8)
@@ -275,7 +276,7 @@ class Prediction:
             return data._bins_for(backend, self._model)
         model = self._model
         if not self._sparse:
-            return backend.bin(model.features_of(self._data), rows, model.bin_mapper)
+            return backend.bin(model.features_in_use(self._data), rows, model.bin_mapper)
         values = sparse_values(self._data, rows, model.derived, model.forest.splits["feature"])
         return SparseBins.of(
             values, model.bin_mapper, backend.threads, absent=self._data.source.absent

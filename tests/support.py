@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from gbdt_gpu import GBDTClassifier, GBDTRegressor
 
@@ -53,6 +54,18 @@ def problem(name, rows=300, columns=4, seed=0, missing=0.0, levels=None, **param
     estimator, own, kind = PROBLEMS[name]
     parameters = {"n_estimators": 5, "device": "cpu", **own, **parameters}
     return estimator(**parameters), *table(rows, columns, kind, seed, missing, levels)
+
+
+def derivable(rows=900, seed=0):
+    """A frame, and a target that needs each family of derived features."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["a", "b", "c", "noise"])
+    X["mass"], X["height"] = rng.lognormal(0, 0.7, (2, rows))
+    color, shape = rng.integers(4, size=(2, rows))
+    X["color"], X["shape"] = np.array([*"rgby"])[color], np.array([*"oxv+"])[shape]
+    y = X.a - X.b + 0.7 * X.c + 2 * (X.mass > X.height) + 2 * ((color + shape) % 2) + color / 3
+    X.loc[rng.random(rows) < 0.05, "c"] = np.nan
+    return X, y.to_numpy() - 2.5 + rng.normal(0, 0.3, rows)
 
 
 def weights_for(X, seed=0):

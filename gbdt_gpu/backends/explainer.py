@@ -10,6 +10,7 @@ import scipy.special
 
 from gbdt_gpu.backends import host_memory
 from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables.derived import Derived, Formula
 from gbdt_kernels.cpu.paths import SUBTREE, tabulate_chances, trace_paths
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import PATH_NODE, Paths
@@ -27,7 +28,7 @@ class Uploader(Protocol):
 
 
 class Explainer(ABC):
-    """Shapley values of a model's players; see `players_of`."""
+    """Shapley values of a model's players; see `_player_numbers`."""
 
     rows_together: int  # results are computed for a multiple of this many rows
     chunk_factor = 1  # how many of prediction's chunks it takes at once
@@ -36,7 +37,7 @@ class Explainer(ABC):
         if model not in _layouts:
             _layouts[model] = _lay_out(model)
         paths, self.means = _layouts[model]
-        self._xp, self._players = backend.xp, len(players_of(model))
+        self._xp, self._players = backend.xp, int(_player_numbers(model).max()) + 1
         self._paths = Paths(*map(backend.upload, paths))
         slots = int(paths.nodes["slot"].max(initial=0)) + 1
         self._scratch_heights = slots * int(paths.points.max(initial=1)), slots
@@ -61,15 +62,32 @@ class Explainer(ABC):
     def _add(self, X_binned: Array, values: Array, pairs: Array) -> None: ...
 
 
-def players_of(model: Model) -> list[tuple[int, ...]]:
-    """The user's columns, then the pairs of them from which features are derived."""
-    return list(dict.fromkeys(model.feature_columns()))
+def players_of(model: Model) -> list[Derived]:
+    """A feature for each player after the user's columns, whose amount its columns will share."""
+    numbers = _player_numbers(model).tolist()
+    firsts = dict(zip(numbers[::-1], range(len(numbers))[::-1], strict=True))
+    return [model.derivation(firsts[n]) for n in range(len(model.schema.columns), len(firsts))]
+
+
+def _player_numbers(model: Model) -> np.ndarray:
+    """Each feature's player. All that is made of one column is that column's.
+
+    Each pair of categorical columns is one more player, as is each formula of several columns.
+    """
+    width = len(model.schema.columns)
+    numbers, joint = np.arange(len(model.bin_mapper)), []
+    numbers[width:] = [each.columns[0] for each in model.derived]
+    for feature, each in model.derived_in_use.items():
+        if len(each.columns) > 1:
+            player = each if isinstance(each, Formula) else each.columns
+            joint += [player] * (player not in joint)
+            numbers[feature] = width + joint.index(player)
+    return numbers
 
 
 def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:
     """The paths, and the mean over the training rows of each output's sum of trees."""
-    forest, numbers = model.forest, {own: n for n, own in enumerate(players_of(model))}
-    players = np.array([numbers[own] for own in model.feature_columns()])
+    forest, players = model.forest, _player_numbers(model)
     covers = model.leaf_counts if model.leaf_counts.any() else model.leaf_hessians
     sizes = np.diff(forest.first_split)
     subtrees = np.zeros(sizes.max(initial=0) + 1, SUBTREE)

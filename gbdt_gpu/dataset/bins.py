@@ -55,23 +55,18 @@ class Bins:
         return replace(self, codes=codes, X_binned=backend.take_rows(self.X_binned, rows))
 
     def serve(self, model: Model) -> bool:
-        """Whether a model's features can be had without reading the table again."""
+        """Whether these are the bins that a model gives the columns."""
         own_edges = model.bin_mapper[: len(self.bin_mapper)]
-        return all(derived.reads_only_codes for derived in model.derived) and (
-            (model.schema, own_edges) == (self.schema, self.bin_mapper)
-        )
+        return (model.schema, own_edges) == (self.schema, self.bin_mapper)
 
-    def for_model(self, backend: Backend, model: Model, derived: Sequence[np.ndarray]) -> Array:
+    def for_model(self, backend: Backend, model: Model, values: Sequence[np.ndarray]) -> Array:
         """Return the bins of the columns, followed by those of the model's derived features.
 
-        `derived` holds those features' values, or is empty to have the model compute them.
+        `values` are those of the derived features, for these rows.
         """
         X_binned = self.to_device(backend).X_binned
         if not model.derived:
             return X_binned
-        values = derived or [
-            d.compute(self.schema, [self.codes[c] for c in d.columns]) for d in model.derived
-        ]
         bin_mapper = model.bin_mapper[len(self.bin_mapper) :]
         if isinstance(X_binned, SparseBins):
             matrix = csc_array(np.array(values, np.float64).T)

@@ -15,6 +15,7 @@ from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.tables import labels
+from gbdt_gpu.tables.derived import Derivations, Derived
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
@@ -26,7 +27,8 @@ class Dataset:
     """Rows that are binned once and stay on their device.
 
     Pass it to `fit` or `predict` in place of `X`, or put it in `eval_set`. It keeps a reference to
-    `X`, not a copy, and reads it again only for a model that was binned otherwise.
+    `X`, not a copy, and reads it again only for derived features, or for a model that was binned
+    otherwise.
 
     Parameters
     ----------
@@ -231,4 +233,20 @@ class Dataset:
         """
         if not (self.bins and self.bins.serve(model)):
             return self.store.read_bins(backend, model)
-        return self.bins.for_model(backend, model, list(map(self.store.partition.select, derived)))
+        own = list(map(self.store.partition.select, derived))
+        return self.bins.for_model(
+            backend, model, own or self._derive(model.derived, backend.threads)
+        )
+
+    def _derive(self, features: Sequence[Derived], threads: int) -> list[np.ndarray]:
+        """Compute features for this process's rows. Those of categories need no reading."""
+        assert self.bins is not None
+        schema, codes = self.bins.schema, self.bins.codes
+        others = Derivations(schema, [each for each in features if not each.reads_only_codes])
+        read = iter(self.store.compute(schema, others, len(others), threads) if others else ())
+        return [
+            each.compute(schema, [codes[c] for c in each.columns])
+            if each.reads_only_codes
+            else next(read)
+            for each in features
+        ]

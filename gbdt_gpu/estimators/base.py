@@ -57,6 +57,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     n_iter_no_change: int | str = "auto"
     categorical_features: Any = None
     target_encoding: bool | str = "auto"
+    derived_features: Any = "auto"
     monotonic_cst: Any = None
     interaction_cst: Any = None
     warm_start: bool = False

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from gbdt_gpu.backends import choose_device, memory
-from gbdt_gpu.backends.explainer import players_of
+from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.explain.sharing import Sharing
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.prediction import Prediction
+from gbdt_gpu.tables.derived.inputs import TableInputs
 from gbdt_kernels.rules.primitives import Array
 
 WORK_PER_SPLIT = 4  # for one row, in the units of `choose_device`
@@ -29,8 +33,9 @@ class Attribution(Prediction):
         With several outputs, they are one more axis at the end.
         """
         model, offset = self._model, self._check_offset(offset)
-        players, width = players_of(model), len(model.schema.columns)
-        size = 8 * model.n_outputs * (len(players) + 1) ** (1 + interactions)  # of a row's result
+        sharing, width = Sharing(model), len(model.schema.columns)
+        size = 8 * model.n_outputs * (sharing.n_players + 1) ** (1 + interactions)  # of a row
+        size += 8 * sharing.height
         with self._open(
             size, size // memory.SHAP_CHUNKS, memory.explainer_bytes(model.forest)
         ) as backend:
@@ -42,23 +47,25 @@ class Attribution(Prediction):
                 own = None if offset is None else offset[rows]
                 bias = backend.starting_scores(model.base_scores + explainer.means, own, count)
                 result = backend.xp.zeros((len(bias), *[width + 1] * (1 + interactions), count))
+                portions = backend.upload(self._portions(sharing, rows, backend.threads))
                 if interactions:
-                    halfway = _by_column(_matrices(values, pairs), players, width)
-                    result[:, :-1, :-1] = _by_column(halfway.T, players, width).T
+                    halfway = sharing.by_column(_matrices(values, pairs), portions)
+                    result[:, :-1, :-1] = sharing.by_column(halfway.swapaxes(1, 2), portions)
                     result[:, -1, -1] = bias
                 else:
-                    result[:, :-1], result[:, -1] = _by_column(values, players, width), bias
+                    result[:, :-1], result[:, -1] = sharing.by_column(values, portions), bias
                 return result[0] if len(result) == 1 else result
 
             return self._collect(backend, explain, size // explainer.chunk_factor)
 
-
-def _by_column(amounts: Array, players: list[tuple[int, ...]], width: int) -> Array:
-    """Move each pair's amount to its two columns in equal parts, in place, on the second axis."""
-    for player, columns in enumerate(players[width:], width):
-        for column in columns:
-            amounts[:, column] += amounts[:, player] / len(columns)
-    return amounts[:, :width]
+    def _portions(self, sharing: Sharing, rows: slice, threads: int) -> np.ndarray:
+        """What `sharing` computes, for some rows."""
+        if not sharing.height:
+            return np.empty((0, rows.stop - rows.start))
+        if not isinstance(self._data, Dataset):
+            return sharing(TableInputs(self._data, rows))
+        store, _ = self._data.store.subset(np.arange(rows.start, rows.stop))
+        return store.compute(self._model.schema, sharing, sharing.height, threads)
 
 
 def _matrices(values: Array, pairs: Array) -> Array:

@@ -1,6 +1,7 @@
 """A model's trees, in the user's own names and values."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.sides import bins_by_category, left_bins
 from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.derived import ColumnCopy, Derived
 from gbdt_gpu.tables.values import NANOSECONDS, TIME_KINDS, Time, Value
 from gbdt_kernels.rules.records import MISSING
 
@@ -55,13 +57,23 @@ def number_in_words(number: float, column: Column) -> str:
 
 
 def features_of(model: Model) -> list[Column]:
-    """Each feature as a named column."""
+    """Each feature as a named column. Features that differ have different names."""
     names = column_names(model.schema)
     features = [
         Column(name, own.kind, own.categories, own.origin)
         for name, own in zip(names, model.schema.columns, strict=True)
     ]
-    return features + [derived.as_column(features) for derived in model.derived]
+    more: list[Column] = []
+    named: dict[str | None, list[Derived | None]] = {name: [None] for name in names}
+    for derived in model.derived:
+        column = derived.as_column(features)
+        if not isinstance(derived, ColumnCopy):
+            namesakes = named.setdefault(column.name, [])  # such as two stages' encodings
+            namesakes += [derived] * (derived not in namesakes)
+            if number := namesakes.index(derived):
+                column = replace(column, name=f"{column.name} #{number + 1}")
+        more.append(column)
+    return features + more
 
 
 def nodes_of(model: Model, tree: FittedTree, features: list[Column]) -> list[Node]:

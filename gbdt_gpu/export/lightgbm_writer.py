@@ -15,6 +15,8 @@ from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.tasks import Ranking, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.derived import CategoryLookup, Formula, families_in
+from gbdt_gpu.tables.derived.lookups import CROSS
 from gbdt_gpu.tables.values import kinds_of
 
 CODE_LIMIT = 1 << 17  # a split spells out a bit for each code up to its largest
@@ -49,6 +51,7 @@ def model_text(model: Model, task: Task, categorical_features: Any, float_input:
         raise _refusal(LACKS[model.link])
     objective = "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link, outputs > 1]
 
+    _check_derived(model)
     _check_thresholds(model, float_input)
     needed = sides.needed_categories(model)
     codes, frame_categories = _codes(schema, categorical_features, needed)
@@ -107,6 +110,23 @@ def _infos(model: Model, codes: dict[int, np.ndarray], needed: dict[int, np.ndar
     for column, own in codes.items():
         infos[column] = ":".join(map(str, [-1, *own[needed[column] & (own >= 0)].tolist()]))
     return infos
+
+
+def _check_derived(model: Model) -> None:
+    """Refuse the derived features that are more than a grouping of one column's categories."""
+    used = model.derived_in_use.values()
+    families = {each.family for each in used if isinstance(each, Formula)}
+    paired = [each.label for each in used if isinstance(each, CategoryLookup) and each.columns[1:]]
+    is_cross = [label.startswith(CROSS) for label in paired]
+    lacks = {}
+    if families := families | ({"crosses"} if any(is_cross) else set()):
+        lacks[f"the derived features {list(families_in(families))}"] = "derived_features=[]"
+    if not all(is_cross):
+        lacks["a target encoding of a pair of columns"] = "target_encoding=False"
+    if lacks:
+        raise _refusal(
+            " or ".join(lacks), f"Fit with {' and '.join(lacks.values())}, or use to_onnx"
+        )
 
 
 def _check_thresholds(model: Model, float_input: bool) -> None:
@@ -199,11 +219,6 @@ class _TreeWriter:
     def __init__(self, model: Model, codes: dict[int, np.ndarray]) -> None:
         self._model, self._codes = model, codes
         used = decisions.used_features(model)
-        if any(len(derived.columns) > 1 for derived in used.values()):
-            raise _refusal(
-                "a target encoding of a pair of columns",
-                "Fit with target_encoding=False, or use to_onnx",
-            )
         self._columns = {feature: derived.columns[0] for feature, derived in used.items()}
         self._bins = {
             feature: sides.bins_by_category(model, feature, derived)

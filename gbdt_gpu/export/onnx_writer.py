@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.export import decisions
+from gbdt_gpu.export.onnx_formulas import formula_value
 from gbdt_gpu.export.onnx_graph import Graph
 from gbdt_gpu.model import links, sides
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_gpu.tables.values import kinds_of
 from gbdt_kernels.rules.records import MISSING, SPLIT
 
@@ -167,11 +168,15 @@ class _Inputs:
         width = len(self._model.schema.columns) if self._matrix else 0
         for feature, derived in used.items():
             column = derived.columns[0]
-            if self._matrix and column not in self._categories:
+            if isinstance(derived, Formula):
+                values = formula_value(graph, derived, self._model.schema, self)
+            elif column in self._categories:
+                values = self._bins(feature, derived)
+            elif self._matrix:
                 positions[feature] = column
                 continue
-            binned = column in self._categories
-            values = self._bins(feature, derived) if binned else self._columns[column]
+            else:
+                values = self._columns[column]
             parts.append(graph.add("Unsqueeze", values, [1]))
             positions[feature], width = width, width + 1
         return parts[0] if len(parts) == 1 else graph.add("Concat", *parts, axis=1), positions
@@ -180,26 +185,29 @@ class _Inputs:
         """A feature of categories is looked up straight to its bin, with NaN for missing."""
         graph, model = self._graph, self._model
         first, *others = derived.columns
-        keys = self._digit(first)
+        keys = self.digit(first)
         if not others:
             return graph.add(
                 "Gather", _with_nan(sides.bins_by_category(model, feature, derived)), keys
             )
         for column in others:
             shifted = graph.add("Mul", keys, len(self._categories[column]) + 1)
-            keys = graph.add("Add", shifted, self._digit(column))
+            keys = graph.add("Add", shifted, self.digit(column))
         assert isinstance(derived, CategoryLookup)
         values = np.append(derived.values, derived.default)
         bins = _with_nan(sides.bins_of(model, feature, values))
         return self._lookup(keys, derived.keys, bins[:-1], bins[-1:])
 
-    def _digit(self, column: int) -> str:
+    def values(self, column: int) -> str:
+        """One of the user's columns."""
+        if self._matrix:
+            return self._graph.add("Gather", self._matrix, column, axis=1)
+        return self._columns[column]
+
+    def digit(self, column: int) -> str:
         """As in `category_keys`: 0 for missing or unseen, or else the code plus 1."""
         if column not in self._digits:
-            if self._matrix:
-                values = self._graph.add("Gather", self._matrix, column, axis=1)
-            else:
-                values = self._columns[column]
+            values = self.values(column)
             keys, codes = self._categories[column], np.flatnonzero(self._needed[column])
             if column in self._code_columns:
                 self._digits[column] = self._code_digit(values, column)
@@ -242,7 +250,11 @@ def _trees(model: Model, used: dict[int, Derived], positions: np.ndarray) -> dic
     roots, tree = np.cumsum(nodes) - nodes, np.repeat(np.arange(len(sizes)), nodes)
 
     categorical = model.schema.categorical
-    binned = [feature for feature, derived in used.items() if categorical[derived.columns[0]]]
+    binned = [
+        feature
+        for feature, derived in used.items()
+        if categorical[derived.columns[0]] and not isinstance(derived, Formula)
+    ]
     limits = np.where(
         np.isin(splits["feature"], binned), splits["bin"], decisions.thresholds(model, splits)
     )

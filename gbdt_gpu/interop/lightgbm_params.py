@@ -88,6 +88,7 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
     ours = {
         "loss": loss,
         "target_encoding": False,
+        "derived_features": (),
         **{OURS[name]: _number(given, name, default) for name, default in DEFAULTS.items()},
         **_trees(given),
         **_sampling(given),

@@ -11,7 +11,7 @@ import numpy as np
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.links import Link
 from gbdt_gpu.tables import Schema, Table
-from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derived, WithDerived
+from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derivations, Derived, WithDerived
 from gbdt_gpu.tables.labels import check_offset
 from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, has_vector_leaves, leaf_width
 
@@ -150,7 +150,24 @@ class Model:
 
     def features_of(self, table: Table) -> Blocks:
         """A table's columns, followed by the model's derived features."""
-        return WithDerived(table, self.derived) if self.derived else table
+        return WithDerived(table, Derivations(self.schema, self.derived)) if self.derived else table
+
+    def features_in_use(self, table: Table) -> Blocks:
+        """As `features_of`, but a derived feature that no tree uses is not computed."""
+        return WithDerived(table, self._derivations_in_use) if self.derived else table
+
+    @cached_property
+    def derived_in_use(self) -> dict[int, Derived]:
+        """The derived features that some split tests, by their numbers."""
+        width, tested = len(self.schema.columns), np.unique(self.forest.splits["feature"])
+        return {
+            feature: self.derived[feature - width] for feature in tested[tested >= width].tolist()
+        }
+
+    @cached_property
+    def _derivations_in_use(self) -> Derivations:
+        features = range(len(self.schema.columns), len(self.bin_mapper))
+        return Derivations(self.schema, list(map(self.derived_in_use.get, features)))
 
     def derivation(self, feature: int) -> Derived:
         """How a feature is computed. A column counts as a copy of itself."""
@@ -164,15 +181,17 @@ class Model:
     @property
     def used_columns(self) -> np.ndarray:
         """A mask of the user's columns that some split depends on."""
-        return self.by_column(np.ones(len(self.forest.splits))) > 0
+        used = np.bincount(self.forest.splits["feature"], minlength=len(self.bin_mapper)) > 0
+        used[[column for each in self.derived_in_use.values() for column in each.columns]] = True
+        return used[: len(self.schema.columns)]
 
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
         """Total an amount for each split by the user's columns.
 
-        A feature that is derived from several columns divides its amount equally among them.
+        A feature that is derived from several columns divides its amount by their `shares`.
         """
         by_feature = np.bincount(self.forest.splits["feature"], amounts, len(self.bin_mapper))
         totals = by_feature[: len(self.schema.columns)].astype(np.float64)
         for derived, amount in zip(self.derived, by_feature[len(totals) :], strict=True):
-            totals[list(derived.columns)] += amount / len(derived.columns)
+            totals[list(derived.columns)] += amount * derived.shares
         return totals

@@ -6,6 +6,7 @@ The result has only the bin edges, categories and derived features that its spli
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from gbdt_gpu.model.sides import (
     send_left,
     used_features,
 )
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_kernels.rules.records import BINS, MISSING
 
 VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2
@@ -57,11 +58,14 @@ class _Merger:
             span = slice(start, start + len(own))
             thresholds[span] = model.bin_mapper.tops(own["feature"], own["bin"])
             splits["feature"][span] = first_columns(model)[own["feature"]]
-            for used in used_features(model, of_categories=True):
+            for used in used_features(model, but_numbers=True):
                 places = start + used.places
                 if used.is_grouping:
                     groupings[used.derived.columns[0]].append((used, places))
                     on_numbers[places] = False
+                elif isinstance(used.derived, Formula):
+                    formula = used.derived.recoded(partial(self._digits, used))
+                    splits["feature"][places] = self._derive_once(formula)
                 else:
                     splits["feature"][places] = self._derive(self._lookup(used))
             start = span.stop
@@ -76,6 +80,12 @@ class _Merger:
         """Add a derived feature, and give its number."""
         self.derived.append(derived)
         return len(self.schema.columns) + len(self.derived) - 1
+
+    def _derive_once(self, formula: Formula) -> int:
+        """As `_derive`, but models that have the same formula share it."""
+        if formula in self.derived:
+            return len(self.schema.columns) + self.derived.index(formula)
+        return self._derive(formula)
 
     def _digits(self, used: UsedFeature, column: int) -> np.ndarray:
         """For each digit of a merged column, the digit that the feature's own model has for it."""
@@ -92,10 +102,12 @@ class _Merger:
             keys, rest = keys[entries] + unit * merged_digits, rest[entries]
             values, unit = values[entries], unit * len(digits)
         order = np.argsort(keys)
-        return _lookup_of(used.derived.columns, keys[order], values[order], default)
+        lookup = _lookup_of(used.derived.columns, keys[order], values[order], default)
+        assert isinstance(used.derived, CategoryLookup)
+        return replace(lookup, label=used.derived.label)
 
     def _place_thresholds(self, places: np.ndarray, thresholds: np.ndarray) -> None:
-        """Make each feature's thresholds its edges, with a copy of a column for each 254 more."""
+        """Make each feature's thresholds its edges, with a copy of it for each 254 more."""
         splits, finite = self._splits, thresholds < np.inf
         splits["categories"][places] = 0
         endless = places[~finite]  # these part the missing values from the rest
@@ -108,7 +120,9 @@ class _Merger:
         copy, rank = np.divmod(np.arange(len(pairs)) - features.searchsorted(features), MOST_EDGES)
         for first in np.flatnonzero((copy > 0) & (rank == 0)).tolist():
             stop = min(first + MOST_EDGES, pairs.real.searchsorted(features[first], "right"))
-            features[first:stop] = self._derive(ColumnCopy((int(features[first]),)))
+            place = int(features[first]) - len(self.schema.columns)
+            again = self.derived[place] if place >= 0 else ColumnCopy((int(features[first]),))
+            features[first:stop] = self._derive(again)
         splits["feature"][places] = features[edge_of_split]
         splits["bin"][places] = 1 + rank[edge_of_split]
         self._edges.append((features, pairs.imag))

@@ -23,7 +23,7 @@ from gbdt_gpu.model.result import FitResult, ResolvedParams, Stage
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
-from gbdt_gpu.tables.derived import Derived, kind_of_entry
+from gbdt_gpu.tables.derived import Derived, Formula, families_in, kind_of_entry
 from gbdt_gpu.version import __version__
 from gbdt_kernels.rules.records import (
     BINS,
@@ -46,6 +46,7 @@ NEWER = {
     "splitter": "best",
     "sampling_method": "uniform",
     "multi_strategy": "auto",
+    "derived_features": "auto",
 }
 
 
@@ -76,6 +77,9 @@ def to_bytes(saved: Saved) -> bytes:
     if not is_newer:
         parameters = {k: v for k, v in parameters.items() if k not in NEWER}
     resolved = dataclasses.asdict(saved.fit.params)
+    # It has a key of its own, which a reader of format 1 ignores, since it often adds no feature.
+    families, resolved["derived_features"] = resolved["derived_features"], ()
+    is_newer |= any(isinstance(derived, Formula) for derived in model.derived)
     for field in dataclasses.fields(ResolvedParams):  # only the newer ones have defaults
         if resolved[field.name] == field.default:
             del resolved[field.name]
@@ -97,6 +101,8 @@ def to_bytes(saved: Saved) -> bytes:
         "target_name": saved.target_name,
         "metadata": to_plain(saved.metadata),
     }
+    if families:
+        header["derived_features"] = list(families)
     if saved.fit.stage:
         header["stage"] = dataclasses.asdict(saved.fit.stage)
     if conventions := model.schema.conventions:
@@ -146,7 +152,9 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
             model, task = _read_model(archive, header), _task_from_plain(header["task"])
             _expect(task.fits(model.link, model.n_outputs), "the targets do not match the scores")
             history, loss_state = from_plain(header["history"]), from_plain(header["loss_state"])
-            params, stage = ResolvedParams(**header["resolved"]), _read_stage(header, model)
+            families = families_in(header.get("derived_features", ()))
+            params = ResolvedParams(**header["resolved"], derived_features=families)
+            stage = _read_stage(header, model)
             fit = FitResult(model, task, params, history, loss_state, stage)
             parameters = {name: from_plain(value) for name, value in header["parameters"].items()}
             metadata = from_plain(header["metadata"])
@@ -174,7 +182,8 @@ def _storable(parameter: Any) -> Any:
 
 
 def _derived_to_plain(derived: Derived) -> dict[str, Any]:
-    entry = {"columns": list(derived.columns), **derived.stored()[0]}
+    kind = {"kind": derived.kind} if isinstance(derived, Formula) else {}
+    entry = {**kind, "columns": list(derived.columns), **derived.stored()[0]}
     return {name: to_plain(value) for name, value in entry.items()}
 
 
@@ -238,10 +247,10 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
 
     def read_derived(number: int, plain: dict[str, Any]) -> Derived:
         entry = {name: from_plain(value) for name, value in plain.items()}
-        columns = tuple(entry["columns"])
+        columns = tuple(map(operator.index, entry["columns"]))
         _expect(columns and set(columns) <= set(range(len(schema.columns))), "a column is unknown")
         return kind_of_entry(entry).restored(
-            columns, entry, lambda name, *rest: array(f"derived_{number}_{name}", *rest)
+            columns, entry, lambda name, *rest: array(f"derived_{number}_{name}", *rest), schema
         )
 
     derived = [read_derived(*each) for each in enumerate(header["derived"])]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbdt_gpu.tables.derived import FAMILIES
 from gbdt_gpu.tables.limits import MAX_LEAVES
 
 
@@ -60,6 +61,10 @@ SHIFTS = [AUTO, FINITE, list_of("finite numbers", FINITE)]
 SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
 # NumPy imports `random` on its first use, and serving has none for it.
 RANDOM_STATE = Allowed("a RandomState", lambda v: isinstance(v, np.random.RandomState))
+FAMILY_LIST = Allowed(
+    f"a list of some of {', '.join(map(repr, FAMILIES))}",
+    lambda v: isinstance(v, list | tuple) and all(isinstance(k, str) and k in FAMILIES for k in v),
+)
 FUNCTION = Allowed("a function", callable)
 FEATURE_COUNT = [NONE, SHARE, integer(1), exactly("sqrt"), exactly("log2")]
 DEVICE = Allowed(
@@ -84,6 +89,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "warm_start": [BOOLEAN],
     "callbacks": [NONE, list_of("functions", FUNCTION)],
     "target_encoding": [AUTO, BOOLEAN],
+    "derived_features": [AUTO, FAMILY_LIST],
     "max_leaf_nodes": [AUTO, NONE, integer(2, MAX_LEAVES)],
     "max_depth": [NONE, integer(1)],
     "min_samples_leaf": [AUTO, integer(1)],

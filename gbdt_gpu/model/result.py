@@ -39,6 +39,7 @@ class ResolvedParams:
     splitter: str = "best"
     sampling_method: str = "uniform"
     multi_strategy: str = "one_output_per_tree"
+    derived_features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

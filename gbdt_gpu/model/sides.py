@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_kernels.rules.records import BINS, MISSING
 
 
@@ -53,7 +53,7 @@ class UsedFeature(NamedTuple):
     @property
     def is_grouping(self) -> bool:
         """Whether it only sorts one column's categories into bins, and gives them no number."""
-        if len(self.derived.columns) > 1:
+        if len(self.derived.columns) > 1 or isinstance(self.derived, Formula):
             return False
         if isinstance(self.derived, ColumnCopy):
             return bool(self.model.schema.categorical[self.derived.columns[0]])
@@ -89,12 +89,15 @@ def first_columns(model: Model) -> np.ndarray:
     return np.append(np.arange(len(model.schema.columns)), derived)
 
 
-def used_features(model: Model, of_categories: bool = False) -> Iterator[UsedFeature]:
-    """The features that some split tests, or only those that are made from categories."""
+def used_features(model: Model, but_numbers: bool = False) -> Iterator[UsedFeature]:
+    """The features that some split tests, perhaps without numeric columns and their copies."""
     tested = model.forest.splits["feature"]
     order = np.argsort(tested, kind="stable")
-    if of_categories:
-        order = order[model.schema.categorical[first_columns(model)[tested[order]]]]
+    if but_numbers:
+        is_formula = [isinstance(each, Formula) for each in model.derived]
+        wanted = model.schema.categorical[first_columns(model)]
+        wanted[len(model.schema.columns) :] |= np.array(is_formula, bool)
+        order = order[wanted[tested[order]]]
     features, starts = np.unique(tested[order], return_index=True)
     for feature, places in zip(features.tolist(), np.split(order, starts[1:]), strict=False):
         yield UsedFeature(model, feature, model.derivation(feature), places)
@@ -108,7 +111,11 @@ def needed_categories(model: Model) -> dict[int, np.ndarray]:
     schema = model.schema
     columns = np.flatnonzero(schema.categorical).tolist()
     needed = {c: np.zeros(len(schema.columns[c].categories), bool) for c in columns}
-    for used in used_features(model, of_categories=True):
+    for used in used_features(model, but_numbers=True):
+        if isinstance(used.derived, Formula):
+            for column, mask in used.derived.needed_categories(schema).items():
+                needed[column] |= mask
+            continue
         keys = used.telling_entries()[0]
         for column in reversed(used.derived.columns):
             keys, digits = np.divmod(keys, len(needed[column]) + 1)

@@ -105,7 +105,9 @@ class Predictor:
             if is_sparse(table.source):
                 yield rows, table.source.densified(matrix[rows], "F").T
                 continue
-            blocks = [block.T for _, block in host_blocks(model.features_of(table), rows, every)]
+            blocks = [
+                block.T for _, block in host_blocks(model.features_in_use(table), rows, every)
+            ]
             values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
             yield rows, values if len(used) == len(values) else values[used]
 

@@ -111,6 +111,10 @@ class SparseMatrix(Matrix):
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
         return self.densified(self.array[rows, columns])
 
+    def columns_at(self, rows: Rows, columns: list[int]) -> np.ndarray:
+        """As `block`, for columns that need not be neighbours."""
+        return as_floats(self.densified(self.array[rows][:, columns]))
+
     def densified(self, part: Any, order: str = "C") -> np.ndarray:
         """A sparse part of the table as an array, with `absent` where it has no entry."""
         dense = part.toarray(order)

@@ -8,7 +8,7 @@ from scipy.sparse import csc_array, csr_array, hstack
 
 from gbdt_gpu.tables import Source, Table
 from gbdt_gpu.tables.cells import as_floats
-from gbdt_gpu.tables.derived import Derived, WithDerived, host_blocks
+from gbdt_gpu.tables.derived import Derivations, Derived, WithDerived, host_blocks
 from gbdt_gpu.tables.sources import MOST_DENSITY, CompressedArray, SparseMatrix
 from gbdt_kernels.rules.records import BINS
 
@@ -57,7 +57,7 @@ def sparse_values(
         values.eliminate_zeros()
     places = np.flatnonzero(plain)
     if computed:
-        blocks = WithDerived(table, derived)
+        blocks = WithDerived(table, Derivations(table.schema, derived))
         columns = [
             csc_array(block) if source.absent == 0 else _present(block)
             for feature in computed

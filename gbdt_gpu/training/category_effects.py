@@ -113,7 +113,7 @@ def _effects(
         steps = steps._replace(values=steps.values - fitted)
         left = left._replace(values=left.values + rough - fitted)
         keys = np.flatnonzero(_is_common(cells))
-        yield CategoryLookup((cells.column,), keys, numbers[keys], 0.0)
+        yield CategoryLookup((cells.column,), keys, numbers[keys], 0.0, "effect")
 
 
 def _key(cells: _Cells) -> tuple[int, int]:

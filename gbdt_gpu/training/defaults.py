@@ -14,6 +14,7 @@ TEXTBOOK: dict[str, Any] = {
     "max_features": None,
     "target_encoding": False,
     "multi_strategy": "one_output_per_tree",
+    "derived_features": (),
 }
 PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in rounds
 # Bounds on the rounds times the learning rate. A random split of grouped or time-ordered rows never
@@ -57,6 +58,7 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
         "max_features": 0.5,
         "target_encoding": True,
         "multi_strategy": "one_output_per_tree",
+        "derived_features": ("calendar", "text"),
     }
 
 

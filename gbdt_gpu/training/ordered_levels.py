@@ -22,7 +22,8 @@ def with_ranks(learned: LearnedFeatures, data: Dataset, directions: np.ndarray) 
         own = schema.columns[column]
         places = {value: place for place, value in enumerate(own.order)}
         ranks = np.array([places[value] for value in own.categories], np.float64)
-        derived.append(CategoryLookup((column,), 1 + np.arange(len(ranks), dtype=np.int64), ranks))
+        keys = 1 + np.arange(len(ranks), dtype=np.int64)
+        derived.append(CategoryLookup((column,), keys, ranks, label="rank"))
         codes = data.store.partition.gather(data.bins.codes[column])
         values.append(derived[-1].compute(schema, [codes]))
     return LearnedFeatures(tuple(derived), tuple(values), (*learned.unusable, *columns))

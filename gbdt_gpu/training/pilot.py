@@ -101,10 +101,21 @@ class Pilot:
         rows: np.ndarray | None = None,
     ) -> np.ndarray:
         """Fit the steps of `rows`, or of all, on the `usable` columns. Predict every row's."""
+        return self.grow(steps, usable, rounds, rate, rows)[1]
+
+    def grow(
+        self,
+        steps: Steps,
+        usable: np.ndarray,
+        rounds: int,
+        rate: float,
+        rows: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `fit`, with the trees' splits before the predictions."""
         own = steps if rows is None else steps.take(rows)
         labels, mean = Labels(own.values[None], own.weights, None), own.mean()
         if not len(usable):
-            return np.full(self.n_rows, mean)
+            return forest_of([]).splits, np.full(self.n_rows, mean)
         loss, schema, mapper = SquaredError(labels), self._bins.schema, self._bins.bin_mapper
         start = Model(schema, mapper, loss.link, np.array([mean]), uses_offset=False)
         free = np.zeros(len(mapper)), np.zeros((len(mapper), 0), np.int64)
@@ -117,8 +128,8 @@ class Pilot:
             for _ in range(rounds):
                 loop.boost()
             scores = np.full((1, padded(self.n_rows)), mean)
-            host.add_trees(forest_of(booster.trees()), self._X_binned, scores)
-        return scores[0, : self.n_rows]
+            host.add_trees(forest := forest_of(booster.trees()), self._X_binned, scores)
+        return forest.splits, scores[0, : self.n_rows]
 
     def _plain_params(self, rows: int, rate: float) -> ResolvedParams:
         """Those of the fit, without its sampling, penalties and limits."""

@@ -9,6 +9,7 @@ import numpy as np
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult, ResolvedParams
+from gbdt_gpu.tables.derived import families_in
 from gbdt_gpu.tables.limits import MAX_LEAVES
 from gbdt_gpu.training.defaults import DatasetStats, settle
 from gbdt_gpu.training.layout import Features
@@ -24,7 +25,9 @@ STEPS_PER_TABLE = 50  # on a small table, the step shrinks to leave this many
 
 def resolve(parameters: dict[str, Any], stats: DatasetStats = DatasetStats()) -> ResolvedParams:  # noqa: B008
     """Replace each "auto" by its value for a table, and the random state by a seed."""
-    settled = settle(parameters, stats) | {"random_state": drawn_seed(parameters["random_state"])}
+    settled = settle(parameters, stats)
+    settled["random_state"] = drawn_seed(parameters["random_state"])
+    settled["derived_features"] = families_in(settled["derived_features"])
     values = (settled[field.name] for field in fields(ResolvedParams))
     plain: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in values]
     return ResolvedParams(*plain)

@@ -17,7 +17,7 @@ from gbdt_gpu.model.sides import (
     send_left,
     used_features,
 )
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Formula
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.records import BINS, MISSING
 
@@ -94,7 +94,7 @@ def _left_bins(used: UsedFeature, features: Model) -> np.ndarray:
 
 
 def _feature_with(used: UsedFeature, thresholds: np.ndarray, features: Model) -> int:
-    """Find the column or the encoding that `used` is, which has these among its edges."""
+    """Find the column or the derived feature that `used` is, which has these among its edges."""
     derived, width = used.derived, len(features.schema.columns)
     candidates = [derived.columns[0]]
     if isinstance(derived, CategoryLookup):
@@ -104,6 +104,16 @@ def _feature_with(used: UsedFeature, thresholds: np.ndarray, features: Model) ->
             if isinstance(other, CategoryLookup)
             and other.columns == derived.columns
             and np.isin(derived.values, np.append(other.values, other.default)).all()
+        ]
+    elif isinstance(derived, Formula):
+
+        def digits(column: int) -> np.ndarray:
+            return digits_in(features.schema, column, used.model.schema.columns[column].categories)
+
+        candidates = [
+            feature
+            for feature, other in enumerate(features.derived, width)
+            if isinstance(other, Formula) and other.recoded(digits) == derived
         ]
     for feature in candidates:
         if np.isin(thresholds, features.bin_mapper.edges_of(feature)).all():

@@ -5,6 +5,7 @@ would repeat `2 * pairs` of them, where `pairs` categories have two rows. Where 
 none of them, they can tell nothing about a new row.
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -42,7 +43,7 @@ def without_singletons(learned: LearnedFeatures, data: Dataset) -> LearnedFeatur
             rest, digits = np.divmod(rest, len(is_forgotten(column)))
             unseen -= unit * digits * is_forgotten(column)[digits]
             unit *= len(is_forgotten(column))
-        return CategoryLookup(lookup.columns, lookup.keys, lookup.at(unseen), lookup.default)
+        return replace(lookup, values=lookup.at(unseen))
 
     def holds_ids(column: int) -> bool:
         own = schema.columns[column]

@@ -14,6 +14,7 @@ import numpy as np
 
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.derived import CategoryLookup, Derived, category_keys
+from gbdt_gpu.tables.derived.lookups import ENCODING
 from gbdt_kernels.cpu.statistics import running_steps
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.records import BINS
@@ -52,6 +53,7 @@ class _Encoder:
         self._group_ids = np.cumsum(changes) - 1
         self._stops = np.append(np.flatnonzero(changes)[1:], len(group_ids))
         outputs = heaviest_outputs(h)
+        self._labels = [*labels_by_output(ENCODING, h), "count"]
         self._g, self._h = (np.ascontiguousarray(each[outputs][:, self.order]) for each in (g, h))
 
     def encode(self, columns: tuple[int, ...], row_keys: np.ndarray) -> _Encoded:
@@ -68,7 +70,8 @@ class _Encoder:
         if len(self._stops) < len(codes):
             together = _compact(codes * len(self._stops) + self._group_ids)[1]
             own = np.bincount(together)[together]
-        derived = [CategoryLookup(columns, keys, table, 0.0) for table in (*tables, counts)]
+        labelled = zip((*tables, counts), self._labels, strict=True)
+        derived = [CategoryLookup(columns, keys, table, 0.0, label) for table, label in labelled]
         return _Encoded(derived, [*steps, counts[codes] - own], steps)
 
     def evidence(self, steps: np.ndarray, known: list[np.ndarray]) -> float:
@@ -91,6 +94,11 @@ class _Encoder:
 def heaviest_outputs(h: np.ndarray) -> np.ndarray:
     """The outputs that features are derived for, given the hessians [output, row]."""
     return np.sort(np.argsort(-h.sum(axis=1), kind="stable")[:MOST_OUTPUTS])
+
+
+def labels_by_output(label: str, h: np.ndarray) -> list[str]:
+    """A label for each of the `heaviest_outputs`, with its number if the model has several."""
+    return [label] if len(h) == 1 else [f"{label}_{output}" for output in heaviest_outputs(h)]
 
 
 def _compact(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -21,8 +21,9 @@ from gbdt_gpu.tables.derived import table_of
 from gbdt_gpu.training import constraints
 from gbdt_gpu.training.boosting import Booster, Loop
 from gbdt_gpu.training.context import TrainingContext
-from gbdt_gpu.training.feature_learning import LearnerInputs, learn_features
+from gbdt_gpu.training.feature_learning import learn_features
 from gbdt_gpu.training.layout import Features
+from gbdt_gpu.training.learners.inputs import LearnerInputs
 from gbdt_gpu.training.ordered_levels import with_ranks
 from gbdt_gpu.training.resuming import restated
 from gbdt_gpu.training.singletons import without_singletons
@@ -53,7 +54,8 @@ class Trainer:
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             return loss.starting_derivatives(backend, labels, base_scores)
 
-        learned = without_singletons(learn_features(LearnerInputs(data, params, derivatives)), data)
+        inputs = LearnerInputs(context, params, data, derivatives, backend.threads)
+        learned = without_singletons(learn_features(inputs), data)
         directions = constraints.monotone_directions(
             context.parameters["monotonic_cst"], bins.schema
         )

@@ -89,7 +89,7 @@ COMBINATIONS = [
     }),
 ]  # fmt: skip
 NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift", "clip_outliers"}
-TESTED_BELOW = {"sampling_method", "warm_start", "target_encoding"}
+TESTED_BELOW = {"sampling_method", "warm_start", "target_encoding", "derived_features"}
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 
 
@@ -133,6 +133,14 @@ def test_chosen_rounds_and_target_encodings(gpu):
     assert cuda._fit.model.forest.splits["feature"].max() >= 3
     assert_array_equal(cuda.predict(X), cpu.predict(X))
     assert not model.set_params(target_encoding=False, device="cpu").fit(X, y)._fit.model.derived
+
+
+def test_derived_features(gpu):
+    X, y = table(gpu.size(60, 300_000), 3, levels=5)
+    model = GBDTRegressor(**TINY, derived_features=["projections"])
+    cpu, cuda = fit_on_both(model, X, y + X.sum(axis=1))
+    assert cuda._fit.model.derived_in_use
+    assert_array_equal(cuda.shap_values(X[:40]), cpu.shap_values(X[:40]))
 
 
 def test_outlier_targets(gpu):

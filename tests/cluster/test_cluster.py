@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu.tables.derived import FAMILIES
 from gbdt_kernels.cpu import workspace
 from gbdt_kernels.cuda.errors import OutOfDeviceMemory
-from support import PROBLEMS, outputs, problem, saved_bytes, weights_for
+from support import PROBLEMS, derivable, outputs, problem, saved_bytes, weights_for
 
 distributed = pytest.importorskip("distributed")
 import dask  # noqa: E402
@@ -138,6 +140,15 @@ def test_the_defaults_on_a_frame_with_target_encodings(client):
     together = assert_same_fit(client, model, X, y, groups=np.arange(len(y)) // 3)
     assert together._fit.model.derived
     assert list(together.feature_names_in_) == list(X)
+
+
+def test_derived_features(client, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.training.learners.inputs.SAMPLE_ROWS", 500)
+    (X, y), settings = derivable(), {"n_estimators": 3, "derived_features": FAMILIES}
+    model = assert_same_fit(client, GBDTRegressor(**settings, early_stopping=True), X, y)
+    assert_array_equal(model.predict(spread(client, X)).compute(), model.predict(X))
+    ranker = GBDTRanker(**settings, early_stopping=True)
+    assert_same_fit(client, ranker, X, np.digitize(y, [0, 1]), qid=np.arange(len(y)) % 40)
 
 
 def test_a_class_that_one_worker_has_alone(client):

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,14 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables import Schema, Source, Table, read_table
+from gbdt_gpu.tables.derived.inputs import Computation, TableInputs
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_gpu.tables.precedent import Precedent
+from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.rules.primitives import Array
+
+ROWS_AT_ONCE = 1 << 14  # of a computation, whose arrays then stay in cache
 
 
 class Store(ABC):
@@ -41,6 +47,38 @@ class Store(ABC):
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Read the rows again, and bin them as a model's features."""
 
+    @abstractmethod
+    def _own_parts(self) -> Iterable[Source]:
+        """The parts of the source that this process reads, in order."""
+
+    def compute(
+        self, schema: Schema, computation: Computation, height: int, threads: int
+    ) -> np.ndarray:
+        """Read this process's rows again, for a result [height, row] on the host."""
+        return self._compute_rows(self._picked, schema, computation, height, threads)
+
+    def _compute_rows(
+        self,
+        rows: np.ndarray | None,
+        schema: Schema,
+        computation: Computation,
+        height: int,
+        threads: int,
+    ) -> np.ndarray:
+        """As `compute`, for some rows of `_own_parts`, or for all if they are None."""
+        results, start = [np.empty((height, 0))], 0
+        ordered = None if rows is None else np.sort(rows)
+        for source in self._own_parts():
+            own = None if ordered is None else within(ordered, start, source)
+            start += source.n_rows
+            if own is None or len(own):
+                table = read_table(source, schema)
+                results.append(_in_chunks(table, own, computation, height, threads))
+        result = results[1] if len(results) == 2 else np.concatenate(results, axis=1)
+        if rows is None or ordered is None or np.array_equal(rows, ordered):
+            return result
+        return result[:, ordered.searchsorted(rows)]
+
     def _in_source(self, rows: np.ndarray | None) -> np.ndarray | None:
         """Number some rows of a subset, or all if they are None, as its source does."""
         if self._picked is None:
@@ -67,3 +105,21 @@ class Store(ABC):
         other.partition, own = self.partition.subset(rows)
         other._picked = own if self._picked is None else self._picked[own]
         return other, own
+
+
+def within(ordered: np.ndarray, start: int, source: Source) -> np.ndarray:
+    """The positions in a part, which begins at the row `start`, of those rows that it holds."""
+    first, last = np.searchsorted(ordered, [start, start + source.n_rows])
+    return ordered[first:last] - start
+
+
+def _in_chunks(
+    table: Table, rows: np.ndarray | None, computation: Computation, height: int, threads: int
+) -> np.ndarray:
+    result = np.empty((height, table.n_rows if rows is None else len(rows)))
+
+    def compute(span: slice) -> None:
+        result[:, span] = computation(TableInputs(table, span if rows is None else rows[span]))
+
+    run_tasks(compute, spans(result.shape[1], ROWS_AT_ONCE), threads)
+    return result

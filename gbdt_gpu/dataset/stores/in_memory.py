@@ -1,6 +1,6 @@
 """Tables that this process can read at will."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes
 from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Source, Table, learn_table, read_table
-from gbdt_gpu.tables.derived import Derived, WithDerived
+from gbdt_gpu.tables.derived import Derivations, Derived, WithDerived
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.tables.sources import SparseMatrix
 from gbdt_gpu.tables.sparse_values import sparse_values
@@ -26,6 +26,9 @@ class TableStore(Store):
     def __init__(self, source: Source) -> None:
         super().__init__(WholeTable(source.n_rows), source.n_columns, source.device)
         self._source = source
+
+    def _own_parts(self) -> Iterator[Source]:
+        yield self._source
 
     def fit_bins(
         self, backend: Backend, settings: BinSettings, rows: np.ndarray | None, precedent: Precedent
@@ -56,7 +59,8 @@ class TableStore(Store):
         bin_mapper: BinMapper,
         derived: Sequence[Derived],
     ) -> Array:
-        return backend.bin(WithDerived(table, derived) if derived else table, rows, bin_mapper)
+        features = WithDerived(table, Derivations(table.schema, derived)) if derived else table
+        return backend.bin(features, rows, bin_mapper)
 
 
 class SparseStore(TableStore):

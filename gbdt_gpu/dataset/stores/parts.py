@@ -8,6 +8,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.binning.fitting import cut_sample, is_sampled, sample_rows
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper
+from gbdt_gpu.dataset.stores.base import within
 from gbdt_gpu.tables import Schema, Source, Table, read_table
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.tables.table import EncodedTable
@@ -20,12 +21,7 @@ def among(
     """Yield each part, with the positions in it of those of `rows` that it holds."""
     ordered = None if rows is None else np.sort(rows)
     for start, source in parts:
-        yield source, None if ordered is None else _within(ordered, start, source)
-
-
-def _within(ordered: np.ndarray, start: int, source: Source) -> np.ndarray:
-    first, last = np.searchsorted(ordered, [start, start + source.n_rows])
-    return ordered[first:last] - start
+        yield source, None if ordered is None else within(ordered, start, source)
 
 
 def samples(
@@ -43,13 +39,13 @@ def samples(
     sample = np.sort(np.r_[sample_rows(n_rows, rows)])
     ordered = None if rows is None else np.sort(rows)
     for start, source in parts:
-        used = None if ordered is None else _within(ordered, start, source)
+        used = None if ordered is None else within(ordered, start, source)
         if used is not None and not len(used):
             continue
         table = read_table(source, schema)
         if is_sampled(n_rows, rows):
             levels.read(table, used, threads)
-        if len(sampled := _within(sample, start, source)):
+        if len(sampled := within(sample, start, source)):
             yield table, sampled
 
 

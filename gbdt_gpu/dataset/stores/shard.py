@@ -1,7 +1,7 @@
 """A worker's view of a table that a cluster holds."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import chain, pairwise
 from operator import add
@@ -18,8 +18,9 @@ from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.tables import Schema, Table, as_source, read_table, schema_of, summarize
+from gbdt_gpu.tables import Schema, Source, Table, as_source, read_table, schema_of, summarize
 from gbdt_gpu.tables.derived import Blocks
+from gbdt_gpu.tables.derived.inputs import Computation
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
@@ -64,6 +65,17 @@ class Shard(Store):
         tables = [model.features_of(table) for table in self._tables(model.schema)]
         X_binned = self._bin(backend, tables, model.bin_mapper)
         return X_binned if self._picked is None else backend.take_rows(X_binned, self._picked)
+
+    def _own_parts(self) -> Iterable[Source]:
+        return self._parts.values()
+
+    def compute(
+        self, schema: Schema, computation: Computation, height: int, threads: int
+    ) -> np.ndarray:
+        if self._regrouped is self._home:
+            return super().compute(schema, computation, height, threads)
+        result = self._regroup(self._compute_rows(None, schema, computation, height, threads))
+        return result if self._picked is None else result[:, self._picked]
 
     def _learn_schema(self, precedent: Precedent, rows: np.ndarray | None) -> Schema:
         """Summarise each part where it is, and merge the summaries in the table's order."""

@@ -19,11 +19,13 @@ from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, read_table, schema_of, summarize
+from gbdt_gpu.tables.derived.inputs import Computation
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules.primitives import Array
 
 COLUMNS_AT_ONCE = 16  # of the sample, which is then 26 MB
+FEW_ROWS = 1 << 15  # such as a learner's sample, which is no reason to compute all the others
 
 
 class Stream(Store):
@@ -36,6 +38,10 @@ class Stream(Store):
         super().__init__(WholeTable(n_rows), n_columns)
         self._parts, self._all_rows, self._known_schema = parts, n_rows, schema
         self._cached: list[Any] = []  # see `read_bins`; its subsets share this
+        self._computed: list[Any] = []  # likewise, for `compute`
+
+    def _own_parts(self) -> Iterable[Source]:
+        return self._parts
 
     def _numbered_parts(self) -> Iterator[tuple[int, Source]]:
         """Yield each part after the number of its first row."""
@@ -93,6 +99,20 @@ class Stream(Store):
             for column, own in category_codes(table).items():
                 codes[column][start:stop] = own
         return codes, X_binned
+
+    def compute(
+        self, schema: Schema, computation: Computation, height: int, threads: int
+    ) -> np.ndarray:
+        """Cache the last result for all the rows, since other subsets will ask for theirs."""
+        key, rows = (schema, computation), self._picked
+        result = next((result for known, result in self._computed if known == key), None)
+        if result is None:
+            if rows is not None and len(rows) <= FEW_ROWS < self._all_rows:
+                return super().compute(schema, computation, height, threads)
+            self._computed.clear()
+            result = self._compute_rows(None, schema, computation, height, threads)
+            self._computed[:] = [(key, result)]
+        return result.copy() if rows is None else result[:, rows]
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Cache the last model's bins, since a prediction asks again for each chunk of rows."""

@@ -1,0 +1,106 @@
+"""What every kind of derived feature provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.derived.inputs import Computation, GivenInputs
+
+# Reads one of a feature's arrays from a model file, given its name, type and length or None.
+ArrayReader = Callable[[str, Any, int | None], np.ndarray]
+Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Derived(ABC):
+    """A feature that is computed from some of the user's columns."""
+
+    columns: tuple[int, ...]
+    reads_only_codes: ClassVar[bool] = False  # of categories, which a Dataset keeps with its bins
+
+    @classmethod
+    @abstractmethod
+    def together(cls, features: Sequence[Self], schema: Schema) -> Computation:
+        """Prepare to compute [feature, row] for features of one `batch`.
+
+        Each gets the bits that it would get alone.
+        """
+
+    @property
+    def batch(self) -> Hashable:
+        """Features of one kind that agree in this can share their work."""
+        return None
+
+    def compute(self, schema: Schema, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The feature of each row, from the floats or codes of each of `columns`."""
+        given = GivenInputs(dict(zip(self.columns, inputs, strict=True)), len(inputs[0]))
+        return self.together([self], schema)(given)[0]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each column's share of the feature's importance."""
+        return np.full(len(self.columns), 1 / len(self.columns))
+
+    @abstractmethod
+    def as_column(self, named: Sequence[Column]) -> Column:
+        """The feature as people are shown it, given all the user's columns with their names."""
+
+    @abstractmethod
+    def stored(self) -> Stored:
+        """Its entry in the model file's header, beside "columns"; and its arrays by name."""
+
+    @classmethod
+    @abstractmethod
+    def restored(
+        cls, columns: tuple[int, ...], entry: dict[str, Any], array: ArrayReader, schema: Schema
+    ) -> Self:
+        """Undo `stored`. Raise ValueError if the file is damaged."""
+
+
+class Formula(Derived):
+    """A number that no table of categories could hold, so that a model carries it whole.
+
+    To add a kind, subclass this and list it in `KINDS`. Binning, prediction, SHAP, merging, warm
+    starts and the model file then take it up.
+    """
+
+    kind: ClassVar[str]  # in the model file
+    family: ClassVar[str]  # in the parameter `derived_features`
+
+    def __eq__(self, other: object) -> bool:
+        if not (type(other) is type(self) and other.columns == self.columns):
+            return False
+        (entry, arrays), (others, other_arrays) = self.stored(), other.stored()
+        return entry == others and all(np.array_equal(arrays[k], other_arrays[k]) for k in arrays)
+
+    def contributions(self, schema: Schema) -> Computation:
+        """Prepare to compute how far each column takes each row from a typical one's value.
+
+        The result is [column, row]. Only the ratios within a row matter.
+        """
+        return lambda inputs: np.repeat(self.shares[:, None], inputs.n_rows, axis=1)
+
+    def needed_categories(self, schema: Schema) -> dict[int, np.ndarray]:
+        """By categorical column, a mask of the categories that it tells from an unseen one."""
+        return {}
+
+    def recoded(self, digits: Callable[[int], np.ndarray]) -> Self:
+        """The same feature under other categories.
+
+        `digits` gives for a column the present digit of each new one; see `category_keys`.
+        """
+        return self
+
+
+def expect(condition: Any, fault: str) -> None:
+    """Refuse a feature that a damaged file describes."""
+    if not np.all(condition):
+        raise ValueError(fault)
+
+
+def checked_shares(shares: np.ndarray) -> np.ndarray:
+    """Check the `shares` of a file's feature."""
+    expect((shares >= 0).all() and abs(shares.sum() - 1) < 1e-6, "a feature's shares are not valid")
+    return shares

@@ -1,0 +1,1 @@
+"""A learner for each family of derived features that `derived_features` can name."""
