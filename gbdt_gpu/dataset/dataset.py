@@ -48,6 +48,7 @@ class Dataset:
     qid: np.ndarray | None = None
     position: np.ndarray | None = None
     start_scores: np.ndarray | None = None  # within a warm start: the model's, as [row, output]
+    is_repeated: np.ndarray | None = None  # likewise: the rows that it has been fitted on
 
     def __init__(
         self,
@@ -192,7 +193,7 @@ class Dataset:
         other = copy.copy(self)
         other.store, own = self.store.subset(rows)
         other.bins = self.bins and self.bins.to_device(backend).take(backend, own)
-        for name in (*CHECKS, "start_scores"):
+        for name in (*CHECKS, "start_scores", "is_repeated"):
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[rows])
         return other

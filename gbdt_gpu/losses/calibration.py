@@ -18,6 +18,15 @@ class HeldOut(NamedTuple):
     scores: np.ndarray  # [output, row]
     whole: Labels  # of these rows and the training rows together
 
+    def without_repeats(self) -> "HeldOut | None":
+        """Only the rows that are new to a warm start's old trees too, if there are any."""
+        assert self.labels.is_repeated is not None
+        assert self.whole.is_repeated is not None
+        own, every = (np.flatnonzero(~x) for x in (self.labels.is_repeated, self.whole.is_repeated))
+        return (
+            HeldOut(self.labels[own], self.scores[:, own], self.whole[every]) if len(own) else None
+        )
+
 
 def new_rows_quantile(values: np.ndarray, level: float, labels: Labels) -> float:
     """The value that a new row's stays under with probability `level`, as in conformal prediction.

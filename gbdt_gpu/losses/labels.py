@@ -33,6 +33,7 @@ class Labels:
     n_classes: int = 0  # if the targets are the numbers of classes
     start_scores: np.ndarray | None = None  # [row, output]; see `Dataset`
     tie_keys: np.ndarray | None = None  # which order a query's rows of equal score in training
+    is_repeated: np.ndarray | None = None  # in a calibration: which rows the old trees know
 
     @classmethod
     def of(cls, data: Dataset, n_classes: int) -> "Labels":
@@ -56,6 +57,7 @@ class Labels:
         """Select some rows, which must hold whole queries."""
         by_row = {"weights": self.weights, "offset": self.offset, "positions": self.positions}
         by_row |= {"start_scores": self.start_scores, "tie_keys": self.tie_keys}
+        by_row |= {"is_repeated": self.is_repeated}
         own: dict[str, Any] = {name: v[rows] for name, v in by_row.items() if v is not None}
         if self.queries is not None:
             own["queries"] = renumbered(self.queries[rows]) if len(rows) else self.queries[:0]

@@ -217,6 +217,8 @@ def _read_stage(header: dict[str, Any], model: Model) -> Stage | None:
         return None
     stage = Stage(**header["stage"])
     _expect(operator.index(stage.first_round) in range(model.n_rounds), "the stage has no rounds")
+    in_range = operator.index(stage.repeated_rows) >= 0 and int(stage.ending, 16) in range(2**64)
+    _expect(in_range, "the stage is not valid")
     return stage
 
 

@@ -49,6 +49,8 @@ class Stage:
     first_round: int  # the rounds before it came from other rows
     rows: str  # their fingerprint
     automatic: bool  # whether n_estimators was "auto"
+    ending: str  # a hash of its last targets, which shows where a later table goes beyond them
+    repeated_rows: int = 0  # with which its table began, and that the stage before had too
 
 
 @dataclass(frozen=True)

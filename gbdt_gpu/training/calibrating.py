@@ -58,6 +58,7 @@ def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds
     old_factor, earlier = state.pop(OLD_KEY, None), context.earlier or context.prior
     if context.prior:
         rounds += context.prior.model.n_rounds
+        held = held and held.without_repeats()
         kept = state[KEY] and Calibration(**state[KEY])
         if held and kept and not kept.is_outgrown(rounds):
             held = held if len(held.labels) >= min(kept.rows or 0, ENOUGH_ROWS) else None
@@ -73,7 +74,8 @@ def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds
 def _pooled(tables: Sequence[Dataset]) -> Labels:
     """Join the encoded targets and the weights of several tables."""
     targets = np.hstack([np.asarray(data.y).T for data in tables])
-    labels = Labels(targets, None, None)
+    repeats = [np.zeros(len(x), bool) if x.is_repeated is None else x.is_repeated for x in tables]
+    labels = Labels(targets, None, None, is_repeated=np.hstack(repeats))
     if all(data.sample_weight is None for data in tables):
         return labels
     weights = np.hstack(

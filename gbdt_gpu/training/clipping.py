@@ -6,7 +6,7 @@ import numpy as np
 
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
-from gbdt_gpu.losses.outliers import MOST_OF_FEW, MOST_SHARE, bulk_of
+from gbdt_gpu.losses.outliers import MOST_OF_FEW, bulk_of
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training import defaults
 from gbdt_gpu.training.context import TrainingContext
@@ -14,7 +14,8 @@ from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows
 from gbdt_kernels.rules.draws import draw
 
 ABSURD_GAP = 10.0  # as from a slipped digit; a heavy tail seldom leaves one so wide
-MOST_MISTAKES = 20  # with more, their share of the mean is known well enough to be predicted
+# With more than either, their share of the mean is known well enough to be predicted.
+MOST_MISTAKES, MOST_SHARE = 20, 0.02
 SAMPLE_ROWS, DECOYS = 2000, 9
 CLEARLY_LESS = 0.9  # of the decoys' least error
 

@@ -24,6 +24,7 @@ from gbdt_gpu.model.result import FitResult, History, Stage
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import TINY_ROWS
+from gbdt_gpu.training.repeated_rows import ending, repeated_rows
 from gbdt_gpu.training.resuming import Unresumable, fingerprint
 from gbdt_gpu.training.search import Observer, train
 
@@ -41,7 +42,8 @@ def train_stage(
 ) -> FitResult:
     """Fit a first stage, or resume the last one, or add one."""
     earlier, wanted = context.earlier, context.parameters["n_estimators"]
-    stage = Stage(0, fingerprint(backend, data), wanted == "auto")
+    assert data.y is not None
+    stage = Stage(0, fingerprint(backend, data), wanted == "auto", ending(data.y))
     if earlier is None:
         return _Stage(context, stage).train(backend, data, eval_sets, observe)
     _check_kind(context, data, earlier.model)
@@ -53,7 +55,7 @@ def train_stage(
         )
     if last and last.rows == stage.rows and (last.automatic or not stage.automatic):
         with contextlib.suppress(Unresumable):
-            resumed = _Stage(context, replace(stage, first_round=last.first_round))
+            resumed = _Stage(context, replace(last, automatic=stage.automatic))
             return resumed.train(backend, data, eval_sets, observe)
     if wanted == rounds:
         warnings.warn(
@@ -62,7 +64,8 @@ def train_stage(
             stacklevel=2,
         )
         return earlier
-    added = _Stage(context, replace(stage, first_round=rounds))
+    repeated = repeated_rows(data.y, last.ending) if last else 0
+    added = _Stage(context, replace(stage, first_round=rounds, repeated_rows=repeated))
     return added.train(backend, data, eval_sets, observe)
 
 
@@ -88,6 +91,7 @@ class _Stage:
         if prior := self._context.prior:
             data, *eval_sets = (_scored(backend, each, prior.model) for each in (data, *eval_sets))
             _spare_absent_classes(data, prior)
+            data.is_repeated = np.arange(len(data)) < self._stage.repeated_rows
 
         def observe_whole(
             rounds: int, history: History, device: str, so_far: Callable[[], FitResult]

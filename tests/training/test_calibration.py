@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gbdt_gpu import Checkpoint, Dataset, GBDTRegressor, load, runtime
+from gbdt_gpu.training.repeated_rows import ending, repeated_rows
 from support import problem, saved_bytes
 
 QUICK = {"learning_rate": 0.2}
@@ -173,6 +174,23 @@ def test_intervals_hold_through_warm_starts(loss):
     assert (
         0.87 < coverage(model, new[0], new[1] + 3) < 0.95
     )  # overfitted spreads get the tenth more
+
+
+@pytest.mark.parametrize("start", [0, 500], ids=["growing", "sliding"])
+def test_rows_that_the_old_trees_know_do_not_narrow_the_intervals(start):
+    X, y = line(2600, 1)
+    model = GBDTRegressor(loss="normal", warm_start=True).fit(X[:2000], y[:2000])
+    assert 0.875 < coverage(model.fit(X[start:], y[start:]), *line(10_000, 3)) < 0.93
+
+
+@pytest.mark.parametrize("classes", [2, 10**9])
+def test_the_rows_that_a_later_table_repeats(classes):
+    y = np.random.default_rng(0).integers(classes, size=(2000, 1))
+    assert repeated_rows(y, ending(y[:900])) == 900
+    assert repeated_rows(y[300:], ending(y[:900])) == 600
+    assert repeated_rows(y[:200], ending(y[:100])) == 100
+    assert repeated_rows(y[900:], ending(y[:900])) == repeated_rows(y, ending(y)) == 0
+    assert repeated_rows(y[:1], ending(y)) == repeated_rows(0 * y, ending(0 * y[:900])) == 0
 
 
 @pytest.mark.parametrize("seed", [1, 2], ids=["same rows", "new rows"])
