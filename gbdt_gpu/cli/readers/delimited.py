@@ -13,14 +13,14 @@ import numpy as np
 from gbdt_gpu.cli.readers.database import Database
 from gbdt_gpu.cli.readers.long_text import ODD_SIGNS, LongText, Text
 from gbdt_gpu.cli.readers.records import Records, find_header
-from gbdt_gpu.cli.readers.sheet import Sheet, coded
+from gbdt_gpu.cli.readers.sheet import Sheet
+from gbdt_gpu.cli.readers.short_text import ShortText
 from gbdt_gpu.cli.readers.stored import Values
-from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.tables.cells import Coded
 
 _HEAD_LINES = 101  # how far down the header may be
 _HEAD_ROWS = 200  # that suggest which columns hold plain numbers
-_CELLS_PER_BATCH = 1 << 19
+_CELLS_PER_BATCH = 1 << 15
 _BYTES_PER_BLOCK = 1 << 19
 # DuckDB sets aside room for 2,048 rows of every column, and 16 of the longest line. For a file
 # that is shorter or wider than these, Python's csv module is the quicker reader.
@@ -32,6 +32,7 @@ class DelimitedSheet(Sheet):
     """It is checked, copied unless it is plain, and parsed into a temporary store of columns."""
 
     delimiter: str
+    _columns: ShortText | LongText  # once it is loaded
 
     def __init__(
         self,
@@ -57,7 +58,6 @@ class DelimitedSheet(Sheet):
                 self._write_copy(iter(records))
         self.n_skipped_rows = records.n_skipped
         self.row_labels = {at for at, name in enumerate(self.names) if _ROW_LABELS.fullmatch(name)}
-        self._long: LongText | None = None
 
     def _is_plain(self, records: Records) -> bool:
         """Whether every line is a record as it stands. If so, they are counted."""
@@ -77,7 +77,7 @@ class DelimitedSheet(Sheet):
     def _write_copy(self, records: Iterator[str]) -> None:
         self.n_rows, self._longest, self._signs = 0, 0, set()
         with self._text.path.open("wb") as copy:
-            while lines := list(islice(records, _CELLS_PER_BATCH // 16 // len(self.names) + 1)):
+            while lines := list(islice(records, _CELLS_PER_BATCH // len(self.names) + 1)):
                 copy.write(block := "".join(lines).encode())
                 self._count(block, list(map(len, lines)))
 
@@ -94,25 +94,18 @@ class DelimitedSheet(Sheet):
         with self._text.path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(islice(file, self._text.skip, None), delimiter=self.delimiter)
             if self.n_rows < _LEAST_ROWS or width > _MOST_COLUMNS or self._longest > _LONGEST_LINE:
-                self._pieces = Spool()
-                while batch := list(islice(rows, _CELLS_PER_BATCH // width + 1)):
-                    for cells in zip(*batch, strict=True):
-                        self._pieces.append(cells)
-                return set()
+                self._columns = ShortText(rows, width)
+                return self._columns.load(numeric, decimal, blanks)
             head = list(zip(*islice(rows, _HEAD_ROWS), strict=True))
         database = self._resources.enter_context(closing(Database(self.path)))
-        self._long = LongText(database, self._text, self._folder, head, self.n_rows)
-        return self._long.load(numeric, texts, decimal, blanks, self._signs)
+        self._columns = LongText(database, self._text, self._folder, head, self.n_rows)
+        return self._columns.load(numeric, texts, decimal, blanks, self._signs)
 
     def texts(self, index: int) -> Coded:
-        if self._long:
-            return self._long.texts.coded(index)
-        pieces = range(index, len(self._pieces), len(self.names))
-        cells = coded(list(chain.from_iterable(map(self._pieces.__getitem__, pieces))))
-        return Coded(cells.codes, [text or None for text in cells.levels])
+        return self._columns.texts(index)
 
     def values(self, index: int, kind: str | None) -> Values | None:
-        return self._long.numbers(index) if self._long and kind in (None, "number") else None
+        return self._columns.numbers(index) if kind in (None, "number") else None
 
 
 def _all_end_in(end: bytes, lines: bytes) -> bool:

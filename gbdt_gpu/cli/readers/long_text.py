@@ -14,6 +14,7 @@ import numpy as np
 
 from gbdt_gpu.cli.readers.database import Columns, Database
 from gbdt_gpu.cli.readers.spellings import NO_MONTH
+from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.values import EXACT_INTEGERS
 from gbdt_gpu.threads import thread_count
 
@@ -65,7 +66,7 @@ class LongText:
         for index in sorted(numeric):
             cells = {cell.strip().lower() for cell in self._head[index]}.difference(blanks)
             if all(map(_NUMBER.fullmatch, cells)):
-                shown[index] = _conventions_of(cells)
+                shown[index] = conventions_of(cells)
         found = set().union(*shown.values())
         convention = decimal or (found.pop() if len(found) == 1 else None)
         self._database.define(blanks=list(blanks))
@@ -80,13 +81,10 @@ class LongText:
 
     def numbers(self, index: int) -> np.ndarray | None:
         """A column if it is plain, and as integers if every value is whole."""
-        if index not in self._floats:
-            return None
-        values = self._floats.array(index)
-        values[absent := np.isnan(values)] = 0
-        if all(np.array_equal(part, np.floor(part)) for part in (values[:_GLANCE], values)):
-            values = values.astype(np.int64)
-        return np.ma.array(values, mask=absent) if absent.any() else values
+        return whole_if_possible(self._floats.array(index)) if index in self._floats else None
+
+    def texts(self, index: int) -> Coded:
+        return self._texts.coded(index)
 
     def _parse(self, texts: set[int], floats: Mapping[int, str]) -> None:
         """Write the Parquet file, with columns c0, c1 and so on for text and n0, n1 for floats."""
@@ -111,12 +109,20 @@ class LongText:
         )
         query("SET threads = 1")
         self._database.define(parsed=glob.escape(path))
-        self.texts = Columns(self._database, _PARSED, names, self._n_rows)
+        self._texts = Columns(self._database, _PARSED, names, self._n_rows)
         filled = {index: f"coalesce(n{index}, 'nan')" for index in floats}
         self._floats = Columns(self._database, _PARSED, filled, self._n_rows)
 
 
-def _conventions_of(numbers: Iterable[str]) -> set[str]:
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
+    """Floats as integers if all are whole, and masked where they are NaN."""
+    values[absent := np.isnan(values)] = 0
+    if all(np.array_equal(part, np.floor(part)) for part in (values[:_GLANCE], values)):
+        values = values.astype(np.int64)
+    return np.ma.array(values, mask=absent) if absent.any() else values
+
+
+def conventions_of(numbers: Iterable[str]) -> set[str]:
     """The decimal conventions that some of the numbers could not be read without."""
     certain = "".join(number for number in numbers if not _THOUSANDS.fullmatch(number))
     return {convention for convention, mark in _MARKS.items() if mark in certain}
