@@ -19,7 +19,7 @@ COUNT_BITS = 11
 TILE = (1 << COUNT_BITS) - 1
 G_SHIFT = 2 * COUNT_BITS + LIMB_BITS
 DOUBLE = 2 * BLOCK
-STRETCH = 128  # rows between bursts of prefetching
+STRETCH = 32  # rows between bursts of prefetching
 DENSE = 3  # the hardware streams a node that spans fewer than this many words for each of its rows
 # Where the parts of a tile's scratch begin.
 GRAD_HESS, PACKED, WORDS = 0, TILE + 1, 3 * (TILE + 1)
