@@ -64,6 +64,11 @@ def derivable(rows=900, seed=0):
     color, shape = rng.integers(4, size=(2, rows))
     X["color"], X["shape"] = np.array([*"rgby"])[color], np.array([*"oxv+"])[shape]
     y = X.a - X.b + 0.7 * X.c + 2 * (X.mass > X.height) + 2 * ((color + shape) % 2) + color / 3
+    hours = pd.to_timedelta(rng.integers(24 * 900, size=rows), "h")
+    X["when"] = (pd.Timestamp("2021-01-01", tz="UTC") + hours).tz_convert("Europe/Paris")
+    words = np.array([f"w{number}é" for number in range(60)])[rng.integers(60, size=(rows, 6))]
+    X["note"] = list(map(" ".join, words))
+    y += 2 * (X.when.dt.hour < 8) + 3 * (words == "w0é").any(axis=1) - 1
     X.loc[rng.random(rows) < 0.05, "c"] = np.nan
     return X, y.to_numpy() - 2.5 + rng.normal(0, 0.3, rows)
 

@@ -52,8 +52,9 @@ class Exporting(Fitted, BaseEstimator):
         """Write an ONNX model that takes the columns' own values. It needs the `interop` extra.
 
         Its inputs are float64 or text: one for each column, or the matrix "X" if the model was
-        fitted on a numeric array. Its outputs are "prediction", or "label" and "probabilities",
-        and then the raw "scores".
+        fitted on a numeric array. A column whose words are used has a second input, of its code
+        points. The outputs are "prediction", or "label" and "probabilities", and then the raw
+        "scores".
         """
         from gbdt_gpu.export.onnx_writer import onnx_model
 

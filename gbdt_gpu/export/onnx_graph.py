@@ -24,8 +24,8 @@ class Graph:
         self._graph = onnx.GraphProto(name="gbdt_gpu")
         self._names: set[str] = set()
 
-    def input(self, name: str, dtype: Any, *width: int) -> str:
-        """Declare an input of any number of rows, and give its name."""
+    def input(self, name: str, dtype: Any, *width: int | None) -> str:
+        """Declare an input of any number of rows, and give its name. A width of None is any."""
         name = self._claim(name)
         self._graph.input.append(_declaration(name, dtype, width))
         return name
@@ -54,6 +54,7 @@ class Graph:
 
     def model(self, metadata: dict[str, str]) -> Any:
         """The finished `onnx.ModelProto`."""
+        self._drop_unused()
         model = onnx.helper.make_model(
             self._graph,
             opset_imports=[onnx.helper.make_opsetid(*opset) for opset in OPSETS.items()],
@@ -63,6 +64,19 @@ class Graph:
         )
         onnx.helper.set_model_props(model, metadata)
         return model
+
+    def _drop_unused(self) -> None:
+        """Remove the operators and constants that no output depends on."""
+        graph = self._graph
+        needed = {output.name for output in graph.output}
+        for place in reversed(range(len(graph.node))):
+            if needed.isdisjoint(graph.node[place].output):
+                del graph.node[place]
+            else:
+                needed.update(graph.node[place].input)
+        for place in reversed(range(len(graph.initializer))):
+            if graph.initializer[place].name not in needed:
+                del graph.initializer[place]
 
     def _constant(self, value: Any) -> str:
         name = self._claim(f"constant_{len(self._names)}")
@@ -79,5 +93,5 @@ def _element_type(dtype: Any) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _declaration(name: str, dtype: Any, width: tuple[int, ...]) -> Any:
+def _declaration(name: str, dtype: Any, width: tuple[int | None, ...]) -> Any:
     return onnx.helper.make_tensor_value_info(name, _element_type(dtype), ["rows", *width])

@@ -11,12 +11,13 @@ import numpy as np
 from gbdt_gpu.export import decisions
 from gbdt_gpu.export.onnx_formulas import formula_value
 from gbdt_gpu.export.onnx_graph import Graph
+from gbdt_gpu.export.onnx_text import Text
 from gbdt_gpu.model import links, sides
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula, TextFeature
 from gbdt_gpu.tables.values import kinds_of
 from gbdt_kernels.rules.records import MISSING, SPLIT
 
@@ -152,6 +153,12 @@ class _Inputs:
                 graph.input(column.name or f"x{index}", types.get(index, np.float64))
                 for index, column in enumerate(schema.columns)
             ]
+        texts = {d.columns[0] for d in model.derived_in_use.values() if isinstance(d, TextFeature)}
+        self._code_points = {
+            column: graph.input(f"{self._columns[column]}_code_points", np.int32, None)
+            for column in sorted(texts)
+        }
+        self._texts: dict[tuple[int, bool], Text] = {}
 
     def described(self) -> list[dict[str, Any]]:
         """The columns as the model file lists them, but with only the categories in the graph."""
@@ -169,7 +176,7 @@ class _Inputs:
         for feature, derived in used.items():
             column = derived.columns[0]
             if isinstance(derived, Formula):
-                values = formula_value(graph, derived, self._model.schema, self)
+                values = formula_value(graph, derived, self)
             elif column in self._categories:
                 values = self._bins(feature, derived)
             elif self._matrix:
@@ -203,6 +210,14 @@ class _Inputs:
         if self._matrix:
             return self._graph.add("Gather", self._matrix, column, axis=1)
         return self._columns[column]
+
+    def text(self, column: int, characters: bool) -> Text:
+        """The tokens of a column of text."""
+        if (column, characters) not in self._texts:
+            self._texts[column, characters] = Text(
+                self._graph, self._code_points[column], characters
+            )
+        return self._texts[column, characters]
 
     def digit(self, column: int) -> str:
         """As in `category_keys`: 0 for missing or unseen, or else the code plus 1."""

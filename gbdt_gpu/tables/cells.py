@@ -1,5 +1,6 @@
 """The two forms in which every container hands over some rows of a column."""
 
+import datetime as dt
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ class Coded:
     categorical: bool = False  # the container's own type says so
     level_type: str | None = None  # see `Column.level_type`
     order: Sequence[Any] = ()  # the levels of an ordered type, as the container has them
+    zone: str = ""  # see `Column.zone`
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: Any, categorical: bool = False) -> "Coded":
@@ -29,7 +31,12 @@ class Coded:
         odd = {t for t in types if not issubclass(t, PLAIN_TYPES) or (t is bool and categorical)}
         pairs = zip(levels, values, strict=True) if odd else ()
         names = {type(c).__name__ for c, v in pairs if type(c) in odd and type(v) in PLAIN_TYPES}
-        return cls(codes, values, categorical, max(names, default=None))
+        dates = (
+            zip(levels, values, strict=True) if any(issubclass(t, dt.datetime) for t in odd) else ()
+        )
+        zones = {str(c.tzinfo or "") for c, v in dates if v and isinstance(c, dt.datetime)}
+        zone = zones.pop() if len(zones) == 1 else ""
+        return cls(codes, values, categorical, max(names, default=None), zone=zone)
 
     def counts(self, rows: Rows = slice(None)) -> np.ndarray:
         """How many of the rows hold each level."""
@@ -44,6 +51,7 @@ class Typed:
     values: np.ndarray
     null: np.ndarray | None = None
     time_of_day: bool = False
+    zone: str = ""  # see `Column.zone`
 
     @property
     def kind(self) -> str:
@@ -51,14 +59,17 @@ class Typed:
             return "time"
         return {"M": "datetime", "m": "duration"}.get(self.values.dtype.kind, "number")
 
+    def take(self, rows: Rows) -> "Typed":
+        null = None if self.null is None else self.null[rows]
+        return Typed(self.values[rows], null, self.time_of_day, self.zone)
+
     def present(self) -> np.ndarray:
         """The values that are not null."""
         values = self.values if self.null is None else self.values[~self.null]
         return values[values == values] if values.dtype.kind in "fMm" else values
 
     def is_empty(self) -> bool:
-        head = Typed(self.values[:64], None if self.null is None else self.null[:64])
-        return not len(head.present()) and not len(self.present())
+        return not len(self.take(slice(64)).present()) and not len(self.present())
 
     def floats(self, origin: int = 0) -> np.ndarray:
         """Numbers, or times in seconds, less `origin`, with NaN for null."""
@@ -87,7 +98,8 @@ class Typed:
         if self.kind == "number":
             return Coded.of(codes, levels.tolist())
         times: list[Any] = list(map(canonical, levels))
-        return Coded(codes, [time and time._replace(kind=self.kind) for time in times])
+        times = [time and time._replace(kind=self.kind) for time in times]
+        return Coded(codes, times, zone=self.zone)
 
 
 Cells = Typed | Coded

@@ -21,8 +21,7 @@ class Held(Source):
         def read(rows: Rows) -> Cells:
             if isinstance(cells, Coded):
                 return replace(cells, codes=cells.codes[rows])
-            null = None if cells.null is None else cells.null[rows]
-            return Typed(cells.values[rows], null, cells.time_of_day)
+            return cells.take(rows)
 
         return read
 

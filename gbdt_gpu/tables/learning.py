@@ -101,8 +101,7 @@ def _inspect(
     """Examine one column. Cells that had to be counted come back too, with their counts."""
     cells, counted = reader(slice(None)), slice(None) if rows is None else rows
     if isinstance(cells, Typed) and not listed:
-        null = None if cells.null is None else cells.null[counted]
-        return of_typed(Typed(cells.values[counted], null, cells.time_of_day), alone), None
+        return of_typed(cells.take(counted), alone), None
     coded = cells.coded() if isinstance(cells, Typed) else cells
     counts = coded.counts(counted)
     return of_coded(coded, counts, listed), (coded, counts)

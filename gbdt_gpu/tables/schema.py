@@ -34,6 +34,8 @@ class Column:
     is_complete: bool = field(default=False, compare=False, repr=False)
     # The levels of an ordered type, from the least. Only a fit needs them, so no file has them.
     order: tuple[Value, ...] = field(default=(), compare=False, repr=False)
+    # The time zone that all of its dates were in, if any. Likewise, only a fit needs it.
+    zone: str = field(default="", compare=False, repr=False)
 
     @cached_property
     def codes(self) -> dict[Value, int]:

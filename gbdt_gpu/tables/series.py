@@ -78,7 +78,9 @@ def _read_typed(series: Any, dtype: Any) -> Cells:
         )
         return Typed(counts.values.view("m8[ns]"), counts.null, time_of_day=True)
     if dtype.is_temporal() or not series.null_count():
-        return from_array(series.to_numpy())
+        cells = from_array(series.to_numpy())
+        cells.zone = getattr(dtype, "time_zone", None) or ""
+        return cells
     if dtype.is_float() and not series.implementation.is_pandas():
         return Typed(series.to_numpy())
     # Filling keeps the type: integers with nulls would otherwise be rounded to floats.

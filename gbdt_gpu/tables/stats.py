@@ -26,6 +26,7 @@ class ColumnStats:
     floats: bool = False  # held as floats, as the joined column would be, so it has no origin
     level_type: str | None = None  # see `Column.level_type`
     order: tuple[Any, ...] = ()  # likewise
+    zone: str = ""  # likewise
 
     def add(self, other: "ColumnStats") -> None:
         """Take in the statistics of more rows."""
@@ -36,6 +37,8 @@ class ColumnStats:
         self.categorical |= other.categorical
         self.floats |= other.floats
         self.level_type = max(filter(None, [self.level_type, other.level_type]), default=None)
+        if other.extremes:
+            self.zone = other.zone if not self.extremes or self.zone == other.zone else ""
         self.extremes = _extremes(self.extremes + other.extremes)
         if len(kinds := kinds_of(self.extremes)) == 1:
             self.sample = origins.joined(self.sample, other.sample, *kinds)
@@ -63,8 +66,8 @@ class ColumnStats:
                 "Give it one type, or list it in categorical_features"
             )
         if self.sample is None or self.floats:
-            return Column(name, kind)
-        return Column(name, kind, origin=origins.origin_of(self.sample, kind, name))
+            return Column(name, kind, zone=self.zone)
+        return Column(name, kind, origin=origins.origin_of(self.sample, kind, name), zone=self.zone)
 
 
 def of_typed(cells: Typed, alone: bool) -> ColumnStats:
@@ -75,11 +78,11 @@ def of_typed(cells: Typed, alone: bool) -> ColumnStats:
     sample = None if floats else origins.sample_cells(cells, alone)
     if alone:  # the extremes then serve only to tell the kind
         zero = 0 if cells.kind == "number" else Time(cells.kind, 0)
-        return ColumnStats(extremes=[zero], sample=sample)
+        return ColumnStats(extremes=[zero], sample=sample, zone=cells.zone)
     values = cells.present()
     ends = Typed(np.array([values.min(), values.max()]), None, cells.time_of_day).coded()
     levels: list[Any] = ends.levels
-    return ColumnStats(extremes=_extremes(levels), sample=sample, floats=floats)
+    return ColumnStats(extremes=_extremes(levels), sample=sample, floats=floats, zone=cells.zone)
 
 
 def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> ColumnStats:
@@ -95,7 +98,7 @@ def of_coded(cells: Coded, counts: np.ndarray, listed: bool) -> ColumnStats:
         order = tuple(map(canonical, cells.order))
         return ColumnStats(found, categorical, level_type=cells.level_type, order=order)
     ordered = _in_order(found)
-    stats = ColumnStats(extremes=[ordered[0], ordered[-1]])
+    stats = ColumnStats(extremes=[ordered[0], ordered[-1]], zone=cells.zone)
     if len(kinds) == 1:
         exact = ordered if kinds == {"number"} else [time.nanoseconds for time in ordered]
         stats.sample = origins.sample(np.array(exact, object), origins.per_unit(*kinds))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.tables import imported
-from gbdt_gpu.tables.cells import Reader, Rows
+from gbdt_gpu.tables.cells import Coded, Reader, Rows, Typed
 from gbdt_gpu.tables.encoding import (
     FEW_KNOWN,
     TELLING_VALUES,
@@ -65,6 +65,12 @@ class Table:
         if start < stop:
             yield start, source.block(rows, slice(start, stop))
 
+    def cells(self, rows: Rows, index: int) -> Coded:
+        """Some cells of a column as they are, whether or not the schema has them as categories."""
+        with Naming(self.schema.columns[index].name, index):
+            cells = self.source.reader(positions_of(self.source, self.schema)[index])(rows)
+        return cells.coded() if isinstance(cells, Typed) else cells
+
     def _column(self, rows: Rows, index: int) -> Any:
         column = self.schema.columns[index]
         with Naming(column.name, index):
@@ -74,11 +80,24 @@ class Table:
 
 
 class EncodedTable(Table):
-    """Rows that were encoded in advance."""
+    """Rows that were encoded in advance, perhaps from `cell_rows` of their source."""
 
-    def __init__(self, schema: Schema, floats: np.ndarray, source: Source | None = None) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        floats: np.ndarray,
+        source: Source | None = None,
+        cell_rows: Sequence[Sequence[Any]] = (),
+    ) -> None:
         super().__init__(source or Matrix(floats), schema, {})
-        self._floats = floats
+        self._floats, self._cell_rows = floats, cell_rows
+
+    def cells(self, rows: Rows, index: int) -> Coded:
+        if not self._cell_rows:
+            return super().cells(rows, index)
+        position = positions_of(self.source, self.schema)[index]
+        levels = [canonical(row[position]) for row in self._cell_rows]
+        return Coded(np.arange(self.n_rows)[rows], levels)
 
     def blocks(self, rows: Rows, columns: slice) -> Iterator[tuple[int, Any]]:
         yield columns.start, self._floats[rows, columns]
@@ -123,7 +142,7 @@ def read_table(source: Source, schema: Schema) -> Table:
                     unknown = compress(cells, np.isnan(floats[:, j]))
                     unseen = Counter(canonical(row[positions[j]]) for row in unknown)
                     report_unseen(schema.columns[j], unseen, int(known))
-            return EncodedTable(schema, floats, source)
+            return EncodedTable(schema, floats, source, cells)
         except (CellError, KindError):
             pass  # reading by column raises it again, with the column's name
     if isinstance(source, Matrix):

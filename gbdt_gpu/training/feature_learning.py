@@ -6,10 +6,12 @@ A new kind needs a `Derived` class, which computes it at prediction time, and a 
 from collections.abc import Callable
 
 from gbdt_gpu.training.category_effects import learn_effects
+from gbdt_gpu.training.learners.calendar import learn_calendar
 from gbdt_gpu.training.learners.crosses import learn_crosses
 from gbdt_gpu.training.learners.inputs import LearnerInputs
 from gbdt_gpu.training.learners.pairs import learn_pairs
 from gbdt_gpu.training.learners.projections import learn_projections
+from gbdt_gpu.training.learners.text import learn_text
 from gbdt_gpu.training.pilot import steps_by_output
 from gbdt_gpu.training.target_encoding import LearnedFeatures, large_columns, learn_encodings
 
@@ -18,13 +20,15 @@ LEARNERS: dict[str, Callable[[LearnerInputs], LearnedFeatures]] = {
     "projections": learn_projections,
     "pairs": learn_pairs,
     "crosses": learn_crosses,
+    "calendar": learn_calendar,
+    "text": learn_text,
 }
 
 
 def learn_features(inputs: LearnerInputs) -> LearnedFeatures:
     """Run the learners that the parameters ask for, and join their features in order."""
-    asked = [LEARNERS[family] for family in inputs.params.derived_features if family in LEARNERS]
-    return _joined(*(learner(inputs) for learner in (_target_encodings, *asked)))
+    asked = [LEARNERS[family] for family in inputs.params.derived_features]
+    return LearnedFeatures.joined(*(learner(inputs) for learner in (_target_encodings, *asked)))
 
 
 def _target_encodings(inputs: LearnerInputs) -> LearnedFeatures:
@@ -38,8 +42,6 @@ def _target_encodings(inputs: LearnerInputs) -> LearnedFeatures:
     if not encodings.unusable:
         return encodings
     outputs = steps_by_output(*inputs.derivatives)
-    return _joined(encodings, learn_effects(data, params, encodings, codes, group_ids, outputs))
-
-
-def _joined(*learned: LearnedFeatures) -> LearnedFeatures:
-    return LearnedFeatures(*(sum(field, ()) for field in zip(*learned, strict=True)))
+    return LearnedFeatures.joined(
+        encodings, learn_effects(data, params, encodings, codes, group_ids, outputs)
+    )

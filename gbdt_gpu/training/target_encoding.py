@@ -35,6 +35,10 @@ class LearnedFeatures(NamedTuple):
     values: tuple[np.ndarray, ...] = ()  # of each for those rows, with no row's own target in them
     unusable: tuple[int, ...] = ()  # the features that trees must not split
 
+    @staticmethod
+    def joined(*learned: "LearnedFeatures") -> "LearnedFeatures":
+        return LearnedFeatures(*(sum(field, ()) for field in zip(*learned, strict=True)))
+
 
 class _Encoded(NamedTuple):
     """The features from one column or pair: a target statistic for each output, and a count."""

@@ -7,6 +7,7 @@ import pickle
 import zipfile
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
@@ -22,7 +23,7 @@ from gbdt_gpu.prediction import predict
 from gbdt_gpu.tables.derived import Pair, Projection
 from support import PROBLEMS, derivable, outputs, problem, saved_bytes
 
-FAMILIES = ["projections", "pairs", "crosses"]
+FAMILIES = ["projections", "pairs", "crosses", "calendar", "text"]
 QUICK = {"n_estimators": 12, "learning_rate": 0.4, "max_leaf_nodes": 8, "device": "cpu"}
 
 
@@ -39,6 +40,9 @@ def odd_rows():
     for place, value in enumerate([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e300]):
         X.loc[place::13, "a"] = X.loc[place::17, "mass"] = X.loc[place::19, "height"] = value
     X.loc[::7, "color"], X.loc[::11, "shape"] = "new", None
+    X.loc[::23, "when"], X.loc[1::23, "when"] = pd.NaT, pd.Timestamp("1931-07-01 06:59:59.5Z")
+    for place, note in enumerate([None, "", " . ", "W0É!w1é", "電影 w0é\0😀", "x" * 99, "w0é"]):
+        X.loc[place::29, "note"] = note
     return X
 
 
@@ -75,7 +79,7 @@ def test_every_way_to_predict_gives_the_same_bits(classes):
     assert saved_bytes(unpickled) == content
     assert unpickled.chosen_params_ == model.chosen_params_
     for other in (model, unpickled, runtime.load(content)):
-        for table in (X, pl.DataFrame(X.to_dict("list"), strict=False), X[:50]):
+        for table in (X, pl.from_pandas(X), X[:50]):
             assert_array_equal(outputs(other, table), expected[: len(table)])
         for row in range(20):
             assert_array_equal(outputs(other, X[row : row + 1]), expected[row : row + 1])
@@ -145,12 +149,17 @@ def test_merged_models_keep_their_own_features(monkeypatch):
 def test_onnx_scores_alike(classes, tmp_path):
     model, X = fitted(*FAMILIES, classes=classes), odd_rows()
     model.to_onnx(tmp_path / "model.onnx")
-    feed = {
-        name: X[name].to_numpy() if X[name].dtype == float else X[name].fillna("").to_numpy(object)
-        for name in X
-    }
-    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], feed)
-    assert_allclose(scores, (model.decision_function if classes else model.predict)(X), atol=1e-12)
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for rows in (X, X[:1], X[2:3], X[6:7]):
+        feed = {name: rows[name].to_numpy() for name in rows.select_dtypes(float)}
+        feed |= {
+            name: rows[name].fillna("").to_numpy(object) for name in ("color", "shape", "note")
+        }
+        feed["when"] = (rows.when - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+        feed["note_code_points"] = feed["note"].astype(str)[:, None].view(np.int32)
+        expected = (model.decision_function if classes else model.predict)(rows)
+        assert_allclose(session.run(["scores"], feed)[0], expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -161,11 +170,13 @@ def test_lightgbm_s_format_refuses_them(family, tmp_path):
 
 def test_constraints_hold_through_them():
     (X, y), model = derivable(), clone(fitted(*FAMILIES))
-    model.set_params(monotonic_cst={"a": -1, "mass": -1}).fit(X, y)
+    model.set_params(monotonic_cst={"a": -1, "mass": -1, "when": 1}).fit(X, y)
     assert model._fit.model.derived_in_use
     for name in ("a", "mass"):
         moved = [model.predict(X.assign(**{name: value})) for value in np.linspace(-3, 3, 9)]
         assert (np.diff(moved, axis=0) <= 0).all()
+    times = pd.date_range("2022-01-01", periods=5, freq="5h", tz="UTC")
+    assert (np.diff([model.predict(X.assign(when=time)) for time in times], axis=0) >= 0).all()
     group = ["a", "b", "mass", "color"]
     model.set_params(monotonic_cst=None, interaction_cst=[group]).fit(X, y)
     assert model._fit.model.derived_in_use
@@ -198,7 +209,7 @@ def test_each_column_gets_what_it_contributed():
 
 def test_names_can_be_read():
     names = set(fitted(*FAMILIES).trees_to_dataframe()["column"].dropna())
-    assert {"mass / height", "cross(color, shape)"} <= names
+    assert {"mass / height", "cross(color, shape)", "hour(when)"} <= names
     assert any(name.startswith("linear(") and name.endswith(" more)") for name in names)
     X = pd.DataFrame({"shop": np.arange(2000) % 40})
     model = GBDTRegressor(n_estimators=1, target_encoding=True, categorical_features=["shop"])
@@ -221,6 +232,8 @@ DAMAGE = {
         {"slopes": lambda a: a * np.nan}, {"effects": lambda a: a[1:]}, {"shares": lambda a: 2 * a},
     ],
     "pair": [{"columns": [0]}, {"operation": "+"}, {"share": 2}, {"typical": [1]}],
+    "calendar": [{"columns": [0]}, {"part": "week"}, {"changes": lambda a: a[::-1]}],
+    "text": [{"columns": [0]}, {"measure": "word"}, {"hashes": lambda a: -a}],
 }  # fmt: skip
 
 

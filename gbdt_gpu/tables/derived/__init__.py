@@ -4,14 +4,17 @@ from collections.abc import Collection
 from typing import Any
 
 from gbdt_gpu.tables.derived.base import Derived, Formula
+from gbdt_gpu.tables.derived.calendar import CalendarPart
 from gbdt_gpu.tables.derived.computing import Derivations, WithDerived, table_of
 from gbdt_gpu.tables.derived.inputs import Blocks, host_blocks, host_column
 from gbdt_gpu.tables.derived.lookups import CategoryLookup, ColumnCopy, category_keys
 from gbdt_gpu.tables.derived.pairs import Pair
 from gbdt_gpu.tables.derived.projections import Projection
+from gbdt_gpu.tables.derived.text import TextFeature
 
 __all__ = [
     "Blocks",
+    "CalendarPart",
     "CategoryLookup",
     "ColumnCopy",
     "Derivations",
@@ -19,6 +22,7 @@ __all__ = [
     "Formula",
     "Pair",
     "Projection",
+    "TextFeature",
     "WithDerived",
     "category_keys",
     "families_in",
@@ -29,7 +33,9 @@ __all__ = [
 ]
 
 FAMILIES = ("projections", "pairs", "crosses", "calendar", "text")  # as users ask for them
-KINDS: dict[str, type[Formula]] = {each.kind: each for each in (Projection, Pair)}
+KINDS: dict[str, type[Formula]] = {
+    each.kind: each for each in (Projection, Pair, CalendarPart, TextFeature)
+}
 
 
 def families_in(names: Collection[str]) -> tuple[str, ...]:

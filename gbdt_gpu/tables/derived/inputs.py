@@ -1,7 +1,7 @@
 """Reading the columns that derived features are computed from, on the host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,6 +46,10 @@ class Inputs(ABC):
     def floats(self, columns: np.ndarray) -> np.ndarray:
         """Some columns as a new float64 array [column, row], with a category as its code."""
 
+    def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """Each row's place among some texts, and those. A cell that is no text counts as empty."""
+        raise TypeError(f"{type(self).__name__} has only the codes of categories, and no text.")
+
 
 # From some rows to an array [..., row]. A row's result never depends on the other rows.
 Computation = Callable[[Inputs], np.ndarray]
@@ -89,6 +93,10 @@ class TableInputs(Inputs):
             return np.ascontiguousarray(self._whole[columns], np.float64)
         return GivenInputs(self._read, self.n_rows).floats(columns)
 
+    def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
+        cells = self._table.cells(self._rows, column)
+        return texts_of(cells.codes, cells.levels)
+
     def _fetch(self, columns: list[int]) -> None:
         table, source = self._table, self._table.source
         if isinstance(source, SparseMatrix):  # of which each reading passes over every entry
@@ -98,6 +106,13 @@ class TableInputs(Inputs):
         for run in _runs(columns):
             for first, block in host_blocks(table, self._rows, run):
                 self.keep(first, block)
+
+
+def texts_of(codes: np.ndarray, levels: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """As `Inputs.texts`, given each row's place among `levels`, or -1. Only used levels stay."""
+    used, places = np.unique(codes, return_inverse=True) if len(codes) > 1 else (codes, 0 * codes)
+    cells = (levels[code] if code >= 0 else None for code in used.tolist())
+    return places, [cell if isinstance(cell, str) else "" for cell in cells]
 
 
 def _runs(columns: list[int]) -> list[slice]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from gbdt_gpu.dataset.bins import Bins
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import ColumnCopy, Derivations, Derived
+from gbdt_gpu.tables.derived import ColumnCopy, Derivations, Derived, TextFeature
 from gbdt_gpu.tables.derived.inputs import GivenInputs, Inputs
 from gbdt_gpu.training import constraints, splits
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows, steps_by_output
+from gbdt_gpu.training.target_encoding import heaviest_outputs, labels_by_output
 from gbdt_kernels.rules.draws import draw
 
 SAMPLE_ROWS = 20_000
@@ -36,6 +37,19 @@ class _cached(Generic[Result]):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Result:
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+class Targets(NamedTuple):
+    """What a linear model of some rows is to predict."""
+
+    values: np.ndarray  # [target, row]
+    weights: np.ndarray  # by row, with a mean of 1
+    labels: list[str]  # of the features, by target
+
+    def pulls(self) -> np.ndarray:
+        """The values less their means, times the weights."""
+        means = (self.values * self.weights).mean(axis=1, keepdims=True)
+        return (self.values - means) * self.weights
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,15 @@ class LearnerInputs:
     def folds_of(self, rows: np.ndarray) -> np.ndarray:
         """Deal some rows into FOLDS folds, with each group whole."""
         return draw(draw(self.params.random_state, FOLD_DRAWS), self.group_ids[rows]) % FOLDS
+
+    def targets(self, rows: np.ndarray, label: str) -> Targets:
+        """Some rows' Newton steps for the outputs that weigh most, scaled to a size of 1."""
+        g, h = (each[:, rows] for each in self.derivatives)
+        weights = h.sum(axis=0) + 1e-30
+        weights /= weights.mean()
+        steps = -g[heaviest_outputs(h)] / weights
+        steps /= np.maximum(np.sqrt((steps * steps * weights).mean(axis=1, keepdims=True)), 1e-300)
+        return Targets(steps, weights, labels_by_output(label, h))
 
     def codes(self, column: int) -> np.ndarray:
         """Every row's code in a categorical column."""
@@ -141,7 +164,11 @@ class Sample(Inputs):
         return steps_by_output(*self.derivatives)
 
     def has_read(self, features: Sequence[Derived]) -> bool:
-        return all(column in self._read for each in features for column in each.columns)
+        """Whether it holds all that these features need, which is never so of text."""
+        return all(
+            not isinstance(each, TextFeature) and self._read.keys() >= set(each.columns)
+            for each in features
+        )
 
     def floats(self, columns: np.ndarray) -> np.ndarray:
         inputs, wanted = self._inputs, sorted(set(columns.tolist()).difference(self._read))

@@ -5,32 +5,21 @@ its Newton steps, which suits every loss. A training row's score comes from the 
 rows, so that the trees trust it no more than a new row's deserves.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.tables.derived import Projection
 from gbdt_gpu.tables.derived.lookups import digits_of
 from gbdt_gpu.tables.derived.projections import centered
-from gbdt_gpu.training.learners.inputs import FOLDS, LearnerInputs, finite_quantiles
+from gbdt_gpu.training.learners.inputs import FOLDS, LearnerInputs, Targets, finite_quantiles
 from gbdt_gpu.training.learners.ridge import Moments, best_penalty, products
-from gbdt_gpu.training.target_encoding import LearnedFeatures, heaviest_outputs, labels_by_output
+from gbdt_gpu.training.target_encoding import LearnedFeatures
 
 MOST_NUMBERS, MOST_TERMS, MOST_CLASSES = 128, 256, 32
 MOST_SCREENED = 1024  # columns of a wide table
 LEAST_EVIDENCE = 3.5  # standard errors, so that next to no column is chosen by chance
 LEAST_ROWS = 4  # of a category that gets an effect
 WIDEST = 1e150  # range whose square float64 holds
-
-
-class _Targets(NamedTuple):
-    """What the sample's rows are to predict."""
-
-    values: np.ndarray  # [target, row]
-    weights: np.ndarray  # by row, with a mean of 1
-    labels: list[str]
-    are_classes: bool
 
 
 def learn_projections(inputs: LearnerInputs) -> LearnedFeatures:
@@ -45,7 +34,7 @@ def learn_projections(inputs: LearnerInputs) -> LearnedFeatures:
     folds = [Moments.of(table[own], targets.weights[own], len(design.terms)) for own in fold_rows]
     whole = Moments(np.sum([fold.sums for fold in folds], axis=0), len(design.terms))
     penalty, means = best_penalty(whole, folds), whole.means[: whole.terms]
-    fit = Moments.discriminants if targets.are_classes else Moments.ridge
+    fit = Moments.discriminants if _has_many_classes(inputs) else Moments.ridge
 
     by_target = zip(targets.labels, fit(whole, penalty).T, strict=True)
     derived = tuple(design.projection(label, own, whole) for label, own in by_target)
@@ -56,28 +45,28 @@ def learn_projections(inputs: LearnerInputs) -> LearnedFeatures:
     return LearnedFeatures(derived, tuple(values))
 
 
-def _targets(inputs: LearnerInputs) -> _Targets:
-    g, h = inputs.sample.derivatives
-    weights = h.sum(axis=0) + 1e-30
-    weights /= weights.mean()
-    if isinstance(inputs.context.task, Classification) and len(g) > 2:
+def _targets(inputs: LearnerInputs) -> Targets:
+    targets = inputs.targets(inputs.sample.rows, "linear")
+    if _has_many_classes(inputs):
         assert inputs.data.y is not None
         classes = inputs.data.y[inputs.sample.rows, 0].astype(np.intp)
         counts = np.bincount(classes)
         chosen = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
         chosen = chosen[counts[chosen] > 0]
         labels = [f"discriminant_{own}" for own in chosen]
-        return _Targets((classes == chosen[:, None]) * 1.0, weights, labels, True)
-    outputs = heaviest_outputs(h)
-    steps = -g[outputs] / weights
-    steps /= np.maximum(np.sqrt((steps * steps * weights).mean(axis=1, keepdims=True)), 1e-300)
-    return _Targets(steps, weights, labels_by_output("linear", h), False)
+        return Targets((classes == chosen[:, None]) * 1.0, targets.weights, labels)
+    return targets
+
+
+def _has_many_classes(inputs: LearnerInputs) -> bool:
+    task = inputs.context.task
+    return isinstance(task, Classification) and len(task.classes) > 2
 
 
 class _Design:
     """The sample as `terms` [term, row]: each number, and then a flag for each common digit."""
 
-    def __init__(self, inputs: LearnerInputs, targets: _Targets) -> None:
+    def __init__(self, inputs: LearnerInputs, targets: Targets) -> None:
         numeric, categorical = _columns(inputs, targets)
         numbers = inputs.sample.floats(numeric)
         usable, self._ranges = _ranges(numbers)
@@ -144,7 +133,7 @@ def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return usable, np.column_stack([low, low + np.nanmean(above, axis=1), high])
 
 
-def _columns(inputs: LearnerInputs, targets: _Targets) -> tuple[np.ndarray, np.ndarray]:
+def _columns(inputs: LearnerInputs, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
     """Choose the numeric and the categorical columns, within the largest interaction group."""
     numeric, categorical = inputs.numbers, inputs.small_categories
     if inputs.groups.size:
@@ -156,11 +145,10 @@ def _columns(inputs: LearnerInputs, targets: _Targets) -> tuple[np.ndarray, np.n
     return numeric, categorical[:MOST_TERMS]
 
 
-def _screened(inputs: LearnerInputs, numeric: np.ndarray, targets: _Targets) -> np.ndarray:
+def _screened(inputs: LearnerInputs, numeric: np.ndarray, targets: Targets) -> np.ndarray:
     """Those of a wide table's columns whose bins clearly rise or fall with some target."""
     numeric, bins = inputs.sample.pilot.columns(numeric, MOST_SCREENED)
-    means = (targets.values * targets.weights).mean(axis=1, keepdims=True)
-    pulls = np.ascontiguousarray(((targets.values - means) * targets.weights).T)
+    pulls = np.ascontiguousarray(targets.pulls().T)
     evidence = []
     for part in np.array_split(bins, -(-len(bins) // MOST_NUMBERS)):
         ranks = np.ascontiguousarray((part - part.mean(axis=1, keepdims=True)).T)
