@@ -15,7 +15,7 @@ learning_rate : float or "auto", default="auto"
     enough to make use of an integer `n_estimators`.
 max_leaf_nodes : int, None or "auto", default="auto"
     The most leaves in a tree. The leaf with the greatest gain is always split next. Textbook: 31.
-    Tuned: from 31 to 127, rising with the rows. With `max_depth`, "auto" is no limit.
+    Tuned: from 31 to 255, rising with the rows. With `max_depth`, "auto" is no limit.
 max_depth : int or None, default=None
     The most splits between the root and a leaf.
 min_samples_leaf : int or "auto", default="auto"
@@ -29,7 +29,7 @@ l1_regularization : float, default=0.0
     Taken off the size of each leaf's gradient sum.
 l2_regularization : float or "auto", default="auto"
     Added to each leaf's hessian sum. Textbook: 0. Tuned: the median weight, or 0.3 of it with three
-    or more outputs.
+    or more outputs, or 0.1 of it for a classifier with vector leaves.
 max_bins : int, default=255
     The most bins for a column's values, from 2 to 255. Missing values have one more.
 subsample : float or "auto", default="auto"
@@ -49,7 +49,7 @@ splitter : "best" or "random", default="best"
     value, as in extremely randomised trees. It takes more rounds, and suits smooth, noisy targets.
 multi_strategy : "one_output_per_tree", "multi_output_tree" or "auto", default="auto"
     Whether a round has a tree for each class or target, or one tree with vector leaves, which hold
-    a value for each. Textbook: a tree for each. It makes no difference with one output.
+    a value for each. "auto" is vector leaves for three or more classes with `n_estimators="auto"`.
 early_stopping : bool or "auto", default="auto"
     Stop when the validation metric stops improving, and keep the best round. It uses the last entry
     of `eval_set` that is not the training rows, or else holds rows out; `n_estimators="auto"` then

@@ -27,6 +27,7 @@ class Custom(Loss):
         self._function, self._like = function, like
         self.n_outputs, self.link = like.n_outputs, like.link
         self.default_metric, self.g_scale = like.default_metric, like.g_scale
+        self.damping = like.damping
 
     def check_monotone(self) -> None:
         self._like.check_monotone()

@@ -21,6 +21,7 @@ PATIENCE, LEAST_PATIENCE = 2.5, 10  # in rounds times the learning rate, and in 
 # says stop, and a classifier then grows overconfident, the sooner the smaller its table is.
 MOST_STEPS, STEPS_UNWATCHED, STEPS_PER_ROOT_ROW = 60.0, 12.0, 0.2
 STEPS_UNDER_CAP = 25.0  # that early stopping should have room for, under an integer n_estimators
+VECTOR_STEPS = 3  # times as many with vector leaves, since one tree must serve every output
 TOLERANCE = 1e-4  # least relative improvement; separable classes would improve for ever
 MOST_ROUNDS = 5000
 FEWEST_LEAVES = 20  # that a table must have rows for, however extreme its quantiles are
@@ -34,6 +35,7 @@ class DatasetStats(NamedTuple):
     """What the rules for "auto" know of a table."""
 
     rows: int = TINY_ROWS
+    classes: int = 0  # of a target that has one class a row
     outputs: int = 1
     classifies: bool = False
     has_spread: bool = False  # a distribution, which gains little from small steps
@@ -62,6 +64,27 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
     }
 
 
+def has_vector_leaves(parameters: dict[str, Any], stats: DatasetStats) -> bool:
+    """Whether the outputs share each round's tree.
+
+    Classes compete for the same rows, so a split that helps one tells on the others. Targets and
+    labels may be unrelated, and a number of rounds is usually meant for a tree for each output.
+    """
+    if parameters["multi_strategy"] != "auto":
+        return parameters["multi_strategy"] == "multi_output_tree" and stats.outputs > 1
+    return stats.classes > 2 and stats.rows >= TINY_ROWS and parameters["n_estimators"] == "auto"
+
+
+def tuned_for_vector_leaves(stats: DatasetStats) -> dict[str, Any]:
+    """Change some tuned values. More leaves cost little beside the passes over every output."""
+    values = tuned(stats) | {"multi_strategy": "multi_output_tree"}
+    if stats.classifies:  # whose steps are damped already
+        values["l2_regularization"] = 0.1 * stats.hessian_unit
+    if stats.rows >= 10_000:
+        values["max_leaf_nodes"] = 2 * values["max_leaf_nodes"] + 1
+    return values
+
+
 def may_stop_early(parameters: dict[str, Any]) -> bool:
     """Whether early stopping is asked for, by name, by a patience or by automatic rounds."""
     if parameters["early_stopping"] != "auto":
@@ -78,7 +101,8 @@ def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
     """Give each "auto" a value. `n_estimators` becomes the most rounds that may run."""
     cap = parameters["n_estimators"]
     automatic = is_tuned(parameters)
-    choices = tuned(stats) if automatic else TEXTBOOK
+    is_vector = has_vector_leaves(parameters, stats)
+    choices = (tuned_for_vector_leaves if is_vector else tuned)(stats) if automatic else TEXTBOOK
     if parameters["interaction_cst"] is not None:  # a draw could miss a branch's whole group
         choices = choices | {"max_features": None}
     if stats.rows < TINY_ROWS:
@@ -103,7 +127,7 @@ def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
         steps = MOST_STEPS if settled["early_stopping"] else STEPS_UNWATCHED
         if stats.classifies and not (stats.has_eval_set or stats.guided_split):
             steps = min(steps, max(STEPS_PER_ROOT_ROW * math.sqrt(stats.rows), STEPS_UNWATCHED))
-        settled["n_estimators"] = rounds_for(steps, rate)
+        settled["n_estimators"] = rounds_for(steps * (VECTOR_STEPS if is_vector else 1), rate)
     return settled
 
 

@@ -148,6 +148,7 @@ def _stats(
     """Collect what the rules for "auto" look at."""
     return defaults.DatasetStats(
         rows=len(data),
+        classes=labels.n_classes,
         outputs=loss.n_outputs,
         classifies=context.task.classes is not None,
         has_spread=loss.link.is_distribution,

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
-from sklearn.metrics import r2_score
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss, r2_score
 
 from gbdt_gpu import GBDTClassifier, GBDTRegressor
 from gbdt_kernels.rules.draws import DRAWS, draw
@@ -165,3 +167,33 @@ def test_what_cannot_share_a_tree_is_refused(name, parameters, cause):
     model, X, y = problem(name, **parameters, **VECTOR)
     with pytest.raises(ValueError, match=f"multi_output_tree.*{cause}"):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "expected"),
+    [
+        ("multiclass", {}, "multi_output_tree"),
+        ("multiclass", {"multi_strategy": "one_output_per_tree"}, "one_output_per_tree"),
+        ("multiclass", {"n_estimators": 9, "early_stopping": True}, "one_output_per_tree"),
+        ("multiclass", {"n_estimators": 9}, "one_output_per_tree"),
+        ("targets", {}, "one_output_per_tree"),
+        ("normal", {}, "one_output_per_tree"),
+    ],
+)
+def test_auto_is_vector_leaves_for_many_classes_and_automatic_rounds(name, parameters, expected):
+    model, X, y = problem(name, rows=100, **{"n_estimators": "auto"} | parameters)
+    assert model.fit(X, y).chosen_params_["multi_strategy"] == expected
+    assert (trees(model)[0].output == EVERY_OUTPUT) == (expected == "multi_output_tree")
+    again = clone(model).set_params(**model.chosen_params_).fit(X, y)
+    assert (outputs(again, X) == outputs(model, X)).all()
+
+
+def test_many_classes_are_learned_better_than_by_a_tree_for_each():
+    X, y = load_digits(return_X_y=True)
+    shared = {"learning_rate": 0.2, "max_leaf_nodes": 8, "early_stopping": False, "device": "cpu"}
+
+    def loss(strategy):
+        model = GBDTClassifier(multi_strategy=strategy, **shared).fit(X[::4], y[::4])
+        return log_loss(y[1::4], model.predict_proba(X[1::4]))
+
+    assert loss("auto") < 0.9 * loss("one_output_per_tree")
