@@ -117,6 +117,13 @@ def test_sampling_by_gradient(client):
     assert_same_fit(client, model.set_params(n_estimators=2), X, y, sample_weight=weights_for(X))
 
 
+@pytest.mark.parametrize(("name", "cuts"), [("multiclass", (0.1, 0.1, 0.6)), ("quantiles", (0.5,))])
+def test_vector_leaves(client, name, cuts):
+    model, X, y = problem(name, 600, multi_strategy="multi_output_tree", subsample=0.8)
+    weights = weights_for(X) * (1 + 50 * (np.arange(len(X)) == 3))  # one worker has the largest
+    assert_same_fit(client, model, X, y, cuts, sample_weight=weights, eval_set=[(X, y)])
+
+
 def test_an_outlier_widens_every_workers_sums(client):
     model, X, y = problem("squared_error", 1000, min_samples_leaf=1)
     y[3] = 1e9
@@ -302,6 +309,12 @@ def test_cards_give_the_cpus_model(client, gpu):
     model.set_params(n_estimators=2, max_leaf_nodes=6, min_samples_leaf=4, subsample=0.8)
     model.set_params(categorical_features=[1], early_stopping=True, cv=TimeSeriesSplit(2))
     assert assert_same_fit(client, model, X, y, cuts=(0.3, 0.9)).device_ == "cuda:0"
+
+
+def test_cards_share_their_vector_leaves(client, gpu):
+    model, X, y = problem("multiclass", gpu.size(300, 50_000), levels=9, device="cuda")
+    model.set_params(multi_strategy="multi_output_tree", n_estimators=1, max_leaf_nodes=4)
+    assert_same_fit(client, model, X, y, cuts=(0.4,))
 
 
 def test_every_worker_takes_the_cpu_if_one_gpu_runs_out_of_memory(client, gpu, monkeypatch):

@@ -72,6 +72,12 @@ def test_the_default_model_is_that_of_the_whole_table(wrap):
     assert_array_equal(model.predict(data), model.predict(X, offset=y / 9))
 
 
+def test_vector_leaves_are_those_of_the_whole_table():
+    X, y = frame()
+    y, vector = np.digitize(y, [0, 2, 4]), QUICK | {"multi_strategy": "multi_output_tree"}
+    assert_same_model(lambda: GBDTClassifier(**vector), Dataset.from_batches(pieces(X, y)), X, y)
+
+
 CONTAINERS = {
     "array": np.asarray,
     "float32": np.float32,
