@@ -72,12 +72,12 @@ class Profile:
         whole = sum(self.totals.values(), Counter())
         print(f"{'Modelled, for one tree':30}", *(f"{name:>14}" for name in names), " bound by")
         for kernel, total in [*self.totals.items(), ("all", whole)]:
-            cells = (f"{total[name] / trees:{max(14, len(name))},.0f}" for name in names)
+            cells = (f"{total[name] / trees:{max(14, len(name))},.1f}" for name in names)
             print(f"{kernel:30}", *cells, "", *dict(self.bounds[kernel].most_common(1)))
 
 
 def host_microseconds(model: Any, X: np.ndarray, y: np.ndarray, trees: int) -> float:
-    """Measure the product's own Python for a tree: after one real tree, CuPy's calls do nothing."""
+    """Measure the product's own Python for a round: after a real one, CuPy's calls do nothing."""
     ends, nothing = [], lambda *arguments, **options: None
     patches = [
         mock.patch.object(kernels.Function, "__call__", nothing),
@@ -109,28 +109,35 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for argument in ("rows", "columns", "leaves"):
         parser.add_argument(argument, type=int)
-    parser.add_argument("--after", type=int, default=40, help="trees to grow first, on the CPU")
-    parser.add_argument("--trees", type=int, default=2, help="trees to count")
+    parser.add_argument("--after", type=int, default=40, help="rounds to grow first, on the CPU")
+    parser.add_argument("--trees", type=int, default=2, help="rounds to count")
+    parser.add_argument("--batch", type=int, default=1, help="trees in a round, one a label")
+    parser.add_argument("--leaf-rows", type=int, default=20, help="the fewest rows in a leaf")
     parser.add_argument("--seed", type=int, default=0, help="of the table")
     parser.add_argument("--host", action="store_true", help="also time the host's Python")
     args = parser.parse_args()
     shape = workloads.Shape(args.rows, args.columns, "binary")
     table = workloads.of_shape(shape, np.random.default_rng([args.seed, 0]))
+    # Each further label is the first, with a tenth of its rows flipped.
+    flips = np.random.default_rng(args.seed).random((args.rows, args.batch)) < 0.1
+    y = table.y if args.batch == 1 else (table.y[:, None] > 0) ^ flips
     model = GBDTClassifier(
         n_estimators=args.after, max_leaf_nodes=args.leaves, learning_rate=0.1,
-        min_samples_leaf=20, l2_regularization=1.0, warm_start=True, device="cpu", verbose=False,
-    ).fit(table.X, table.y)  # fmt: skip
+        min_samples_leaf=args.leaf_rows, l2_regularization=1.0, warm_start=True, device="cpu",
+        verbose=False,
+    ).fit(table.X, y)  # fmt: skip
     profile = Profile()
     with driver.emulated_gpu("h100") as machine:
         machine.finds_races = False
         # The first tree is left out, since it does not yet know how many waves to launch.
         start = [lambda progress: setattr(machine, "observer", profile.add)]
         model.set_params(n_estimators=args.after + 1 + args.trees, device="cuda", callbacks=start)
-        model.fit(table.X, table.y)
+        model.fit(table.X, y)
         machine.observer = None
-        profile.show(args.trees)
+        profile.show(args.trees * args.batch)
         if args.host:
-            print(f"\nHost, measured: {host_microseconds(model, table.X, table.y, 500):.0f} µs")
+            each = host_microseconds(model, table.X, y, 500) / args.batch
+            print(f"\nHost, measured: {each:.1f} µs")
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from gbdt_kernels.rules.records import BINS, ROW_PADDING, Forest
 Result = TypeVar("Result")
 
 RESERVE = 256 << 20  # for kernels, graphs, tiles on their way in, and the driver's rounding
-POOL_BYTES = 8 << 30  # the most that one model's histograms take
-POOL_DIVISOR = 8  # of the free memory: several folds train at once, and each has rows to hold
+POOL_BYTES = 8 << 30  # the most that a fit's histograms take
+POOL_DIVISOR = 8  # of the free memory: the rows of every fold must fit beside them
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
 COLUMNS_PER_TILE = 512
 SHAP_SCRATCH_BYTES = 1 << 28
@@ -78,7 +78,7 @@ def with_cpu_fallback(work: str, run: Callable[[str], Result], device: str, want
 
 
 def histogram_budget(device: str) -> int:
-    """The bytes that one model in training may spend on keeping histograms."""
+    """The bytes that a fit may spend on keeping histograms."""
     return POOL_BYTES if device == "cpu" else min(POOL_BYTES, _free_bytes(device) // POOL_DIVISOR)
 
 

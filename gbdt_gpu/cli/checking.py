@@ -76,6 +76,9 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
         parameters = {"loss": loss, "eval_metric": list(MEASURES)}
         yield f"loss {loss}", partial(_fit, GBDTRanker, X, grades, parameters, qid=qid)
     yield "many classes", partial(_fit, GBDTClassifier, X, grades, {})
+    mixed = csr_array(np.column_stack([np.tile(np.where(X > 2, X, 0)[:, :-1], 20), X[:, -1] % 4]))
+    options = {"categorical_features": [mixed.shape[1] - 1], "l1_regularization": 0.1}
+    yield "sparse batches", partial(_fit, GBDTClassifier, mixed, grades, options)
     yield "many targets", partial(_fit, GBDTRegressor, X, np.column_stack([y, grades]), {})
     vectors = {"multi_strategy": "multi_output_tree", "subsample": 0.9}
     yield "vector leaves", partial(_fit, GBDTClassifier, X, grades, vectors)

@@ -51,6 +51,7 @@ def _compile_for_tables(shared: dict[str, Any]) -> None:
     sparse = csr_array(dense * (dense > 2))
     for X in (table.astype(dtype) for table in (dense, sparse) for dtype in ("f4", "f8")):
         model = GBDTClassifier(**shared).fit(X, y)
+        GBDTClassifier(**shared).fit(X, np.arange(ROWS) % 3)  # a batch of trees
         for rows in (1, FEW_ROWS, ROWS):
             model.predict_proba(X[:rows])
         model.apply(X[:FEW_ROWS])
@@ -58,6 +59,7 @@ def _compile_for_tables(shared: dict[str, Any]) -> None:
         model.shap_interaction_values(X[:1])
     codes = np.arange(ROWS)[:, None] % 100
     GBDTRegressor(**shared, categorical_features=[0], target_encoding=True).fit(codes, y)
+    GBDTClassifier(**shared, categorical_features=[0]).fit(codes, codes[:, 0] % 3)
 
 
 def _compile_for_losses(shared: dict[str, Any]) -> None:

@@ -18,4 +18,4 @@ for build in pickle.load(sys.stdin.buffer):
         code = compiler.nvvm.compile_ir(modules, arch="compute_%d%d" % capability, gen_lto=None)  # noqa: UP031
         log = compiler.link(code, "LTOIR", build._replace(capability=capability), "cubin")[1]
         stack = max(map(int, re.findall(r"(\d+) bytes stack frame", log)))
-        print(json.dumps([build.kernel.name, capability, stack]))
+        print(json.dumps([build.kernel.name, capability, stack, build.batched]))

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, backends
+from gbdt_gpu.training.boosting import Booster
 from support import PROBLEMS, outputs, problem, saved_bytes, table, trees, weights_for
 
 TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
@@ -20,15 +21,14 @@ TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
 @pytest.fixture
 def limbs(gpu, monkeypatch):
     """Fills with the number of limbs in each tree that a GPU grows."""
-    from gbdt_gpu.backends.cuda.grower import CudaGrower
+    seen, check = set(), Booster.check_round
 
-    seen, grow = set(), CudaGrower.grow
+    def watched(booster):
+        check(booster)
+        if booster.backend.name != "cpu":
+            seen.update(booster._grower.trees.state["limbs"].tolist())
 
-    def watched(grower, output):
-        grow(grower, output)
-        seen.add(int(grower.trees.state["limbs"][output]))
-
-    monkeypatch.setattr(CudaGrower, "grow", watched)
+    monkeypatch.setattr(Booster, "check_round", watched)
     return seen
 
 
@@ -225,7 +225,7 @@ def test_more_rows_in_a_bin_than_32_bits_can_sum(machine):
 
 
 def test_a_starved_histogram_pool(gpu, monkeypatch):
-    monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.free_bytes", lambda ordinal: 0)
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.batch.free_bytes", lambda ordinal: 0)
     model, X, y = problem("squared_error", gpu.size(1200, 300_000), **TINY)
     fit_on_both(model.set_params(max_leaf_nodes=gpu.size(20, 200)), X, y)
 

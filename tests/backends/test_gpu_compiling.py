@@ -55,7 +55,9 @@ def test_every_kernel_assembles_for_every_generation(machine):
         trial("cuda")
     assert kernels_in_source() - launched == {"histogram.list_summed"}
 
-    builds = {b.kernel.name: b for b in kernels.builds.values() if b.capability == (9, 0)}
+    builds = {
+        (b.kernel.name, b.batched): b for b in kernels.builds.values() if b.capability == (9, 0)
+    }
     printed = python(
         Path(__file__).with_name("assemble.py"), input=pickle.dumps([*builds.values()])
     )

@@ -76,7 +76,7 @@ def test_the_model_gives_each_kernel_its_time(card, machine, monkeypatch, capsys
     monkeypatch.setattr(sys, "argv", command.split())
     gpu_model.main()
     *table, _, host = capsys.readouterr().out.splitlines()[1:]
-    times = {name: int(time) for name, _, time, *_ in map(str.split, table)}
+    times = {name: float(time) for name, _, time, *_ in map(str.split, table)}
     assert times.pop("all") == pytest.approx(sum(times.values()), abs=len(times) / 2)
     assert times["histogram.sum_histograms-4"] > gpu_model.LAUNCH_MICROSECONDS
     assert host.startswith("Host, measured: ")

@@ -1,6 +1,7 @@
 """Loading and launching the product's compiled kernels, with CUDA's checks and some more."""
 
 import bisect
+import ctypes
 import functools
 import re
 import threading
@@ -10,7 +11,7 @@ import numpy as np
 from emulator import arrays
 from emulator.machine import machine
 from emulator.ptx.program import KernelFault, Program
-from gbdt_kernels.cuda.signatures import ArrayKind
+from gbdt_kernels.cuda.signatures import TABLE, ArrayKind
 
 PARAMETER_BYTES = 4096
 INEXACT = re.compile(r"\b(?:fma|mad)\.[\w.]*f(?:32|64)|\.(?:approx|ftz)\b|\bdiv\.full")
@@ -75,15 +76,19 @@ class Function:
         if (launches := getattr(capture, "launches", None)) is not None:
             launches.append(lambda: self(grid, block, words, shared_mem))
         elif machine.runs(builds[self._code].kernel.name):
-            self._run(*grid, *block, list(map(int, words)), shared_mem)
+            self._run(*block, list(map(int, words)), shared_mem, *grid)
 
-    def _run(self, blocks, threads, words, shared):
+    def _run(self, threads, words, shared, blocks, members=1):
         program, build, observer = program_of(self._code), builds[self._code], machine.observer
         assert shared + program.static_shared <= machine.facts["MaxSharedMemoryPerBlockOptin"]
-        ranges = list(_ranges(build.kinds, words, self._ordinal))
+        ranges = list(_ranges((TABLE,) if build.batched else build.kinds, words, self._ordinal))
+        if build.batched:
+            table = (ctypes.c_int64 * (members * words[2])).from_address(words[0])
+            ranges += dict.fromkeys(_ranges((build.kinds,) * members, table, self._ordinal))
         counters = program.launch(
-            blocks, threads, words, ranges, shared, observer is not None, machine.finds_races
-        )
+            blocks, threads, words, ranges, shared, observer is not None, machine.finds_races,
+            members,
+        )  # fmt: skip
         if observer:
             observer(build.kernel, counters)
 

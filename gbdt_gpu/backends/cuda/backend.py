@@ -1,7 +1,7 @@
 """The CUDA backend: CuPy arrays and numba-cuda kernels."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import cupy
@@ -9,8 +9,10 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step, padded, tiles
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.cluster_grower import CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
+from gbdt_gpu.backends.cuda.jobs import Job, Jobs
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
@@ -36,10 +38,11 @@ class CudaBackend(Backend):
     def __init__(self, ordinal: int, threads: int, pool_bytes: int) -> None:
         super().__init__(threads)
         self.name, self.device = f"cuda:{ordinal}", Device(ordinal)
-        self._pool_bytes = pool_bytes
+        self._space = WorkSpace(self.device, pool_bytes, threads)
 
     def __enter__(self) -> Self:
         self._resources.enter_context(self.device.in_use())
+        self._resources.callback(self._space.release)
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -84,32 +87,37 @@ class CudaBackend(Backend):
             self.device.synchronize()
         return X_binned
 
+    def together(self, steps: Sequence[Step]) -> Step:
+        jobs = [job for step in steps if isinstance(step, Jobs) for job in step.jobs]
+        trees = [job for step in steps if isinstance(step, TreeJobs) for job in step.jobs]
+        joined: list[Step] = [Jobs(self.device, jobs)] if jobs else []
+        joined += [TreeJobs(self._space, trees)] if trees else []
+        return super().together(joined + [s for s in steps if not isinstance(s, Jobs | TreeJobs)])
+
+    def _step(self, items: int, kernel: Kernel, *arguments: Any, **host_arrays: Any) -> Step:
+        """Bind a kernel whose last arguments are the copies of a `Job`'s arrays."""
+        bind = functools.partial(self.device.over, items, kernel, *arguments)
+        return Jobs(self.device, [Job(lambda *copies: [bind(*copies)], **host_arrays)])
+
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
-        return self.device.over(len(rows.weights), Kernel("rows.each_row", loss), rows)
+        return self._step(len(rows.weights), Kernel("rows.each_row", loss), rows)
 
     def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
-        on_device = cupy.empty(len(sums))
         # There are few threads, so small blocks spread them over the GPU.
-        launch = self.device.over(len(sums), Kernel("rows.sum_rows", metric, WARP), rows, on_device)
-
-        def fetch() -> None:
-            launch()
-            on_device.get(out=sums)
-
-        return fetch
+        return self._step(len(sums), Kernel("rows.sum_rows", metric, WARP), rows, fetched=[sums])
 
     def sampling_step(
         self, chances: np.ndarray, numbers: Array, grad_hess: Array, searched: Array
     ) -> Step:
-        on_device = upload(chances)
-        arrays = on_device, numbers, grad_hess, searched
-        launch = self.device.over(len(numbers), Kernel("rows.reweight"), *arrays)
+        arrays = numbers, grad_hess, searched
+        return self._step(len(numbers), Kernel("rows.reweight"), *arrays, sent=[chances])
 
-        def reweight() -> None:
-            on_device.memory.set(chances.view(np.uint8))
-            launch()
-
-        return reweight
+    def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
+        if isinstance(X_binned, SparseBins):
+            return super().forest_step(forest, X_binned, scores)
+        over = functools.partial(self.device.over, scores.size, Kernel("leaves.predict"))
+        job = Job(lambda *copies: [over(Forest(*copies), X_binned, scores)], sent=forest)
+        return Jobs(self.device, [job])
 
     def reduce_by_leaf(
         self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
@@ -131,10 +139,10 @@ class CudaBackend(Backend):
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
-            return CudaSparseGrower(self.device, inputs, self.threads, self._pool_bytes)
+            return CudaSparseGrower(self._space, inputs)
         if not partition.is_distributed:
-            return CudaGrower(self.device, inputs, self.threads, self._pool_bytes)
-        return CudaClusterGrower(self.device, inputs, self.threads, self._pool_bytes, partition)
+            return CudaGrower(self._space, inputs)
+        return CudaClusterGrower(self._space, inputs, partition)
 
     def vector_passes(self, inputs: VectorInputs) -> VectorPasses:
         return CudaVectorPasses(self.device, inputs)

@@ -1,4 +1,7 @@
-"""Growing trees on a GPU. The host launches whole waves, and waits about once a tree."""
+"""One model's side of growth on a GPU: its table, and the binding of each tree's launches."""
+
+from functools import partial
+from typing import Any
 
 import cupy
 import numpy as np
@@ -12,9 +15,10 @@ from gbdt_gpu.backends.base import (
     host_trees,
     tree_shapes,
 )
-from gbdt_kernels.cuda.device import Bundle, Device, Launch, compile_together, free_bytes, upload
+from gbdt_gpu.backends.cuda.batch import BoundTree, Place, TreeJob, TreeJobs, Turn, WorkSpace
+from gbdt_gpu.backends.cuda.jobs import Job, Jobs
+from gbdt_kernels.cuda.device import Bundle, Launch, Shapes, bundled_bytes, upload
 from gbdt_kernels.cuda.growth import (
-    CONTROL,
     FULL_BLOCK,
     LINE,
     MAX_TASKS,
@@ -32,81 +36,65 @@ from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Tree
 
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
-REPORT = ("state", "splits", "leaves", "leaf_sums")
+CLOSING_THREADS = FULL_BLOCK // 2
+REPORT = ("splits", "leaves", "leaf_sums")  # with the state, what the host keeps of a tree
 
 
 class CudaGrower(Grower):
-    """Holds a fit's work space on the GPU, with every launch bound once."""
+    """Holds a model's bins and leaves on the GPU. Its trees grow in the shared work space."""
 
-    def __init__(self, device: Device, inputs: GrowerInputs, cores: int, pool_bytes: int) -> None:
-        self._device, self._rows, self._searched = device, inputs.rows, inputs.searched
-        self._n_rows = int(inputs.settings[0].rows)
-        self._constrained = bool(inputs.settings[0].constrained)
-        self._exponent_stats = cupy.zeros((2, 3), np.int64)
-        self.trees = host_trees(len(inputs.rows.scores), int(inputs.settings[0].max_leaves))
-        self._values = cupy.zeros(self.trees.values.shape)
+    def __init__(self, space: WorkSpace, inputs: GrowerInputs) -> None:
+        self._space, self._device = space, space.device
+        self._rows, self._searched, settings = inputs.rows, inputs.searched, inputs.settings[0]
+        self._n_rows, self._max_leaves = int(settings.rows), int(settings.max_leaves)
+        self._constrained = bool(settings.constrained)
+        self._constants = upload(inputs.settings), inputs.sampling_group_ids
         self.leaves = cupy.zeros(inputs.rows.scores.shape, np.int32)
-        self._growth = self._allocate(inputs, pool_bytes)
-        compile_together(self._bind(), cores)
-        self._capture()
-        self._usual_waves = 1
-
-    def _allocate(self, inputs: GrowerInputs, pool_bytes: int) -> Growth:
-        """Make the tree and the work lists, and then as large a pool of histograms as fits."""
-        widest, max_leaves = inputs.widest, int(inputs.settings[0].max_leaves)
-        blocks, slot_cells = len(widest.first_line) - 1, int(widest.first_line[-1]) * LINE
-        groups, expansions = self._hold_bins(inputs), EXPANSIONS_PER_LEAF * max_leaves
-        entries = cupy.empty(2 * self._n_rows, np.int64)
-        slots = self._pool_bytes(pool_bytes) // (8 * slot_cells)
-        slots, kept, tasks = divide_pool(slots, expansions, min(MAX_TASKS, max_leaves))
-
-        shapes, categorical = tree_shapes(max_leaves, expansions), self._most_categorical(inputs)
-        self._report = Bundle({"control": ((1,), CONTROL), **{n: shapes.pop(n) for n in REPORT}})
-        views = {**self._report.views, **Bundle(shapes).views}
+        self.trees = host_trees(len(self.leaves), self._max_leaves)
+        self.trees.state["output"] = range(len(self.leaves))
+        self._groups, widest = self._hold_bins(inputs), inputs.widest
         self._layout = Bundle(
             {
                 **{name: (array.shape, array.dtype) for name, array in widest._asdict().items()},
                 "candidate_columns": (widest.positions.shape, np.int32),
-                "categorical_positions": ((categorical,), np.int32),
+                "categorical_positions": ((self._most_categorical(inputs),), np.int32),
             }
         )
-        lists = Bundle(
-            {
-                "tasks": ((tasks,), TASK),
-                "tile_ends": ((tasks,), np.int32),
-                "fills": ((tasks,), np.int64),
-                "searches": ((2 * tasks,), SEARCH),
-                "chunk_ends": ((2 * tasks,), np.int32),
-                "cleared": ((2 * tasks,), np.int32),
-                "best_keys": ((2 * tasks,), np.int64),
-                "candidates": ((2 * tasks, blocks + categorical), CANDIDATE),
-                "known": ((2 * expansions,), np.int32),
-                "tiers": ((2 * expansions,), np.int32),
-            }
-        )
-        return Growth(
-            control=views.pop("control"),
-            tree=Tree(upload(inputs.settings), inputs.sampling_group_ids, **views),
-            layout=Layout(*(self._layout.views[name] for name in Layout._fields)),
-            candidate_columns=self._layout.views["candidate_columns"],
-            entries=entries,
-            pool=cupy.empty((slots, slot_cells), np.int64),
-            kept_slots=kept,
-            groups=groups,
-            blocks=self._device.processors,
-            **lists.views,
-        )
+        self._shapes = self._plan_memory(widest)
+        self._alone: dict[int, Turn] = {}
 
-    def _pool_bytes(self, allowed: int) -> int:
-        """Another process may have taken memory since the fit was planned."""
-        return min(allowed, free_bytes(self._device.ordinal) // 2)
+    def _plan_memory(self, widest: Layout) -> Shapes:
+        """Lay out one tree's work space, with as large a pool of histograms as fits."""
+        slot_cells, max_leaves = int(widest.first_line[-1]) * LINE, self._max_leaves
+        expansions, slots = EXPANSIONS_PER_LEAF * max_leaves, self._pool_bytes() // (8 * slot_cells)
+        slots, self._kept_slots, tasks = divide_pool(slots, expansions, min(MAX_TASKS, max_leaves))
+        columns = len(widest.first_line) - 1 + len(self._layout.views["categorical_positions"])
+        tree = tree_shapes(max_leaves, expansions)
+        return {
+            **{name: shape for name, shape in tree.items() if name not in ("state", *REPORT)},
+            "tasks": ((tasks,), TASK),
+            "tile_ends": ((tasks,), np.int32),
+            "fills": ((tasks,), np.int64),
+            "searches": ((2 * tasks,), SEARCH),
+            "chunk_ends": ((2 * tasks,), np.int32),
+            "cleared": ((2 * tasks,), np.int32),
+            "best_keys": ((2 * tasks,), np.int64),
+            "candidates": ((2 * tasks, columns), CANDIDATE),
+            "known": ((2 * expansions,), np.int32),
+            "tiers": ((2 * expansions,), np.int32),
+            "entries": ((2 * self._n_rows,), np.int64),
+            "pool": ((slots, slot_cells), np.int64),
+        }
+
+    def _pool_bytes(self) -> int:
+        return self._space.budget()
 
     def _hold_bins(self, inputs: GrowerInputs) -> int:
         """Make room for the words, and return how many groups of features are summed apart."""
         group_blocks = 4 if self._device.shared_bytes >= 4 * BLOCK_SHARED_BYTES else 2
         groups = -(-(len(inputs.widest.first_line) - 1) // group_blocks)
         self._X_binned = inputs.X_binned
-        self._words = cupy.empty((groups, int(inputs.settings[0].rows), group_blocks), np.int64)
+        self._words = cupy.empty((groups, self._n_rows, group_blocks), np.int64)
         return groups
 
     def _most_categorical(self, inputs: GrowerInputs) -> int:
@@ -115,70 +103,69 @@ class CudaGrower(Grower):
         draws = len(widest.positions) > inputs.settings[0].tree_features
         return len(widest.features) if draws else int(widest.categorical.sum())
 
-    def _bind_histogram(self) -> list[Launch]:
-        groups, _, group_blocks = self._words.shape
-        kernel = Kernel("histogram.sum_histograms", group_blocks, FULL_BLOCK)
-        arguments = self._growth, self._searched, self._words.reshape(groups, -1)
-        shared = group_blocks * BLOCK_SHARED_BYTES
-        return [self._device.prepare(kernel, *arguments, blocks=self._growth.blocks, shared=shared)]
+    def _job(self, output: int) -> TreeJob:
+        report = {name: getattr(self.trees, name)[output] for name in REPORT}
+        report["state"] = self.trees.state[output : output + 1]
+        is_long = self.leaves.shape[1] > MAX_MEASURED  # a batch might give it too few blocks
+        return TreeJob(partial(self._bind, output), report, bundled_bytes(self._shapes), is_long)
 
-    def _bind_arranging(self) -> list[Launch]:
-        arguments = self._X_binned, self._growth.layout.features, self._words
-        return [self._device.over(self._n_rows, Kernel("binning.pack_words"), *arguments)]
-
-    def _bind_measuring(self, anchors: Array) -> Launch:
-        """The launch takes an output and a seed."""
-        kernel, grad_hess = Kernel("opening.measure_exponents"), self._searched
-        width = grad_hess.shape[1]
-        blocks = self._device.blocks_for(kernel, width // ROWS_PER_THREAD) + width // MAX_MEASURED
-        arguments = grad_hess, anchors, self._exponent_stats, self._growth.tree.state, 0, 0
-        return self._device.prepare(kernel, *arguments, blocks=blocks)
-
-    def _bind(self) -> list[Launch]:
-        """Bind every launch of a tree, and return them all, with the slowest to compile first."""
-        device, growth, rows, n_rows = self._device, self._growth, self._rows, self._n_rows
-        processors, positions = device.processors, self._layout.views["categorical_positions"]
-        self._measuring = [self._bind_measuring(own[:n_rows]) for own in self._searched]
+    def _bind(self, output: int, place: Place) -> BoundTree:
+        """Bind every launch of one tree."""
+        views = {**Bundle(self._shapes, place.memory).views, **place.report}
+        layout = self._layout.views
+        growth = Growth(
+            Tree(*self._constants, *(views[name] for name in Tree._fields[2:])),
+            Layout(*(layout[name] for name in Layout._fields)),
+            **{name: views[name] for name in Growth._fields if name in views},
+            candidate_columns=layout["candidate_columns"],
+            unfinished=place.unfinished, kept_slots=self._kept_slots, groups=self._groups,
+            blocks=place.blocks,
+        )  # fmt: skip
+        device, n_rows, processors = self._device, self._n_rows, self._device.processors
         precision = Kernel("opening.choose_precision", threads=1)
-        self._sampling = [
-            device.prepare(precision, growth, self._exponent_stats, blocks=1),
+        opening = [
+            device.prepare(precision, growth, place.order, place.exponent_stats, blocks=1),
             device.over(n_rows, Kernel("opening.fill_entries"), growth, self._searched),
+            *self._bind_clearing(views),
         ]
-        self._planning = self._bind_plan(growth.fills)
         partition = Kernel("partition.partition", threads=PARTITION_THREADS)
-        self._summing = [
+        summing = [
             device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
-            *self._bind_histogram(),
+            *self._bind_histogram(growth, views),
         ]
         numbers = Kernel("scan.scan_numbers", self._constrained, SCAN_THREADS)
-        self._scanning = [device.prepare(numbers, growth, blocks=2 * processors)]
-        if len(positions):
+        scanning = [device.prepare(numbers, growth, blocks=2 * processors)]
+        if len(positions := layout["categorical_positions"]):
             categories = Kernel("scan.scan_categories", threads=BINS)
-            self._scanning.append(
-                device.prepare(categories, growth, positions, blocks=4 * processors)
-            )
-        closing = Kernel("leaves.sum_leaves", threads=FULL_BLOCK // 2)
-        self._close = device.over(
-            n_rows, closing, growth, self._X_binned, rows.grad_hess, self.leaves[-1]
-        )
-        each = zip(self._values, self.leaves, rows.scores, strict=True)
-        self._adding = [device.over(n_rows, Kernel("leaves.add_values"), *own) for own in each]
-        self._arranging = self._bind_arranging()
-        return [
-            self._planning, *self._scanning, *self._summing, self._close, *self._sampling,
-            *self._measuring, *self._adding, *self._arranging,
-        ]  # fmt: skip
+            scanning.append(device.prepare(categories, growth, positions, blocks=4 * processors))
+        anchors = self._searched[output, :n_rows]
+        closing = Kernel("leaves.sum_leaves", threads=CLOSING_THREADS)
+        arrays = self._X_binned, self._rows.grad_hess, self.leaves[output]
+        return BoundTree(
+            growth, [self._bind_measuring(output, anchors, place.exponent_stats)], opening, summing,
+            scanning, [self._bind_plan(growth, growth.fills)],
+            [device.over(n_rows, closing, growth, *arrays)],
+        )  # fmt: skip
 
-    def _bind_plan(self, sampled: Array) -> Launch:
-        kernel = Kernel(
-            "plan.plan_waves", len(self._growth.tree.leaves) <= QUEUED_LEAVES, FULL_BLOCK
-        )
-        return self._device.prepare(kernel, self._growth, sampled, blocks=1)
+    def _bind_clearing(self, views: dict[str, Any]) -> list[Launch]:
+        return []
 
-    def _capture(self) -> None:
-        self._open = self._device.graph([*self._sampling, self._planning])
-        self._wave = self._device.graph([*self._summing, *self._scanning, self._planning])
-        self._sum_leaves = self._device.graph([self._close])
+    def _bind_histogram(self, growth: Growth, views: dict[str, Any]) -> list[Launch]:
+        device, (groups, _, group_blocks) = self._device, self._words.shape
+        kernel = Kernel("histogram.sum_histograms", group_blocks, FULL_BLOCK)
+        arguments = growth, self._searched, self._words.reshape(groups, -1)
+        shared = group_blocks * BLOCK_SHARED_BYTES
+        return [device.prepare(kernel, *arguments, blocks=device.processors, shared=shared)]
+
+    def _bind_measuring(self, output: int, anchors: Array, exponent_stats: Array) -> Launch:
+        kernel, grad_hess = Kernel("opening.measure_exponents"), self._searched[output]
+        width = len(grad_hess)
+        blocks = self._device.blocks_for(kernel, width // ROWS_PER_THREAD) + width // MAX_MEASURED
+        return self._device.prepare(kernel, grad_hess, anchors, exponent_stats, blocks=blocks)
+
+    def _bind_plan(self, growth: Growth, sampled: Array) -> Launch:
+        kernel = Kernel("plan.plan_waves", self._max_leaves <= QUEUED_LEAVES, FULL_BLOCK)
+        return self._device.prepare(kernel, growth, sampled, blocks=1)
 
     def use(self, layout: Layout) -> None:
         host = self._layout.host
@@ -190,38 +177,24 @@ class CudaGrower(Grower):
         host["candidate_columns"][:] = layout.positions // BLOCK
         host["candidate_columns"][layout.features[positions]] = blocks + np.arange(len(positions))
         self._layout.send()
-        for launch in self._arranging:
-            launch()
+        self._arrange()
+
+    def _arrange(self) -> None:
+        arguments = self._X_binned, self._layout.views["features"], self._words
+        self._device.over(self._n_rows, Kernel("binning.pack_words"), *arguments)()
 
     def grow(self, output: int) -> None:
-        control = self._report.host["control"]
-        self._measuring[output](output, self.trees.state["seed"][output])
-        self._open()
-        # A wave with nothing to do costs less than a wait, so run as many as trees have needed.
-        waves = self._usual_waves
-        while True:
-            for _ in range(waves):
-                self._wave()
-            self._sum_leaves()
-            self._report.fetch()
-            if not control["tasks"][0]:
-                break
-            waves = 2
-        self._usual_waves = max(int(control["waves"][0]), self._usual_waves - 1)
-        self._keep(output)
+        if output not in self._alone:
+            self._alone[output] = Turn(self._space, [self._job(output)])
+        self._alone[output]()
 
-    def _keep(self, output: int) -> None:
-        """Move the tree that was fetched, and its rows' leaves, to an output's own place."""
-        for name in REPORT:
-            place = getattr(self.trees, name)[output : output + 1]
-            place.view(np.uint8).reshape(-1)[:] = self._report.host[name].view(np.uint8).reshape(-1)
-        if output < len(self.leaves) - 1:
-            self.leaves[output] = self.leaves[-1]
+    def growing(self) -> list[Step]:
+        return [TreeJobs(self._space, [self._job(output) for output in range(len(self.leaves))])]
 
     def adding(self) -> list[Step]:
-        return [self._add]
+        def bind(output: int, values: Array) -> list[Launch]:
+            arrays = values, self.leaves[output], self._rows.scores[output]
+            return [self._device.over(self._n_rows, Kernel("leaves.add_values"), *arrays)]
 
-    def _add(self) -> None:
-        self._values.set(self.trees.values)
-        for launch in self._adding:
-            launch()
+        jobs = [Job(partial(bind, k), [values]) for k, values in enumerate(self.trees.values)]
+        return [Jobs(self._device, jobs)]

@@ -1,15 +1,17 @@
 """Growing trees on a sparse table, on a GPU. Only the histogram step is its own."""
 
-import cupy
+from typing import Any
+
 import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs
 from gbdt_gpu.backends.cuda.grower import CudaGrower
-from gbdt_kernels.cuda.device import Launch, upload
-from gbdt_kernels.cuda.growth import FULL_BLOCK
+from gbdt_gpu.backends.cuda.jobs import clearing
+from gbdt_kernels.cuda.device import Launch, Shapes, upload
+from gbdt_kernels.cuda.growth import FULL_BLOCK, Growth
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.cuda.sparse_table import SparseTable
-from gbdt_kernels.rules.records import BLOCK
+from gbdt_kernels.rules.records import BLOCK, Layout
 
 
 class CudaSparseGrower(CudaGrower):
@@ -23,20 +25,24 @@ class CudaSparseGrower(CudaGrower):
         count = int(inputs.X_binned.categorical.sum())
         return count and count + BLOCK  # the last feature also pads its block
 
-    def _bind_histogram(self) -> list[Launch]:
-        device, growth, table = self._device, self._growth, self._X_binned
-        self._totals = totals = cupy.empty((len(growth.tree.nodes), 3), np.int64)
+    def _plan_memory(self, widest: Layout) -> Shapes:
+        shapes = super()._plan_memory(widest)
+        return {**shapes, "totals": ((*shapes["nodes"][0], 3), np.int64)}
+
+    def _bind_clearing(self, views: dict[str, Any]) -> list[Launch]:
+        return [clearing(self._device, views["totals"])]
+
+    def _bind_histogram(self, growth: Growth, views: dict[str, Any]) -> list[Launch]:
+        device, table, totals = self._device, self._X_binned, views["totals"]
         summing = Kernel("sparse_histogram.sum_entries", threads=FULL_BLOCK)
         filling = Kernel("sparse_histogram.fill_zero_bins")
         features = len(growth.searches) * len(growth.layout.features)
         return [
-            device.prepare(summing, growth, table, self._searched, totals, blocks=growth.blocks),
+            device.prepare(
+                summing, growth, table, self._searched, totals, blocks=device.processors
+            ),
             device.over(features, filling, growth, table, totals),
         ]
 
-    def _bind_arranging(self) -> list[Launch]:
-        return []  # entries stay as they are, and look up their features' positions
-
-    def grow(self, output: int) -> None:
-        self._totals[...] = 0
-        super().grow(output)
+    def _arrange(self) -> None:
+        """Entries stay as they are, and look up their features' positions."""

@@ -1,62 +1,47 @@
 """The passes for vector leaves on a GPU."""
 
-import cupy
 import numpy as np
 
 from gbdt_gpu.backends.base import Step
+from gbdt_gpu.backends.cuda.jobs import Job, Jobs, clearing
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
-from gbdt_kernels.cuda.device import Device
+from gbdt_kernels.cuda.device import Device, Launch
 from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.rules.primitives import Array
 
 CELLS_PER_THREAD = 16  # of rows by outputs, so that a block's sums repay their atomic additions
 
 
 class CudaVectorPasses(VectorPasses):
-    """Only the leaves that a tree has are moved between the host and the GPU."""
-
     def __init__(self, device: Device, inputs: VectorInputs) -> None:
         self._device, self._inputs = device, inputs
         self._width = inputs.vectors.scores.shape[1]
         self.tops = np.zeros(inputs.vectors.tops.shape, np.int32)
         self.sums = np.zeros((len(inputs.values), len(self.tops)), np.int64)
 
-    def _count_leaves(self) -> int:
-        return int(self._inputs.state["splits"][0]) + 1
-
     def projecting(self) -> Step:
-        vectors, _, state, _ = self._inputs
-        launch = self._device.over(self._width, Kernel("vector_leaves.project"), vectors, 0)
+        device, (vectors, _, state, _), width = self._device, self._inputs, self._width
 
-        def project() -> None:
-            vectors.tops[...] = 0
-            launch(state["seed"][0])
+        def bind(state: Array) -> list[Launch]:
+            project = device.over(width, Kernel("vector_leaves.project"), vectors, state)
+            return [clearing(device, vectors.tops), project]
 
-        return project
+        return Jobs(device, [Job(bind, [state])])
 
     def summing(self) -> Step:
-        vectors, settings, state, _ = self._inputs
-        sums, kernel = cupy.zeros(self.sums.shape, np.int64), Kernel("vector_leaves.sum_vectors")
+        device, (vectors, settings, state, _) = self._device, self._inputs
         constants = int(settings["sample_below"][0]), int(settings["sum_bits"][0])
         items = max(vectors.scores.size // CELLS_PER_THREAD, self._width)
-        launch = self._device.over(items, kernel, vectors, sums, *constants, 0, 0)
 
-        def add_up() -> None:
-            count = self._count_leaves()
-            sums[:count] = 0
-            launch(state["seed"][0], count)
-            sums[:count].get(out=self.sums[:count])
-            vectors.tops.get(out=self.tops)
+        def bind(state: Array, sums: Array, tops: Array) -> list[Launch]:
+            arguments = vectors, state, sums, tops, *constants
+            summing = device.over(items, Kernel("vector_leaves.sum_vectors"), *arguments)
+            return [clearing(device, sums), summing]
 
-        return add_up
+        return Jobs(device, [Job(bind, [state], [self.sums, self.tops])])
 
     def adding(self) -> Step:
-        vectors, _, _, on_host = self._inputs
-        values, kernel = cupy.zeros(on_host.shape), Kernel("vector_leaves.add_vectors")
-        launch = self._device.over(self._width, kernel, vectors, values)
-
-        def add() -> None:
-            count = self._count_leaves()
-            values[:count].set(on_host[:count])
-            launch()
-
-        return add
+        device, (vectors, _, _, values), width = self._device, self._inputs, self._width
+        kernel = Kernel("vector_leaves.add_vectors")
+        job = Job(lambda copy: [device.over(width, kernel, vectors, copy)], [values])
+        return Jobs(device, [job])

@@ -11,12 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.cuda import cgutils
 from numba.cuda.extending import intrinsic, make_attribute_wrapper, models, register_model
 from numba.extending import lower_builtin, type_callable
 
-SHARED_SPACE = 3  # NVVM's number for shared memory
+from gbdt_kernels.cuda.signatures import ArrayKind
+
+GLOBAL_SPACE, SHARED_SPACE = 1, 3  # NVVM's numbers for them
 
 
 class Buffer(types.Type):
@@ -51,6 +53,23 @@ def _pack(context: Any, builder: Any, kind: Buffer, data: Any, shape: Any, strid
     for number, field in enumerate(fields):
         value = builder.insert_value(value, field, number)
     return value
+
+
+def numba_type(kind: Any) -> Any:
+    """The type of an argument whose kind `flatten` gave."""
+    if isinstance(kind, ArrayKind):
+        return Buffer(from_dtype(kind.dtype), kind.ndim, kind.dense)
+    if isinstance(kind, tuple):
+        return types.BaseTuple.from_types([numba_type(item) for item in kind], type(kind))
+    return types.int64
+
+
+def from_words(context: Any, builder: Any, kind: Buffer, words: list[Any]) -> Any:
+    """Make a buffer of the words that `flatten` gave. The compiler is told that it is global."""
+    pointer = context.get_value_type(kind).elements[0]
+    data = builder.inttoptr(words[0], pointer.pointee.as_pointer(GLOBAL_SPACE))
+    shape, strides = words[1 : 1 + kind.ndim], words[1 + kind.ndim :]
+    return _pack(context, builder, kind, builder.addrspacecast(data, pointer), shape, strides)
 
 
 def _axes(index: Any) -> tuple[Any, ...]:

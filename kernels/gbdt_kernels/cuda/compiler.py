@@ -8,13 +8,12 @@ import re
 from types import SimpleNamespace
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
 import gbdt_kernels.rules.lowering  # noqa: F401
 from gbdt_kernels.cuda.growth import FULL_BLOCK
-from gbdt_kernels.cuda.signatures import ArrayKind, Build, Cubin, Kernel
+from gbdt_kernels.cuda.signatures import TABLE, Build, Cubin, Kernel
 from gbdt_kernels.rules.primitives import for_each_rule
 
 # numba-cuda 0.30 refers to np.row_stack as it compiles, and NumPy 2.5 removed it.
@@ -25,7 +24,8 @@ from cuda.bindings import nvjitlink
 from numba import cuda
 from numba.cuda.cudadrv import nvvm
 
-from gbdt_kernels.cuda.buffers import Buffer
+from gbdt_kernels.cuda.batching import batched
+from gbdt_kernels.cuda.buffers import numba_type
 
 __all__ = ["compile_kernel", "cuda"]
 
@@ -46,23 +46,18 @@ def _function_of(kernel: Kernel) -> Any:
     return function if kernel.variant is None else function(kernel.variant)
 
 
-def _numba_type(kind: Any) -> Any:
-    if isinstance(kind, ArrayKind):
-        return Buffer(numba.from_dtype(kind.dtype), kind.ndim, kind.dense)
-    if isinstance(kind, tuple):
-        return numba.types.BaseTuple.from_types([_numba_type(item) for item in kind], type(kind))
-    return numba.int64
-
-
 def lower(build: Build) -> tuple[list[str], str]:
     """Translate a kernel to modules of NVVM's IR, and give the name of its entry."""
     # numba-cuda asks the driver for the GPU whenever a kernel calls another function.
     gpu, threads = SimpleNamespace(compute_capability=build.capability), build.kernel.threads
     cuda.dispatcher.get_current_device = lambda: gpu
+    function, kinds = _function_of(build.kernel), build.kinds
+    if build.batched:
+        function, kinds = batched(function, kinds), (TABLE,)
     # Its public `compile` cannot turn fused multiply-add off in PTX.
     library, _ = cuda.compiler._compile_pyfunc_with_fixup(
-        _function_of(build.kernel),
-        tuple(map(_numba_type, build.kinds)),
+        function,
+        tuple(map(numba_type, kinds)),
         device=False,
         abi="numba",
         cc=build.capability,

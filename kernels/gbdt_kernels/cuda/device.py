@@ -5,8 +5,10 @@ import functools
 import math
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from typing import Any
 
 import cupy
@@ -21,7 +23,9 @@ ALIGNMENT = 256  # as CUDA's own allocations
 OUT_OF_MEMORY = 2  # as a status of CUDA's runtime or of its driver
 MAJOR, MINOR, MOST_SHARED_BYTES, PROCESSORS = 75, 76, 97, 16  # CUDA's numbers for attributes
 THREADS_PER_PROCESSOR = 2048  # in a full grid, whose kernel then strides over its work
+MOST_MEMBERS = 65535  # of a batched launch, as CUDA limits a grid's second axis
 MOST_COMPILERS = 4  # with more, the longest kernel decides the wait
+Shapes = Mapping[Any, tuple[tuple[int, ...], Any]]  # each array's shape and type
 _capturing = threading.Lock()  # CUDA refuses to wait for a GPU while any thread captures a graph
 _functions: dict[tuple[int, Build], Any] = {}  # that are loaded, by GPU
 
@@ -78,10 +82,17 @@ def free_bytes(ordinal: int) -> int:
 class Launch:
     """A kernel bound to arguments that the caller keeps alive. It runs on the current stream."""
 
-    def __init__(self, ordinal: int, build: Build, words: list[int], blocks: int, shared: int):
-        self.ordinal, self.build, self._shared = ordinal, build, shared
-        self._geometry = (blocks,), (build.kernel.threads,)
-        self._words = tuple(map(np.int64, words))
+    def __init__(
+        self, ordinal: int, build: Build, words: list[int], grid: tuple[int, ...], shared: int,
+        table: Any = None,
+    ) -> None:  # fmt: skip
+        """`table` is the argument of a batched kernel, which the launch itself keeps alive."""
+        self.ordinal, self.build, self.words = ordinal, build, words
+        self.grid, self.shared, self._table = grid, shared, table
+
+    @functools.cached_property
+    def _parameters(self) -> tuple[np.int64, ...]:
+        return tuple(map(np.int64, self.words))
 
     @functools.cached_property
     def function(self) -> Any:
@@ -91,19 +102,19 @@ class Launch:
             cubin = cubins.cubin_for(self.build)
             module.load(cubin.code)
             function = module.get_function(cubin.entry)
-            if self._shared:
+            if self.shared:
                 most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(function.ptr, most_shared, self._shared)
+                driver.funcSetAttribute(function.ptr, most_shared, self.shared)
             # The first stays, since dropping a module would unload it under another thread's graph.
             _functions.setdefault((self.ordinal, self.build), function)
         return _functions[self.ordinal, self.build]
 
     def __call__(self, *last: int) -> None:
         """Launch it, with `last` in place of as many of its last arguments."""
-        words = self._words
+        words = self._parameters
         if last:
             words = (*words[: -len(last)], *map(np.int64, last))
-        self.function(*self._geometry, words, self._shared)
+        self.function(self.grid, (self.build.kernel.threads,), words, self.shared)
 
 
 class Device:
@@ -176,11 +187,36 @@ class Device:
         """Bind a kernel to its arguments. `shared` is the bytes of a shared array of length 0."""
         words: list[int] = []
         kinds = tuple([flatten(argument, words) for argument in arguments])
-        return Launch(self.ordinal, Build(kernel, kinds, self.capability), words, blocks, shared)
+        return Launch(self.ordinal, Build(kernel, kinds, self.capability), words, (blocks,), shared)
 
     def over(self, items: int, kernel: Kernel, *arguments: Any) -> Launch:
         """Prepare a kernel that strides over this many items."""
         return self.prepare(kernel, *arguments, blocks=self.blocks_for(kernel, items))
+
+    def together(self, chains: Iterable[Sequence[Launch]]) -> list[Launch]:
+        """Join chains of launches that do not depend on each other, link by link.
+
+        The launches of one kernel become one batched launch. Each gets a share of the blocks, over
+        which it strides as it would over its own.
+        """
+        groups = defaultdict(list)
+        for place, links in enumerate(zip_longest(*chains)):
+            for launch in filter(None, links):
+                groups[place, launch.build, launch.shared].append(launch)
+        return [
+            self._join(same[first : first + MOST_MEMBERS])
+            for same in groups.values()
+            for first in range(0, len(same), MOST_MEMBERS)
+        ]
+
+    def _join(self, same: Sequence[Launch]) -> Launch:
+        build, table = same[0].build, upload(np.array([each.words for each in same], np.int64))
+        full = self.processors * THREADS_PER_PROCESSOR // build.kernel.threads
+        grid = min(max(each.grid[0] for each in same), -(-full // len(same))), len(same)
+        flatten(table, words := list[int]())
+        return Launch(
+            self.ordinal, build._replace(batched=True), words, grid, same[0].shared, table
+        )
 
     def graph(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """Join launches, so that they cost the host as much as one."""
@@ -193,7 +229,12 @@ class Device:
                     launch()
             finally:  # an interrupt must not leave the GPU capturing
                 graph = stream.end_capture()
-        return graph.launch
+        return functools.partial(_launch_graph, graph, launches)
+
+
+def _launch_graph(graph: Any, launches: Sequence[Launch]) -> None:
+    """`launches` are here so that their tables live as long as the graph."""
+    graph.launch()
 
 
 def compile_together(launches: Sequence[Launch], cores: int) -> None:
@@ -215,34 +256,73 @@ def upload(array: np.ndarray) -> Any:
     return copy
 
 
-class Bundle:
-    """Zeroed arrays in one allocation, so that one copy moves them all to or from `host`."""
+def _aligned_bytes(shape: tuple[int, ...], dtype: Any) -> int:
+    return -(-math.prod(shape) * np.dtype(dtype).itemsize // ALIGNMENT) * ALIGNMENT
 
-    def __init__(self, shapes: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
+
+def bundled_bytes(shapes: Shapes) -> int:
+    return sum(_aligned_bytes(*each) for each in shapes.values())
+
+
+class Bundle:
+    """Arrays in one allocation, so that one copy moves them all to or from `host`."""
+
+    def __init__(self, shapes: Shapes, memory: Any = None) -> None:
+        """They are zeros, or else whatever lies at the start of `memory`."""
         self._places, size = {}, 0
         for name, (shape, dtype) in shapes.items():
             length = math.prod(shape) * np.dtype(dtype).itemsize
             self._places[name] = slice(size, size + length), shape, np.dtype(dtype)
-            size += -(-length // ALIGNMENT) * ALIGNMENT
-        self._memory = cupy.zeros(size, np.uint8)
+            size += _aligned_bytes(shape, dtype)
+        self._memory = cupy.zeros(size, np.uint8) if memory is None else memory[:size]
         self.views = {
             name: View(self._memory[span], shape, dtype)
             for name, (span, shape, dtype) in self._places.items()
         }
 
     @functools.cached_property
-    def _mirror(self) -> np.ndarray:
+    def _bytes(self) -> np.ndarray:
         return np.zeros(len(self._memory), np.uint8)
 
     @functools.cached_property
-    def host(self) -> dict[str, np.ndarray]:
+    def host(self) -> dict[Any, np.ndarray]:
         return {
-            name: self._mirror[span].view(dtype).reshape(shape)
+            name: self._bytes[span].view(dtype).reshape(shape)
             for name, (span, shape, dtype) in self._places.items()
         }
 
     def fetch(self) -> None:
-        self._memory.get(out=self._mirror)
+        self._memory.get(out=self._bytes)
 
     def send(self) -> None:
-        self._memory.set(self._mirror)
+        self._memory.set(self._bytes)
+
+
+class Mirror:
+    """The GPU's copies of some contiguous arrays of the host, which one transfer moves."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        distinct = {id(array): array for array in arrays}
+        assert all(array.flags.c_contiguous for array in arrays)
+        self._arrays = arrays  # so that their ids stay theirs
+        self._bundle = Bundle({key: (array.shape, array.dtype) for key, array in distinct.items()})
+        # NumPy would copy records field by field.
+        self._pairs = [
+            (array.reshape(-1).view(np.uint8), self._bundle.host[key].reshape(-1).view(np.uint8))
+            for key, array in distinct.items()
+        ]
+
+    def of(self, array: np.ndarray) -> View:
+        return self._bundle.views[id(array)]
+
+    def send(self) -> None:
+        for own, staged in self._pairs:
+            staged[:] = own
+        if self._pairs:
+            self._bundle.send()
+
+    def fetch(self) -> None:
+        if self._pairs:
+            self._bundle.fetch()
+        for own, staged in self._pairs:
+            own[:] = staged

@@ -60,6 +60,7 @@ class Growth(NamedTuple):
     tiers: Array  # int32 by known node: scratch for the plan
     entries: Array  # int64: see `entry_of`; nodes of even depth use the first half
     pool: Array  # int64 [slot, line * LINE]; raw sums, where the CPU keeps running totals
+    unfinished: Array  # one int32, which counts all the trees that share this one's launches
     kept_slots: int  # the rest of the pool serves one wave at a time
     groups: int  # of features that share a block's shared memory; 0 for a sparse table
     blocks: int  # that sum histograms side by side

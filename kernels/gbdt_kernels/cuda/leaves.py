@@ -25,12 +25,12 @@ def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -
 
 
 def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
-    """If the tree is finished, find each row's leaf, and sum the leaves at full precision."""
+    """Once all the batch is finished, find each row's leaf, and sum the leaves in full."""
     limbs = shared_array((2, MAX_LIMBS, SHARED_LEAVES), int32)
     counts = shared_array(SHARED_LEAVES, int32)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
     settings, state = tree.settings[0], tree.state[0]
-    if growth.control[0].tasks:
+    if growth.unfinished[0]:
         return
     chunk = min(divide(settings.rows, cuda.gridDim.x)[0] + 1, MAX_CHUNK)
     shared = min(state.splits + 1, SHARED_LEAVES)

@@ -19,21 +19,17 @@ from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import G, H
 
 
-def measure_exponents(
-    grad_hess: Array, anchors: Array, exponent_stats: Array, state: Array, output: int, seed: int
-) -> None:
+def measure_exponents(grad_hess: Array, anchors: Array, exponent_stats: Array) -> None:
     """Add to `exponent_stats`, which starts at zero. A block takes at most 2 ** 23 rows."""
     shared = shared_array((2, 3), int32)
     t = cuda.threadIdx.x
     if t < 6:
         shared[t & 1, t >> 1] = 0
-    if cuda.grid(1) == 0:
-        state[0].output, state[0].seed = output, seed
     cuda.syncthreads()
     g_top = g_total = g_count = h_top = h_total = h_count = 0
     middle = middle_gradient(anchors, len(anchors))
-    for row in steps(cuda.grid(1), grad_hess.shape[1], cuda.gridsize(1)):
-        size, g, h = exponents(grad_hess[output, row], middle)
+    for row in steps(cuda.grid(1), len(grad_hess), cuda.gridsize(1)):
+        size, g, h = exponents(grad_hess[row], middle)
         g_top, g_total, g_count = max(g_top, size), g_total + g, g_count + (g > 0)
         h_top, h_total, h_count = max(h_top, h), h_total + h, h_count + (h > 0)
     _add_stats(shared[G], g_top, g_total, g_count)
@@ -50,10 +46,15 @@ def _add_stats(stats: Array, top: int, total: int, count: int) -> None:
     atomic_add(stats, NONZERO, count)
 
 
-def choose_precision(growth: Growth, exponent_stats: Array) -> None:
-    """Set the tree's scales, and clear the counters of its opening. It runs as one thread."""
-    settings = growth.tree.settings[0]
-    set_precision(growth.tree.state[0], settings, exponent_stats)
+def choose_precision(growth: Growth, order: Array, exponent_stats: Array) -> None:
+    """Set the tree's scales, and clear the counters of its opening. It runs as one thread.
+
+    `order` is the host's STATE, which names the output and the seed.
+    """
+    settings, state = growth.tree.settings[0], growth.tree.state[0]
+    state.output, state.seed = order[0].output, order[0].seed
+    atomic_add(growth.unfinished, 0, 1)
+    set_precision(state, settings, exponent_stats)
     for statistic in range(3):
         exponent_stats[G, statistic] = exponent_stats[H, statistic] = 0
     # The root is filled as if it were the left child of task 0.

@@ -202,6 +202,7 @@ def plan_waves(in_shared_memory: bool) -> Callable[..., None]:
                     publish(tree, k)
                 if t == 0:
                     control.tasks = control.tiles = control.chunks = control.cleared = 0
+                    atomic_add(growth.unfinished, 0, -1)
                 return
             tasks = _choose_tasks(growth, totals[0], shared)
         if t < tasks:

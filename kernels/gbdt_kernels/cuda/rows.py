@@ -54,7 +54,7 @@ def reduce_by_leaf(reduction: Callable[..., Any]) -> Callable[..., None]:
     return named_after(reduction, count)
 
 
-def reweight(chances: Array, numbers: Array, grad_hess: Array, searched: Array) -> None:
+def reweight(numbers: Array, grad_hess: Array, searched: Array, chances: Array) -> None:
     """Write `searched` [output, row], given each output's CHANCES and the rows' numbers."""
     for output in range(len(chances)):
         own = chances[output]
@@ -62,6 +62,11 @@ def reweight(chances: Array, numbers: Array, grad_hess: Array, searched: Array) 
             searched[output, row] = reweighted(
                 grad_hess[output, row], numbers[row], own.seed, own.threshold, own.hessian_weight
             )
+
+
+def clear(words: Array) -> None:
+    for at in steps(cuda.grid(1), len(words), cuda.gridsize(1)):
+        words[at] = 0
 
 
 def exponentiate(values: Array) -> None:

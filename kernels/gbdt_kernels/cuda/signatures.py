@@ -20,11 +20,15 @@ class Kernel(NamedTuple):
 
 
 class Build(NamedTuple):
-    """A kernel for arguments of these `kinds`, on GPUs of this compute capability."""
+    """A kernel for arguments of these `kinds`, on GPUs of this compute capability.
+
+    If it is `batched`, it takes a table with such arguments in each row; see `batching`.
+    """
 
     kernel: Kernel
     kinds: tuple[Any, ...]
     capability: tuple[int, int]
+    batched: bool = False
 
 
 class Cubin(NamedTuple):
@@ -67,6 +71,16 @@ class Strided:
     """A CuPy array whose kernel is to be compiled for any strides."""
 
     array: Any
+
+
+TABLE = ArrayKind(np.dtype(np.int64), 2)  # the argument of a batched kernel
+
+
+def count_words(kind: Any) -> int:
+    """How many parameters `flatten` gives for an argument of this kind."""
+    if isinstance(kind, tuple):
+        return sum(map(count_words, kind))
+    return 1 + 2 * kind.ndim - kind.dense if isinstance(kind, ArrayKind) else 1
 
 
 def flatten(argument: Any, words: list[int]) -> Any:

@@ -29,9 +29,9 @@ def _half(word: int, which: int) -> Number:
     return view(cast(word >> 32 * which, int32), float32)
 
 
-def project(vectors: Vectors, seed: int) -> None:
+def project(vectors: Vectors, state: Array) -> None:
     """Write the projection, and raise `tops`, which must start at zero."""
-    outputs, rows = vectors.grad_hess.shape
+    (outputs, rows), seed = vectors.grad_hess.shape, state[0].seed
     for row in steps(cuda.grid(1), rows, cuda.gridsize(1)):
         g = h = float32(0)
         for k in range(outputs):
@@ -55,14 +55,17 @@ def project(vectors: Vectors, seed: int) -> None:
 
 
 def sum_vectors(
-    vectors: Vectors, sums: Array, sample_below: int, bits: int, seed: int, n_leaves: int
+    vectors: Vectors, state: Array, sums: Array, tops: Array, sample_below: int, bits: int
 ) -> None:
-    """Add to `sums` [leaf, output and then G or H].
+    """Add to `sums` [leaf, output and then G or H], and copy to `tops` those of `vectors`.
 
     A block takes a chunk of rows, and as many outputs as its shared memory has cells for.
     """
     limbs = shared_array((MAX_LIMBS, SHARED_CELLS), int32)  # shared atomics are quick in 32 bits
     (outputs, rows), t, threads = vectors.grad_hess.shape, cuda.threadIdx.x, cuda.blockDim.x
+    seed, n_leaves = state[0].seed, state[0].splits + 1
+    for column in steps(cuda.grid(1), len(tops), cuda.gridsize(1)):
+        tops[column] = vectors.tops[column]
     group = max(min(divide(SHARED_CELLS // 2, n_leaves)[0], outputs), 1)
     groups, cells = divide(outputs + group - 1, group)[0], min(2 * group * n_leaves, SHARED_CELLS)
     chunk = min(max(rows * groups // cuda.gridDim.x + 1, threads), MAX_CHUNK)

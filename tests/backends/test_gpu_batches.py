@@ -1,0 +1,86 @@
+"""A GPU grows a batch of trees with the launches of one, and each model is the CPU's."""
+
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from gbdt_gpu.backends import open_backend
+from gbdt_gpu.training import search, trainer
+from support import problem, saved_bytes
+
+SMALL = {"n_estimators": 2, "min_samples_leaf": 3, "levels": 12, "missing": 0.05}
+
+
+def unlike_models(gpu):
+    """Models that differ in their tables, their sizes, their losses and their kernels."""
+    rows = gpu.size(150, 50_000)
+    yield problem("multiclass", rows, 4, max_leaf_nodes=4, categorical_features=[1], **SMALL)
+    yield problem("binary", 3 * rows, 40, max_leaf_nodes=12, splitter="random", **SMALL)
+    yield problem("quantile", rows, 3, max_depth=1, subsample=0.6, l1_regularization=0.1, **SMALL)
+    yield problem("targets", rows, 3, max_depth=2, multi_strategy="multi_output_tree", **SMALL)
+    model, X, y = problem("squared_error", rows, 30, max_leaf_nodes=3, **SMALL)
+    yield model, csr_array(np.where(X > 10, X, 0)), y
+
+
+class SetUp(Exception):
+    pass
+
+
+def trainer_for(backend, model, X, y, monkeypatch):
+    """Take the trainer that a fit sets up, with its training rows as a validation set."""
+
+    def stop(trainers):
+        raise SetUp(trainers[0])
+
+    monkeypatch.setattr(search, "Batch", stop)
+    monkeypatch.setattr("gbdt_gpu.training.fitting.open_backend", lambda *_: nullcontext(backend))
+    with pytest.raises(SetUp) as caught:
+        model.set_params(device=backend.name).fit(X, y, eval_set=[(X, y)])
+    return caught.value.args[0]
+
+
+@pytest.mark.parametrize("pool_bytes", [1 << 30, 300_000])
+def test_unlike_models_grow_together(gpu, monkeypatch, pool_bytes):
+    cases = list(unlike_models(gpu))
+    expected = [saved_bytes(model.fit(X, y, eval_set=[(X, y)])) for model, X, y in cases]
+    with open_backend("cuda:0", 1, pool_bytes) as backend:
+        trainers = [trainer_for(backend, *case, monkeypatch) for case in cases]
+        for part in (trainers, trainers[1:], trainers[:1]):  # as when some drop out
+            trainer.Batch(part).step()
+        found = [each.result() for each in trainers]
+    for (model, _, _), result, wanted in zip(cases, found, expected, strict=True):
+        model._fit = replace(result, stage=model._fit.stage)
+        assert saved_bytes(model) == wanted
+
+
+def test_a_batch_has_the_launches_and_copies_of_one_tree(machine, monkeypatch):
+    from emulator.arrays import DeviceArray
+
+    def last_round(copies):
+        calls = Counter()
+        machine.observer = lambda kernel, counters: calls.update([kernel.name])
+        with monkeypatch.context() as patch, open_backend("cuda:0", 1, 1 << 30) as backend:
+            case = problem("binary", 100, 3, max_depth=2, **SMALL)
+            batch = trainer.Batch([trainer_for(backend, *case, patch) for _ in range(copies)])
+            batch.step()
+            calls.clear()
+            for name in ("get", "set"):
+                patch.setattr(DeviceArray, name, counted(getattr(DeviceArray, name), calls))
+            batch.step()
+        return calls
+
+    alone = last_round(1)
+    assert (alone["get"], alone["set"]) == (2, 2)  # the trees and the metrics; seeds and values
+    assert last_round(5) == alone
+
+
+def counted(method, calls):
+    def call(*arguments, **options):
+        calls.update([method.__name__])
+        return method(*arguments, **options)
+
+    return call
