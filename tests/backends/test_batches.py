@@ -7,6 +7,7 @@ from gbdt_gpu import GBDTClassifier, GBDTRegressor
 from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.backends.cpu.grower import CpuGrower
+from gbdt_kernels.rules.draws import draw, shuffled
 
 
 def table(rng, rows, columns=11):
@@ -51,3 +52,13 @@ def test_a_search_by_rows_finds_the_splits_of_a_histogram(seed, monkeypatch):
         monkeypatch.setattr(CpuGrower, "_row_cycles", lambda _, cycles=cycles: cycles)
         found.append(trees_of(model.fit(X, y, sample_weight=weights)))
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("count", [2, 3, 10, 37])
+def test_a_shuffle_offers_each_pair_of_features_equally_often(count):
+    orders = [[shuffled(draw(0, node), i, count) for i in range(count)] for node in range(1500)]
+    assert (np.sort(orders) == np.arange(count)).all()
+    offered, half = (np.array(orders) < count // 2).astype(float), count // 2
+    expected = np.full((count, count), half * (half - 1) / (count * (count - 1)))
+    np.fill_diagonal(expected, half / count)
+    np.testing.assert_allclose(offered.T @ offered / len(orders), expected, atol=0.05)

@@ -4,7 +4,7 @@ Each bin is replaced by its rank among the node's rows, so the histogram has a l
 not for each bin. Only the features that the node may split on are read.
 """
 
-from numpy import int8, uint8
+from numpy import int8, uint8, uint32
 
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.histogram import GRAD_HESS, JOINT, PACKED, accumulate, flush, pack
@@ -20,13 +20,23 @@ from gbdt_kernels.cpu.simd import count_true, lanes, repeat, tiled
 from gbdt_kernels.cpu.workspace import Histograms
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.gain import Search, split_key
-from gbdt_kernels.rules.primitives import Array, Record, cast, rule, select, view
+from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
 from gbdt_kernels.rules.random_splits import drawn_bin
 from gbdt_kernels.rules.records import BLOCK, COUNT, MISSING, G, H, Layout, Tree
 
 FIRST = MISSING + 1
 WIDTH = 16 * BLOCK  # bins that are ranked at once
 SIGN = 128  # flipping it orders bytes for the signed comparison, which is all that AVX2 has
+
+
+@rule
+def _gather(X_binned: Array, features: Number, rows: Array, words: Array) -> None:
+    """Pack some features' bins into a word for each row."""
+    for at in range(len(rows)):
+        word = 0
+        for lane in range(BLOCK):
+            word |= X_binned[uint32(features[lane]), rows[at]] << 8 * lane
+        words[at] = word
 
 
 @rule
@@ -73,25 +83,20 @@ def _cut_at_random(
         codes[lanes(at, WIDTH)] = cast(some > MISSING, uint8) + cast(some > last, uint8)
 
 
-@routine
+@rule
 def _search_numbers(
     tree: Tree, layout: Layout, node: Record, used: int, X_binned: Array, rows: Array,
     space: Histograms, part: int, best: Record,
 ) -> None:  # fmt: skip
     """Improve `best` with the best split of the `used` features in `space.positions`."""
     positions, directions = space.positions[part], space.directions[part]
+    features = positions[2 * BLOCK :]
     bins, codes, cuts = space.few[part, 0], space.few[part, 1], space.few[part, 2]
     for lane in range(BLOCK):
         positions[lane] = positions[min(lane, used - 1)]
+        features[lane] = layout.features[positions[lane]]
         directions[lane] = layout.directions[positions[lane]]
-    for lane in range(0, BLOCK, 2):
-        one, other = (
-            X_binned[layout.features[positions[lane]]],
-            X_binned[layout.features[positions[lane + 1]]],
-        )
-        own = bins[lane:]
-        for at in range(len(rows)):
-            own[at * BLOCK], own[at * BLOCK + 1] = one[rows[at]], other[rows[at]]
+    _gather(X_binned, features[lanes(0, BLOCK)], rows, space.few_words[part, 0])
     at_random, wide = tree.settings[0].random_splits, tree.state[0].limbs > 1
     if at_random:
         _cut_at_random(layout, node, positions, bins, codes, cuts)
@@ -131,8 +136,11 @@ def _try_lines(
 
 @rule
 def _sum_categories(
-    state: Record, grad_hess: Array, column: Array, rows: Array, cells: Array
+    state: Record, grad_hess: Array, column: Array, rows: Array, bins: int, cells: Array
 ) -> None:
+    for which in range(3):
+        for bin_ in range(bins):
+            cells[which, bin_] = 0
     for at in range(len(rows)):
         g, h = histogram_grad_hess(state, grad_hess[at])
         cells[G, column[rows[at]]] += g
@@ -151,22 +159,19 @@ def search_few_rows(
     for at in range(len(rows)):
         own_grad_hess[at] = grad_hess[rows[at]]
     pack(tree.state[0], own_grad_hess, len(rows), tile[PACKED:])
-    for block in range(first_block, last_block):
-        offered = offered_lanes(tree, layout, node, block)
-        for lane in range(BLOCK):
+    positions = space.positions[part]  # up to two blocks of them wait here
+    for block in range(first_block, last_block + 1):
+        offered = offered_lanes(tree, layout, node, block) if block < last_block else 0
+        for lane in range(BLOCK if offered else 0):
             position, is_offered = block * BLOCK + lane, offered >> lane & 1
-            if layout.categorical[position] and is_offered:
-                for which in range(3):
-                    for bin_ in range(layout.bins[position]):
-                        cells[which, bin_] = 0
+            if layout.categorical[position] & is_offered:
                 column = X_binned[layout.features[position]]
-                _sum_categories(tree.state[0], own_grad_hess, column, rows, cells)
+                bins = layout.bins[position]
+                _sum_categories(tree.state[0], own_grad_hess, column, rows, bins, cells)
                 search_cells(tree, layout, node, position, cells, space.ranking[part], best)
-                continue
-            space.positions[part, used] = position
-            used += is_offered
-            if used == BLOCK:
-                _search_numbers(tree, layout, node, used, X_binned, rows, space, part, best)
-                used = 0
-    if used:
-        _search_numbers(tree, layout, node, used, X_binned, rows, space, part, best)
+            else:
+                positions[used] = position
+                used += is_offered
+        if used >= BLOCK or (used and block == last_block):
+            _search_numbers(tree, layout, node, min(used, BLOCK), X_binned, rows, space, part, best)
+            positions[lanes(0, BLOCK)], used = positions[lanes(BLOCK, BLOCK)], used - BLOCK

@@ -10,7 +10,7 @@ from gbdt_kernels.cpu.simd import bits_of, count_true, lanes, prefetch, repeat
 from gbdt_kernels.cpu.without_avx512 import MAGIC, MAGIC_BITS, REACH
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_interact
-from gbdt_kernels.rules.draws import permuted
+from gbdt_kernels.rules.draws import shuffled
 from gbdt_kernels.rules.gain import ZERO, Search, gain_of_sides, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import (
     Array,
@@ -197,17 +197,14 @@ def search_cells(
     search_categories(tree, node, layout.features[position], bins, cells, order, kept, best)
 
 
-@routine
+@rule
 def offered_lanes(tree: Tree, layout: Layout, node: Record, block: int) -> int:
     """`may_split_on` for a block's features at once, as a bit for each lane."""
     offered, among = tree.settings[0].split_features, tree.settings[0].tree_features
     places = LANES[lanes(0, BLOCK)] + block * BLOCK
-    chosen = waiting = places < among
+    chosen = places < among
     if offered < among:
-        while bits_of(waiting):
-            places = select(waiting, permuted(node.path, places, among), places)
-            waiting = waiting & (places >= among)
-        chosen = places < offered
+        chosen = chosen & (shuffled(node.path, places, among) < offered)
     bits = bits_of(chosen)
     for lane in range(BLOCK if layout.groups.shape[1] else 0):
         if not may_interact(tree, layout, node, layout.features[block * BLOCK + lane]):
@@ -220,7 +217,7 @@ def open_block(tree: Tree, node: Record, lines: Array) -> Search:
     return open_search(tree, node, lines[-1, G, 0], lines[-1, H, 0], ZERO)
 
 
-@routine
+@rule
 def scan_block(
     tree: Tree, layout: Layout, node: Record, block: int, lines: Array, cells: Array,
     ranking: Array, best: Record, upcoming: Array,

@@ -1,9 +1,10 @@
 """Random draws as hashes, so that they depend on no order and no device."""
 
-from gbdt_kernels.rules.primitives import Array, Number, rule
+from gbdt_kernels.rules.primitives import Array, Number, rule, select
 
 WORD = 0xFFFFFFFF
 DRAWS = WORD + 1  # a draw is less than this
+SHUFFLE_TURNS = 7
 
 
 @rule
@@ -30,25 +31,17 @@ def is_sampled(seed: int, below: int, sampling_group_ids: Array, row: int) -> bo
 
 
 @rule
-def shuffled(seed: int, item: int, count: int) -> int:
+def shuffled(seed: int, item: Number, count: int) -> Number:
     """The place of `item` in a random order of range(count), found without making the order.
 
-    A Feistel network permutes a range of 4 ** k; it is applied until the result is in range.
+    It is a swap-or-not shuffle: each turn pairs the places, and a coin for each pair swaps it. The
+    first turn swaps them all, which makes every place equally likely.
     """
-    while True:
-        item = permuted(seed, item, count)
-        if item < count:
-            return item
-
-
-@rule
-def permuted(seed: int, item: Number, count: int) -> Number:
-    """Apply the network of `shuffled` once."""
-    bits = 2
-    while 1 << 2 * bits < count:
-        bits += 1
-    mask = (1 << bits) - 1
-    high, low = item >> bits, item & mask
-    for turn in range(4):
-        high, low = low, high ^ (draw(seed, low << 2 | turn) & mask)
-    return high << bits | low
+    key, odds = seed + 0, DRAWS - 1
+    for _ in range(SHUFFLE_TURNS):
+        key = (key * 0x21F0AAAD + 0x9E3779B9) & WORD
+        total = key * count >> 32
+        partner = select(item <= total, total - item, total + count - item)
+        coin = ((max(item, partner) + 1) * (key * 0x735A2D97 & WORD | 1)) & WORD
+        item, odds = select(coin <= odds, partner, item), DRAWS // 2
+    return item

@@ -3,7 +3,7 @@
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.primitives import Number, rule
 
-CUT_DRAWS = -1  # an item of a node's path that is neither a side nor a step of `shuffled`
+CUT_DRAWS = -1  # an item of a node's path that is not a side
 
 
 @rule
