@@ -70,6 +70,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
     _loss_family: ClassVar[registry.Family]
 
+    @classmethod
+    @functools.cache  # reading the signature takes a twentieth of a small fit
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
     @abstractmethod
     def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
         """Check `y`, and work out what it means from these rows, or from all if that is None."""

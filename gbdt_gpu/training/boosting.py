@@ -6,7 +6,7 @@ One pass of the loop serves a batch of trees: those of every output of several m
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,14 @@ from gbdt_gpu.training.constraints import keep_monotone
 from gbdt_gpu.training.gradient_sampling import GradientSampler
 from gbdt_gpu.training.layout import Features
 from gbdt_gpu.training.resolving import tree_settings
+from gbdt_gpu.training.rounds import Rounds
 from gbdt_gpu.training.vector_leaves import VectorLeaves, check_vector_leaves, projected_rows
 from gbdt_kernels.cpu.assembly import UNITS, assemble, assemble_vectors
 from gbdt_kernels.cpu.jobs import on_this_thread
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, H
+from gbdt_kernels.rules.records import H
 
 MAX_GAIN_UNIT = 2.0**800  # gains stay finite, and in proportion, for targets near the float limits
 SEEDED_ROUNDS = 128  # whose seeds are drawn at once
@@ -95,9 +96,8 @@ class Booster:
         self.rounds, self._prior_rounds = start.n_rounds, prior_rounds
         self._seeds_to_come = _seeds(params.random_state, prior_rounds + self.rounds, len(trees[0]))
         n_trees, max_leaves = trees.values.shape
-        self._latest = _Round(n_trees, max_leaves, loss.n_outputs // n_trees)
-        self._kept = list[tuple[bytes, ...]]()
-        self.latest = self._latest.forest  # of the last round, with room to spare at the ends
+        self._rounds = Rounds(n_trees, max_leaves, loss.n_outputs // n_trees)
+        self.latest = self._rounds.latest  # of the last round, with room to spare at the ends
         self._vectors, self._values = None, trees.values  # by output and leaf
         if is_vector:
             values, sizes = self.latest.values.reshape(max_leaves, -1), loss.gradient_sizes(labels)
@@ -107,7 +107,8 @@ class Booster:
     def steps(self) -> Steps:
         """Bind a round's work."""
         grower, outputs = self._grower, range(self._loss.n_outputs)
-        arguments = grower.trees, self._settings, self._units, *self._latest.arrays()
+        by_leaf = self._rounds.counts, self._rounds.hessians
+        arguments = grower.trees, self._settings, self._units, self.latest, *by_leaf
         searched = outputs if self._loss.has_line_search else ()
         searches: list[Step] = [partial(self._search, output) for output in searched]
         if vectors := self._vectors:
@@ -140,12 +141,12 @@ class Booster:
             )
 
     def close_round(self) -> None:
-        self._kept.append(self._latest.copy())
+        self._rounds.keep_latest()
         self.rounds += 1
 
     def trees(self, rounds: int | None = None) -> list[FittedTree]:
         """The trees that it has grown, or those of its first rounds."""
-        return [tree for kept in self._kept[:rounds] for tree in self._latest.trees(*kept)]
+        return self._rounds.trees(rounds)
 
     def _grow_on_drawn_features(self) -> None:
         count = int(self._settings["tree_features"][0])
@@ -192,41 +193,6 @@ class Loop:
             stage()
         for booster in self._boosters:
             booster.close_round()
-
-
-class _Round:
-    """Room for one round's finished trees, end to end."""
-
-    def __init__(self, trees: int, max_leaves: int, leaf_width: int) -> None:
-        size, self._leaf_width = trees * max_leaves, leaf_width
-        outputs = np.arange(trees) if leaf_width == 1 else np.array([EVERY_OUTPUT])
-        values, first_split = np.zeros(size * leaf_width), np.zeros(trees + 1, np.int64)
-        self.forest = Forest(np.zeros(size, SPLIT), values, first_split, outputs)
-        self._counts, self._hessians = np.zeros(size, np.int64), np.zeros(size)
-        self._split_bytes = self.forest.splits.view(np.uint8).reshape(size, -1)
-
-    def arrays(self) -> tuple[Forest, np.ndarray, np.ndarray]:
-        return self.forest, self._counts, self._hessians
-
-    def copy(self) -> tuple[bytes, ...]:
-        """Take the trees as bytes, which is quickest. Those of most folds are never read."""
-        _, values, first_split, outputs = self.forest
-        splits = first_split.item(-1)
-        leaves = splits + len(outputs)
-        return (
-            first_split.tobytes(), self._split_bytes[:splits].tobytes(),
-            values[: leaves * self._leaf_width].tobytes(), self._counts[:leaves].tobytes(),
-            self._hessians[:leaves].tobytes(),
-        )  # fmt: skip
-
-    def trees(self, *copy: bytes) -> Iterator[FittedTree]:
-        """Read a copy."""
-        kinds: tuple[Any, ...] = np.int64, SPLIT, np.float64, np.int64, np.float64
-        first_split, splits, values, counts, hessians = map(np.frombuffer, copy, kinds)
-        values = values if self._leaf_width == 1 else values.reshape(-1, self._leaf_width)
-        for t, (first, last) in enumerate(itertools.pairwise(first_split.tolist())):
-            own, output = slice(first + t, last + t + 1), int(self.forest.outputs[t])
-            yield FittedTree(output, splits[first:last], values[own], counts[own], hessians[own])
 
 
 def _seeds(random_state: int, first_round: int, trees: int) -> Iterator[np.ndarray]:

@@ -138,12 +138,13 @@ def _features(
         loss.check_monotone()
     groups = constraints.interaction_groups(parameters["interaction_cst"], model.schema)
     inherited = [np.bitwise_and.reduce(groups[list(d.columns)]) for d in model.derived]
-    bins, more = model.bin_mapper.bins, (0, len(model.derived))
+    bins = model.bin_mapper.bins
+    categorical = np.append(model.schema.categorical, np.zeros(len(model.derived), bool))
     usable = np.delete(np.arange(len(bins)), list(unusable))
     return Features(
         bins,
-        np.pad(model.schema.categorical, more),
-        directions[first_columns(model)] * ~np.pad(model.schema.categorical, more),
+        categorical,
+        directions[first_columns(model)] * ~categorical,
         np.vstack([groups, *inherited]) if inherited else groups,
         usable if len(usable) else np.arange(len(bins)),
     )
