@@ -2,7 +2,8 @@
 
 The folder has datasets.json, a Parquet file for each set (see `cases.real`) and, for --defaults,
 the recorded peer_scores.json. Both libraries start from the same frame. A set grows by repeating
-its rows. The test loss of ranking is 1 - NDCG@10.
+its rows. The test loss of ranking is 1 - NDCG@10. With --defaults, times are CPU times, and
+--rerun fits CatBoost to a few sets, to bring the times that were recorded to this processor.
 """
 
 import argparse
@@ -10,9 +11,13 @@ import importlib
 import json
 import sys
 import tempfile
+import time
+import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+from typing import Any
 
 import numpy as np
 
@@ -52,39 +57,80 @@ def matched(args: argparse.Namespace) -> None:
             race.summarise()
 
 
+def cpu_seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
+    start = time.process_time()
+    value = work(*arguments, **options)
+    return time.process_time() - start, value
+
+
+def catboost_scale(args: argparse.Namespace, recorded: dict[str, Any]) -> float:
+    """CatBoost's time here over its recorded time, on the sets of --rerun."""
+    import catboost
+
+    table = timing.Table("CatBoost's defaults", ["Set", "Here, s", "Recorded, s"], ["Ratio"])
+    ratios = []
+    for name in args.rerun:
+        case = load(args, name)
+        X, text = case.train.X, list(case.train.X.select_dtypes("category"))
+        X = X.assign(**{column: X[column].cat.codes for column in text})
+        kind = "Regressor" if case.task == "regression" else "Classifier"
+        model = getattr(catboost, f"CatBoost{kind}")(
+            thread_count=1, verbose=False, allow_writing_files=False, cat_features=text
+        )
+        here, there = cpu_seconds(model.fit, X, case.train.y)[0], recorded[name]["fit_seconds"]
+        ratios.append(here / there)
+        table.row(name, here, there, ratios[-1])
+    table.summarise()
+    return geometric_mean(ratios)
+
+
 def defaults(args: argparse.Namespace) -> None:
-    recorded = json.loads((args.folder / "peer_scores.json").read_text())["scores"]
+    scores = json.loads((args.folder / "peer_scores.json").read_text())["scores"]
+    recorded = {name: own["default"]["catboost"] for name, own in scores.items()}
+    scale = catboost_scale(args, recorded) if args.rerun else args.scale
+    names = [name for name in args.sets if recorded[name]["score"] is not None]
+    summaries = [
+        [effort, *at_effort(args, effort, names, recorded, scale)] for effort in args.effort
+    ]
     table = timing.Table(
-        f"Defaults on {args.device}, {args.threads} threads, against CatBoost's recorded defaults",
-        ["Set", "Rounds", "Fit, s", "CatBoost, s", "Test loss", "CatBoost's loss"],
-        ["Loss ratio"],
+        f"Over CatBoost's defaults, without ranking. Its recorded times are scaled by {scale:.2f}",
+        ["Effort", "Sets", "Median loss", "Geometric mean", "Better on", "Worst", "Time"],
     )
-    ours = theirs = 0.0
-    unranked = []
-    for name in args.sets:
-        case, catboost = load(args, name), recorded[name]["default"]["catboost"]
-        if catboost["score"] is None:
-            table.row(f"{name} (CatBoost has no score)")
-            continue
-        timing.warm_up(Product, case)
-        product, rows = Product(case), case.train
-        seconds, model = timing.timed(product.estimator().fit, rows.X, rows.y, **queries(rows))
+    for summary in summaries:
+        table.row(*summary)
+
+
+def at_effort(
+    args: argparse.Namespace, effort: str, names: list[str], recorded: dict[str, Any], scale: float
+) -> list[Any]:
+    """Print a row for each set, and return the cells that sum them up."""
+    table = timing.Table(
+        f"effort={effort!r} on {args.device}, {args.threads} threads",
+        ["Set", "Blend", "Rounds", "CPU time, s", "Test loss", "CatBoost's loss"],
+        ["Time ratio", "Loss ratio"],
+    )
+    losses, times = [], []
+    for name in names:
+        case, catboost = load(args, name), recorded[name]
+        product, rows, few = Product(case), case.train, case.warm_up().train
+        with warnings.catch_warnings(action="ignore"):  # the kernels are loaded before the timing
+            quick = {"learning_rate": 1.0, "n_iter_no_change": 1}
+            product.estimator(**quick).fit(few.X, few.y, **queries(few))
+            estimator = product.estimator(effort=effort)
+            seconds, model = cpu_seconds(estimator.fit, rows.X, rows.y, **queries(rows))
         loss = case.test_loss(product.predict(model, case.test.X))
         target = 1 - catboost["score"] if case.task == "ranking" else catboost["score"]
-        ratio = loss / target
-        table.row(name, model.n_iter_, seconds, catboost["fit_seconds"], loss, target, ratio)
-        ours, theirs = ours + seconds, theirs + catboost["fit_seconds"]
+        ratios = seconds / (scale * catboost["fit_seconds"]), loss / target
+        kept = ", ".join(each["candidate"] for each in model.search_results_ if each["weight"])
+        table.row(name, kept, model.n_iter_, seconds, loss, target, *ratios)
         if case.task != "ranking":
-            unranked.append(ratio)
+            times.append(ratios[0])
+            losses.append(ratios[1])
     table.summarise()
-    if unranked:
-        mean, worst = geometric_mean(unranked), max(unranked)
-        print(f"\nWithout ranking, the loss ratio is {mean:.4f}, and {worst:.4f} at worst.")
-    if theirs:
-        print(
-            f"\nThe fits took {ours:.1f} s, or {ours / theirs:.3f} of CatBoost's {theirs:.1f} s, "
-            "which were recorded on one thread in another run."
-        )
+    if not losses:
+        return []
+    means = median(losses), geometric_mean(losses)
+    return [len(losses), *means, sum(r < 1 for r in losses), max(losses), geometric_mean(times)]
 
 
 def saved_bytes(product: Product) -> bytes:
@@ -109,6 +155,9 @@ def main() -> None:
     parser.set_defaults(peers=[LightGBM.name])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--defaults", action="store_true", help="on one thread, unless --threads")
+    parser.add_argument("--effort", nargs="+", choices=("fast", "auto", "best"), default=["auto"])
+    parser.add_argument("--rerun", nargs="+", metavar="SET", help="to scale CatBoost's times by")
+    parser.add_argument("--scale", type=float, default=1.0, help="as an earlier --rerun found it")
     parser.add_argument("--identical", action="store_true", help="compare the model with the CPU's")
     parser.add_argument("--sets", nargs="+", help="default: all")
     parser.add_argument("--frames", nargs="+", choices=FRAMES, default=FRAMES)

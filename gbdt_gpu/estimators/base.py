@@ -19,14 +19,14 @@ from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.calibration import shifted, unshifted
 from gbdt_gpu.model.parameters import check_parameters
-from gbdt_gpu.model.result import FitResult, History
+from gbdt_gpu.model.result import FitResult, History, Trial
 from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.tables import Schema, labels
 from gbdt_gpu.tables.containers import is_dask
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import TEXTBOOK
-from gbdt_gpu.training.fitting import fit_model
+from gbdt_gpu.training.fitting import Job, fit_models
 from gbdt_gpu.training.resolving import drawn_seed
 
 
@@ -35,6 +35,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     """The parameters, fitting and fitted attributes of all the tree estimators."""
 
     n_estimators: int | str = "auto"
+    effort: str = "auto"
+    blend: Any = "auto"
     learning_rate: float | str = "auto"
     max_leaf_nodes: int | str | None = "auto"
     max_depth: int | None = None
@@ -48,7 +50,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     sampling_method: str = "uniform"
     max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
-    splitter: str = "best"
+    splitter: str = "auto"
     multi_strategy: str = "auto"
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.15
@@ -141,21 +143,37 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
     def _train(self, X: Any, y: Any, eval_set: Any, **others: Any) -> Self:
         """Do the work of `fit`. `others` are the labels beside `y`, by name."""
-        parameters = self.get_params(deep=False)
-        check_parameters(parameters)
-        registry.check_loss(self._loss_family, parameters, type(self))
-        earlier = unshifted(self._fit) if self.warm_start and self.__sklearn_is_fitted__() else None
-        # These are fixed now, so that every worker, and a fit that starts again, has the same.
-        parameters["random_state"] = drawn_seed(self.random_state, earlier)
-        if isinstance(self.cv, Iterator):
-            parameters["cv"] = list(self.cv)
-        callbacks = CallbackRunner(self.callbacks)
         if is_dask(X):
             from gbdt_gpu.cluster.fitting import fit_on_cluster
 
+            parameters, callbacks = self._fit_parameters(), CallbackRunner(self.callbacks)
             tables = X, y, _entries(eval_set), others
             return self._adopt(*fit_on_cluster(self, parameters, callbacks, *tables))
+        job, adopt = self._job(X, y, eval_set, **others)
+        (fit,), device = fit_models([job])
+        return adopt(fit, device)
 
+    @property
+    def _earlier(self) -> FitResult | None:
+        """The fit that a warm start continues."""
+        return unshifted(self._fit) if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _fit_parameters(self) -> dict[str, Any]:
+        """Check the parameters, and fix what every worker, and a fit that starts again, shares."""
+        parameters = self.get_params(deep=False)
+        check_parameters(parameters)
+        registry.check_loss(self._loss_family, parameters, type(self))
+        parameters["random_state"] = drawn_seed(self.random_state, self._earlier)
+        if isinstance(self.cv, Iterator):
+            parameters["cv"] = list(self.cv)
+        return parameters
+
+    def _job(
+        self, X: Any, y: Any = None, eval_set: Any = None, **others: Any
+    ) -> tuple[Job, Callable[[FitResult, str], Self]]:
+        """Describe a fit in this process, with a function that adopts its result and device."""
+        parameters, earlier = self._fit_parameters(), self._earlier
+        callbacks = CallbackRunner(self.callbacks)
         data = self._labelled(X, y, **others)
         assert data.y is not None
         if data.bins:
@@ -174,8 +192,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
         make_loss = functools.partial(registry.make_loss, self._loss_family, parameters)
         context = TrainingContext(task, make_loss, parameters, earlier)
-        fit, device = fit_model(context, data, eval_sets, observe)
-        return self._adopt(shifted(fit), device, *about)
+        job = Job(context, data, eval_sets, observe)
+        return job, lambda fit, device: self._adopt(shifted(fit), device, *about)
 
     def _task_of(self, y: np.ndarray, rows: np.ndarray | None, earlier: FitResult | None) -> Task:
         """Work out the task, or in a warm start check that `y` suits the model's."""
@@ -232,12 +250,18 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     def chosen_params_(self) -> dict[str, Any]:
         """What each "auto" came to. Fitting the same rows with these gives the same model."""
         chosen = {name: getattr(self._fitted.params, name) for name in (*TEXTBOOK, "random_state")}
+        chosen["blend"] = chosen["blend"] and [dict(member) for member in chosen["blend"]]
         if self._fitted.model.n_outputs == 1:
             del chosen["multi_strategy"]
         if self.n_estimators == "auto":
             return chosen | {"n_estimators": self.n_iter_, "early_stopping": False}
         names = ("n_estimators", "n_iter_no_change")[: 1 + chosen["early_stopping"]]
         return chosen | {name: getattr(self._fitted.params, name) for name in names}
+
+    @property
+    def search_results_(self) -> list[Trial]:
+        """A dict for each candidate that the fit raced: its held-out score, curve and weight."""
+        return copy.deepcopy(list(self._fitted.trials))
 
     @property
     def history_(self) -> History:

@@ -1,13 +1,22 @@
 """Cross-validation that bins once."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gbdt_gpu.dataset.dataset import SETTINGS, Dataset
+from gbdt_gpu.estimators.classifier import GBDTClassifier
+from gbdt_gpu.estimators.ranker import GBDTRanker
+from gbdt_gpu.estimators.regressor import GBDTRegressor
 from gbdt_gpu.tables.labels import check_present
+from gbdt_gpu.threads import spans
+from gbdt_gpu.training.fitting import fit_models
+from gbdt_gpu.training.lockstep import room_for
 from gbdt_gpu.training.splits import folds
+
+MODELS_IN_RACE = 10  # about as many as one default fit holds at once
 
 
 class CrossValidation(NamedTuple):
@@ -57,8 +66,10 @@ def cross_validate(
 
     models: list[Any] = []
     scores, totals, times_held = [], np.zeros(0), np.zeros(len(data))
-    for kept, held in folds(data, strata, cv):
-        model, test = clone(estimator).fit(data.subset(kept)), data.subset(held)
+    splits = folds(data, strata, cv)
+    fitted = _fitted(estimator, data, [kept for kept, _ in splits])
+    for model, (_, held) in zip(fitted, splits, strict=True):
+        test = data.subset(held)
         predicted = model.predict_proba(test) if is_classifier(model) else model.predict(test)
         if classes is not None:  # a fold may never have seen a rare class
             predicted = predicted @ (model.classes_[:, None] == classes)
@@ -70,3 +81,16 @@ def cross_validate(
         scores.append(model.score(test))
     predictions = (totals.T / np.where(times_held, times_held, np.nan)).T
     return CrossValidation(predictions, models, np.array(scores))
+
+
+def _fitted(estimator: Any, data: Dataset, subsets: Sequence[np.ndarray]) -> Iterator[Any]:
+    """Fit a copy to each subset of the rows. Those of a small table share their batches."""
+    # A subclass may have its own `fit`, and a callback may expect one fit to end before the next.
+    if type(estimator) not in (GBDTClassifier, GBDTRanker, GBDTRegressor) or estimator.callbacks:
+        yield from (clone(estimator).fit(data.subset(rows)) for rows in subsets)
+        return
+    models_in_fit = MODELS_IN_RACE if estimator.n_estimators == "auto" else 1
+    for span in spans(len(subsets), room_for([data] * models_in_fit)):
+        planned = [clone(estimator)._job(data.subset(rows)) for rows in subsets[span]]
+        fits, device = fit_models([job for job, _ in planned])
+        yield from (adopt(fit, device) for (_, adopt), fit in zip(planned, fits, strict=True))

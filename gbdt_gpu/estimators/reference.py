@@ -7,15 +7,23 @@ Class = TypeVar("Class", bound=type)
 
 SHARED = """\
 n_estimators : int or "auto", default="auto"
-    The number of boosting rounds, or the most that early stopping may run. "auto" chooses it by
-    validation. An integer without early stopping gives the other "auto" parameters their textbook
-    values; otherwise they take their tuned ones.
+    The number of boosting rounds, or the most that early stopping may run. "auto" races candidates
+    on held-out rows, to choose it and the other "auto" parameters. An integer without early
+    stopping gives those their textbook values; otherwise they start from their tuned ones.
+effort : "fast", "auto" or "best", default="auto"
+    How much the race of `n_estimators="auto"` spends: more candidates, more folds and a lower
+    learning rate give a more accurate model. With an integer `n_estimators` there is no race.
+blend : list of dicts, None or "auto", default="auto"
+    Models whose scores are averaged into one. Each dict has a member's `n_estimators`, its `weight`
+    and any parameters of the trees in which it differs. "auto" lets the race blend its best
+    candidates, and None keeps only its winner.
 learning_rate : float or "auto", default="auto"
     The factor on each tree. Textbook: 0.1. Tuned: from 0.025 to 0.15, rising with the rows, and
-    enough to make use of an integer `n_estimators`.
+    enough to make use of an integer `n_estimators`. A race takes more at a lower `effort`.
 max_leaf_nodes : int, None or "auto", default="auto"
     The most leaves in a tree. The leaf with the greatest gain is always split next. Textbook: 31.
-    Tuned: from 31 to 255, rising with the rows. With `max_depth`, "auto" is no limit.
+    Tuned: from 31 to 255, rising with the rows, and a race also tries fewer. With `max_depth`,
+    "auto" is no limit.
 max_depth : int or None, default=None
     The most splits between the root and a leaf.
 min_samples_leaf : int or "auto", default="auto"
@@ -44,9 +52,10 @@ max_features : float, int, "sqrt", "log2", None or "auto", default="auto"
     applies after the draw.
 max_features_per_tree : float, int, "sqrt", "log2" or None, default=None
     The share or number of the columns that each tree may use.
-splitter : "best" or "random", default="best"
+splitter : "best", "random" or "auto", default="auto"
     "random" tries one threshold of each column, drawn between the node's least and greatest
     value, as in extremely randomised trees. It takes more rounds, and suits smooth, noisy targets.
+    "auto" is "best", but a race tries both.
 multi_strategy : "one_output_per_tree", "multi_output_tree" or "auto", default="auto"
     Whether a round has a tree for each class or target, or one tree with vector leaves, which hold
     a value for each. "auto" is vector leaves for three or more classes with `n_estimators="auto"`.

@@ -18,6 +18,7 @@ from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import link_named
 from gbdt_gpu.model.merging import pruned
+from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.plain_data import from_plain, to_plain
 from gbdt_gpu.model.result import FitResult, ResolvedParams, Stage
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
@@ -43,7 +44,9 @@ RUNNING = ("device", "n_jobs", "verbose", "callbacks")
 NEWER = {
     "score_shift": "auto",
     "clip_outliers": "auto",
-    "splitter": "best",
+    "effort": "auto",
+    "blend": "auto",
+    "splitter": "auto",
     "sampling_method": "uniform",
     "multi_strategy": "auto",
     "derived_features": "auto",
@@ -77,6 +80,7 @@ def to_bytes(saved: Saved) -> bytes:
     if not is_newer:
         parameters = {k: v for k, v in parameters.items() if k not in NEWER}
     resolved = dataclasses.asdict(saved.fit.params)
+    blend, resolved["blend"] = resolved["blend"], None  # to any reader, its trees are ordinary ones
     # It has a key of its own, which a reader of format 1 ignores, since it often adds no feature.
     families, resolved["derived_features"] = resolved["derived_features"], ()
     is_newer |= any(isinstance(derived, Formula) for derived in model.derived)
@@ -103,6 +107,10 @@ def to_bytes(saved: Saved) -> bytes:
     }
     if families:
         header["derived_features"] = list(families)
+    if blend:
+        header["blend"] = to_plain(list(blend))
+    if saved.fit.trials:
+        header["trials"] = to_plain(list(saved.fit.trials))
     if saved.fit.stage:
         header["stage"] = dataclasses.asdict(saved.fit.stage)
     if conventions := model.schema.conventions:
@@ -155,7 +163,10 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
             families = families_in(header.get("derived_features", ()))
             params = ResolvedParams(**header["resolved"], derived_features=families)
             stage = _read_stage(header, model)
-            fit = FitResult(model, task, params, history, loss_state, stage)
+            blend, trials = (tuple(from_plain(header.get(key, []))) for key in ("blend", "trials"))
+            check_parameters({"blend": blend or None})
+            params = dataclasses.replace(params, blend=blend or None)
+            fit = FitResult(model, task, params, history, loss_state, stage, trials)
             parameters = {name: from_plain(value) for name, value in header["parameters"].items()}
             metadata = from_plain(header["metadata"])
             return Saved(header["estimator"], parameters, fit, header["target_name"], metadata)

@@ -65,6 +65,10 @@ FAMILY_LIST = Allowed(
     f"a list of some of {', '.join(map(repr, FAMILIES))}",
     lambda v: isinstance(v, list | tuple) and all(isinstance(k, str) and k in FAMILIES for k in v),
 )
+MEMBERS = Allowed(
+    "a list of dicts, one for each member",
+    lambda v: isinstance(v, list | tuple) and v and all(isinstance(own, Mapping) for own in v),
+)
 FUNCTION = Allowed("a function", callable)
 FEATURE_COUNT = [NONE, SHARE, integer(1), exactly("sqrt"), exactly("log2")]
 DEVICE = Allowed(
@@ -74,6 +78,8 @@ DEVICE = Allowed(
 
 ALLOWED: dict[str, list[Allowed]] = {
     "n_estimators": [AUTO, integer(1)],
+    "effort": [exactly("fast"), AUTO, exactly("best")],
+    "blend": [AUTO, NONE, MEMBERS],
     "learning_rate": [AUTO, POSITIVE],
     "power": [NONE, _number("a number from 1 to 2", Real, lambda v: 1 <= v <= 2)],
     "spread_factor": [AUTO, POSITIVE],
@@ -103,7 +109,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "max_features": [AUTO, *FEATURE_COUNT],
     "max_features_per_tree": FEATURE_COUNT,
     "multi_strategy": [AUTO, exactly("one_output_per_tree"), exactly("multi_output_tree")],
-    "splitter": [exactly("best"), exactly("random")],
+    "splitter": [AUTO, exactly("best"), exactly("random")],
     "early_stopping": [AUTO, BOOLEAN],
     "validation_fraction": [FRACTION],
     "cv": [
@@ -118,12 +124,29 @@ ALLOWED: dict[str, list[Allowed]] = {
     "random_state": [NONE, integer(0, 2**32 - 1), RANDOM_STATE],
     "verbose": [AUTO, BOOLEAN, integer(0)],
 }
+# Those in which the members of a blend may differ, beside their rounds.
+MEMBER_PARAMETERS = (
+    "learning_rate", "max_leaf_nodes", "max_depth", "min_samples_leaf", "min_split_gain",
+    "l1_regularization", "l2_regularization", "subsample", "max_features", "max_features_per_tree",
+    "splitter", "multi_strategy", "target_encoding", "derived_features",
+)  # fmt: skip
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     """Refuse a bad value of any parameter in ALLOWED. Others are checked where they are used."""
     for name in parameters.keys() & ALLOWED.keys():
         check(name, parameters[name], ALLOWED[name])
+    if MEMBERS.test(blend := parameters.get("blend", AUTO)):
+        for member in blend:
+            _check_member(member)
+
+
+def _check_member(member: Mapping[str, Any]) -> None:
+    allowed = {"weight": [POSITIVE]} | {k: ALLOWED[k] for k in ("n_estimators", *MEMBER_PARAMETERS)}
+    for name, value in {"n_estimators": None, **member}.items():
+        if name not in allowed:
+            raise ValueError(f"A member of blend may set {', '.join(allowed)}, but not {name!r}.")
+        check(f"In a member of blend, {name}", value, [a for a in allowed[name] if a is not AUTO])
 
 
 def check(name: str, value: Any, options: list[Allowed]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import Arithmetic
@@ -40,6 +40,20 @@ class ResolvedParams:
     sampling_method: str = "uniform"
     multi_strategy: str = "one_output_per_tree"
     derived_features: tuple[str, ...] = ()
+    blend: tuple[dict[str, Any], ...] | None = None
+
+
+class Trial(TypedDict):
+    """How one candidate did in the race of a default fit."""
+
+    candidate: str
+    params: dict[str, Any]  # those that a race may vary, as it was raced
+    metric: str
+    score: float  # on held-out rows, at its best round
+    best_round: int
+    dropped: bool  # for falling behind, while it was still improving
+    weight: float  # in the final model
+    curve: list[float]  # its score after each round
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class FitResult:
     history: History
     loss_state: dict[str, Any] = field(default_factory=dict)
     stage: Stage | None = None
+    trials: tuple[Trial, ...] = ()
 
     def predictions(self, arithmetic: Arithmetic, scores: Array) -> Array:
         """From scores to what `predict` gives. Like the next two, it is a `Finish`."""

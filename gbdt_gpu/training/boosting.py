@@ -148,6 +148,10 @@ class Booster:
         """The trees that it has grown, or those of its first rounds."""
         return self._rounds.trees(rounds)
 
+    def trees_of(self, round_: int) -> list[FittedTree]:
+        """The trees of one of the rounds that it has grown."""
+        return list(self._latest.trees(*self._kept[round_]))
+
     def _grow_on_drawn_features(self) -> None:
         count = int(self._settings["tree_features"][0])
         for output, seed in enumerate(self._seeds.tolist()):

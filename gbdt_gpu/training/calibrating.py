@@ -13,7 +13,6 @@ from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.calibration import KEY, OLD_KEY, Calibration
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.context import TrainingContext
-from gbdt_gpu.training.trainer import Trainer
 
 ENOUGH_ROWS = 200  # held out of a new batch, to replace a calibration that came from more
 
@@ -31,16 +30,12 @@ def outgrows_calibration(context: TrainingContext, params: ResolvedParams) -> bo
     return kept is not None and Calibration(**kept).is_outgrown(rounds)
 
 
-def held_out(
-    trainers: Sequence[Trainer], number: int, rounds: int, whole: Sequence[Dataset]
-) -> HeldOut:
-    """Score each trainer's validation set `number` with its model of this many rounds.
+def held_out(tables: Sequence[Dataset], scores: np.ndarray, whole: Sequence[Dataset]) -> HeldOut:
+    """Join held-out tables, whose `scores` are end to end.
 
-    `whole` has all the rows that they trained on or held out.
+    `whole` has all the rows that the models trained on or held out.
     """
-    parts = [t.validation.scored(number, t.result(rounds).model) for t in trainers]
-    tables, scores = zip(*parts, strict=True)
-    return HeldOut(_pooled(tables), np.hstack(scores), _pooled(whole))
+    return HeldOut(_pooled(tables), scores, _pooled(whole))
 
 
 def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds: int) -> None:

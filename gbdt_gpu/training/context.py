@@ -1,7 +1,7 @@
 """What all the models that one fit trains have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gbdt_gpu.dataset.dataset import Dataset
@@ -25,6 +25,10 @@ class TrainingContext:
     prior: FitResult | None = None
     # Those of `cv`, once they are drawn. A fit that starts again must not draw others.
     folds: list[Split] = field(default_factory=list)
+
+    def judged_by(self, eval_metric: list[Any]) -> "TrainingContext":
+        """The same fit, with other metrics."""
+        return replace(self, parameters=self.parameters | {"eval_metric": eval_metric})
 
     def labels_of(self, data: Dataset) -> Labels:
         """Take the labels of a Dataset whose `y` the task has encoded."""

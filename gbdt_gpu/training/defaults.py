@@ -12,6 +12,8 @@ TEXTBOOK: dict[str, Any] = {
     "l2_regularization": 0.0,
     "subsample": 1.0,
     "max_features": None,
+    "splitter": "best",
+    "blend": None,
     "target_encoding": False,
     "multi_strategy": "one_output_per_tree",
     "derived_features": (),
@@ -58,6 +60,8 @@ def tuned(stats: DatasetStats) -> dict[str, Any]:
         "l2_regularization": (0.3 if many else 1.0) * stats.hessian_unit,
         "subsample": 0.9,
         "max_features": 0.5,
+        "splitter": "best",
+        "blend": None,
         "target_encoding": True,
         "multi_strategy": "one_output_per_tree",
         "derived_features": ("calendar", "text"),
@@ -77,7 +81,7 @@ def has_vector_leaves(parameters: dict[str, Any], stats: DatasetStats) -> bool:
 
 def tuned_for_vector_leaves(stats: DatasetStats) -> dict[str, Any]:
     """Change some tuned values. More leaves cost little beside the passes over every output."""
-    values = tuned(stats) | {"multi_strategy": "multi_output_tree"}
+    values: dict[str, Any] = tuned(stats) | {"multi_strategy": "multi_output_tree"}
     if stats.classifies:  # whose steps are damped already
         values["l2_regularization"] = 0.1 * stats.hessian_unit
     if stats.rows >= 10_000:
@@ -120,10 +124,13 @@ def settle(parameters: dict[str, Any], stats: DatasetStats) -> dict[str, Any]:
     if parameters["max_depth"] is not None:
         choices = choices | {"max_leaf_nodes": None}
     settled = parameters | {name: choices[name] for name in choices if parameters[name] == "auto"}
-    rate = settled["learning_rate"]
-    if settled["n_iter_no_change"] == "auto":
-        settled["n_iter_no_change"] = max(LEAST_PATIENCE, rounds_for(PATIENCE, rate))
-    if settled["n_estimators"] == "auto":
+    rate, members = settled["learning_rate"], settled["blend"] or ()
+    if settled["n_iter_no_change"] == "auto":  # the members of a blend take turns
+        patience = max(LEAST_PATIENCE, rounds_for(PATIENCE, rate))
+        settled["n_iter_no_change"] = patience * max(len(members), 1)
+    if members and cap == "auto":
+        settled["n_estimators"] = sum(member["n_estimators"] for member in members)
+    elif settled["n_estimators"] == "auto":
         steps = MOST_STEPS if settled["early_stopping"] else STEPS_UNWATCHED
         if stats.classifies and not (stats.has_eval_set or stats.guided_split):
             steps = min(steps, max(STEPS_PER_ROOT_ROW * math.sqrt(stats.rows), STEPS_UNWATCHED))

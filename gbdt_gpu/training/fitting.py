@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import DatasetStats, settle
 from gbdt_gpu.training.footprint import check_host_memory
+from gbdt_gpu.training.lockstep import Boosting, run_in_lockstep
 from gbdt_gpu.training.retraining import train_stage
 from gbdt_gpu.training.search import Observer
 from gbdt_gpu.training.splits import renumbered_cv
@@ -20,31 +22,28 @@ from gbdt_gpu.training.splits import renumbered_cv
 ROW_BYTES = 40  # the least that a training row takes on a GPU, beside its bins
 
 
-def fit_model(
-    context: TrainingContext, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
-) -> tuple[FitResult, str]:
-    """Fit a model to `data`, and return it with the device that trained it."""
-    if len({each.offset is None for each in (data, *eval_sets)}) > 1:
-        raise ValueError(
-            "The training rows and every validation set must have an offset, or none may. "
-            "Give a validation set as Dataset(X, y, offset=...)."
-        )
-    parameters = context.parameters | {"cv": renumbered_cv(context.parameters["cv"], data)}
-    context = replace(context, parameters=parameters)
-    start = context.earlier.model if context.earlier else None
-    settings = BinSettings(*(parameters[name] for name in BinSettings._fields))
+class Job(NamedTuple):
+    """One model to fit."""
 
-    def attempt(device: str, pool_bytes: int) -> tuple[FitResult, str]:
-        with open_backend(device, settings.n_jobs, pool_bytes) as backend:
-            if device == "cpu" and not data.bins:
-                check_host_memory(context, data, bool(eval_sets))
-            binned = data._binned(backend, settings, start)
-            if device == "cpu":
-                check_host_memory(context, binned, bool(eval_sets))
-            own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
-            return train_stage(context, backend, own, others, observe), device
+    context: TrainingContext
+    data: Dataset
+    eval_sets: Sequence[Dataset]
+    observe: Observer
 
-    def run(device: str) -> tuple[FitResult, str]:
+
+def fit_models(jobs: Sequence[Job]) -> tuple[list[FitResult], str]:
+    """Fit models side by side, and return them with the device that trained them.
+
+    The first job says where they run.
+    """
+    jobs = list(map(_checked, jobs))
+    context, data = jobs[0].context, jobs[0].data
+
+    def attempt(device: str, pool_bytes: int) -> tuple[list[FitResult], str]:
+        with open_backend(device, context.parameters["n_jobs"], pool_bytes) as backend:
+            return run_in_lockstep([_fit(job, backend) for job in jobs]), device
+
+    def run(device: str) -> tuple[list[FitResult], str]:
         """Keeping no histograms is slower, but gives the same model."""
         budget = memory.histogram_budget(device)
         return memory.if_out_of_memory(lambda: attempt(device, budget), lambda: attempt(device, 0))
@@ -52,7 +51,30 @@ def fit_model(
     device = _choose_device(context, data)
     if data.store.partition.is_distributed:  # only the client can start all the workers again
         return attempt(device, memory.histogram_budget(device))
-    return memory.with_cpu_fallback("The fit", run, device, parameters["device"])
+    return memory.with_cpu_fallback("The fit", run, device, context.parameters["device"])
+
+
+def _checked(job: Job) -> Job:
+    context, data, eval_sets, _ = job
+    if len({each.offset is None for each in (data, *eval_sets)}) > 1:
+        raise ValueError(
+            "The training rows and every validation set must have an offset, or none may. "
+            "Give a validation set as Dataset(X, y, offset=...)."
+        )
+    parameters = context.parameters | {"cv": renumbered_cv(context.parameters["cv"], data)}
+    return job._replace(context=replace(context, parameters=parameters))
+
+
+def _fit(job: Job, backend: Backend) -> Boosting[FitResult]:
+    context, data, eval_sets, observe = job
+    settings = BinSettings(*(context.parameters[name] for name in BinSettings._fields))
+    if backend.name == "cpu" and not data.bins:
+        check_host_memory(context, data, bool(eval_sets))
+    binned = data._binned(backend, settings, context.earlier.model if context.earlier else None)
+    if backend.name == "cpu":
+        check_host_memory(context, binned, bool(eval_sets))
+    own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
+    return (yield from train_stage(context, backend, own, others, observe))
 
 
 def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:

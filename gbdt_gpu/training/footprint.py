@@ -7,6 +7,7 @@ import numpy as np
 from gbdt_gpu.backends import host_memory
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.tasks import Classification
+from gbdt_gpu.training.candidates import EFFORTS
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import DatasetStats, settle
 from gbdt_gpu.training.splits import splits_needed
@@ -50,5 +51,7 @@ def _folds(context: TrainingContext, rows: int) -> float:
     if parameters["n_estimators"] != "auto":
         return 1 - fraction if cv is None else 0
     if cv is None:
-        return (1 - fraction) * splits_needed(rows, fraction)
+        return (1 - fraction) * splits_needed(
+            rows, fraction, EFFORTS[parameters["effort"]].held_rows
+        )
     return int(cv) - 1 if isinstance(cv, Integral) else 0

@@ -1,8 +1,8 @@
 """An estimator's parameters, resolved for one table."""
 
 import math
-from dataclasses import fields
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +27,40 @@ def resolve(parameters: dict[str, Any], stats: DatasetStats = DatasetStats()) ->
     """Replace each "auto" by its value for a table, and the random state by a seed."""
     settled = settle(parameters, stats)
     settled["random_state"] = drawn_seed(parameters["random_state"])
-    settled["derived_features"] = families_in(settled["derived_features"])
-    values = (settled[field.name] for field in fields(ResolvedParams))
-    plain: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in values]
-    return ResolvedParams(*plain)
+    if members := settled["blend"]:
+        settled["blend"] = tuple(map(_plain, members))
+    return ResolvedParams(**_plain({own.name: settled[own.name] for own in fields(ResolvedParams)}))
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """Give parameters the one spelling that a model keeps."""
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+    if "derived_features" in plain:
+        plain["derived_features"] = families_in(plain["derived_features"])
+    return plain
+
+
+class Member(NamedTuple):
+    """One of the models of a blend. Their weights add up to 1."""
+
+    params: ResolvedParams
+    weight: float
+
+
+def members_of(params: ResolvedParams) -> list[Member]:
+    """The models that `params.blend` describes, or else the one of `params`."""
+    given = [dict(own) for own in params.blend or [{}]]
+    weights = [own.pop("weight", 1.0) for own in given]
+    total = math.fsum(weights)
+    return [
+        Member(replace(params, blend=None, random_state=member_seed(params, n), **own), w / total)
+        for n, (own, w) in enumerate(zip(given, weights, strict=True))
+    ]
+
+
+def member_seed(params: ResolvedParams, number: int) -> int:
+    """Members draw their own rows, columns and encodings, so that their errors differ."""
+    return (params.random_state + number) % 2**32
 
 
 def _most_leaves(params: ResolvedParams, rows: int) -> int:

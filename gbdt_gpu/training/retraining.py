@@ -24,6 +24,7 @@ from gbdt_gpu.model.result import FitResult, History, Stage
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import TINY_ROWS
+from gbdt_gpu.training.lockstep import Boosting
 from gbdt_gpu.training.repeated_rows import ending, repeated_rows
 from gbdt_gpu.training.resuming import Unresumable, fingerprint
 from gbdt_gpu.training.search import Observer, train
@@ -39,13 +40,13 @@ def train_stage(
     data: Dataset,
     eval_sets: Sequence[Dataset],
     observe: Observer,
-) -> FitResult:
+) -> Boosting[FitResult]:
     """Fit a first stage, or resume the last one, or add one."""
     earlier, wanted = context.earlier, context.parameters["n_estimators"]
     assert data.y is not None
     stage = Stage(0, fingerprint(backend, data), wanted == "auto", ending(data.y))
     if earlier is None:
-        return _Stage(context, stage).train(backend, data, eval_sets, observe)
+        return (yield from _Stage(context, stage).train(backend, data, eval_sets, observe))
     _check_kind(context, data, earlier.model)
     rounds, last = earlier.model.n_rounds, earlier.stage
     if wanted != "auto" and wanted < rounds:
@@ -56,7 +57,7 @@ def train_stage(
     if last and last.rows == stage.rows and (last.automatic or not stage.automatic):
         with contextlib.suppress(Unresumable):
             resumed = _Stage(context, replace(last, automatic=stage.automatic))
-            return resumed.train(backend, data, eval_sets, observe)
+            return (yield from resumed.train(backend, data, eval_sets, observe))
     if wanted == rounds:
         warnings.warn(
             f"The model has its n_estimators of {rounds} rounds already, so this warm start learns "
@@ -66,7 +67,7 @@ def train_stage(
         return earlier
     repeated = repeated_rows(data.y, last.ending) if last else 0
     added = _Stage(context, replace(stage, first_round=rounds, repeated_rows=repeated))
-    return added.train(backend, data, eval_sets, observe)
+    return (yield from added.train(backend, data, eval_sets, observe))
 
 
 class _Stage:
@@ -75,19 +76,20 @@ class _Stage:
     def __init__(self, context: TrainingContext, stage: Stage) -> None:
         self._stage, self._context, first = stage, context, stage.first_round
         if earlier := context.earlier:
-            parameters = _with_chosen_settings(context.parameters, earlier)
+            resumes = first < earlier.model.n_rounds
+            parameters = _with_chosen_settings(context.parameters, earlier, resumes)
             if not stage.automatic:
                 parameters["n_estimators"] -= first
             prior = None
             if first:
                 model = pruned(earlier.model.with_trees(earlier.model.trees(0, first)))
                 prior = replace(earlier, model=model)
-            own = _from_round(earlier, first) if first < earlier.model.n_rounds else None
+            own = _from_round(earlier, first) if resumes else None
             self._context = replace(context, parameters=parameters, earlier=own, prior=prior)
 
     def train(
         self, backend: Backend, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
-    ) -> FitResult:
+    ) -> Boosting[FitResult]:
         if prior := self._context.prior:
             data, *eval_sets = (_scored(backend, each, prior.model) for each in (data, *eval_sets))
             _spare_absent_classes(data, prior)
@@ -99,7 +101,8 @@ class _Stage:
             rounds, history = self._stage.first_round + rounds, self._whole_history(history)
             return observe(rounds, history, device, lambda: self._whole(so_far()))
 
-        return self._whole(train(self._context, backend, data, eval_sets, observe_whole))
+        own = yield from train(self._context, backend, data, eval_sets, observe_whole)
+        return self._whole(own)
 
     def _whole(self, own: FitResult) -> FitResult:
         """Put the stage's trees after those of the earlier stages."""
@@ -126,8 +129,13 @@ class _Stage:
         return {name: {m: past(name, m) + own[name][m] for m in own[name]} for name in own}
 
 
-def _with_chosen_settings(parameters: dict[str, Any], earlier: FitResult) -> dict[str, Any]:
-    """Give each "auto" the value that it came to before, unless that was for a tiny table."""
+def _with_chosen_settings(
+    parameters: dict[str, Any], earlier: FitResult, resumes: bool
+) -> dict[str, Any]:
+    """Give each "auto" the value that it came to before, unless that was for a tiny table.
+
+    A blend was planned for its own rows, so a new stage has the settings of its first member.
+    """
     model = earlier.model
     first_leaves = model.forest.first_split[:-1] + np.arange(len(model.forest.outputs))
     most_rows = np.add.reduceat(model.leaf_counts, first_leaves).max()
@@ -136,6 +144,11 @@ def _with_chosen_settings(parameters: dict[str, Any], earlier: FitResult) -> dic
     if 0 < most_rows < TINY_ROWS:
         return dict(parameters)
     chosen = {k: v for k, v in asdict(earlier.params).items() if k not in CHOSEN_AGAIN}
+    # A value that the user has set since then holds for every member.
+    chosen["blend"] = [
+        {k: v for k, v in member.items() if k not in chosen or parameters[k] in ("auto", chosen[k])}
+        for member in chosen["blend"] or () if resumes
+    ] or None  # fmt: skip
     return parameters | {k: v for k, v in chosen.items() if parameters[k] == "auto"}
 
 

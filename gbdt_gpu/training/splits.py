@@ -15,7 +15,6 @@ from gbdt_kernels.rules.draws import draw
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
 SPLIT_DRAWS = -4  # random stream id; negative, so never a tree's number
-ENOUGH_HELD = 8000  # rows: with fewer, the best round is partly luck, so more splits are used
 MOST_SPLITS = 5
 COARSE = 4  # possible rows for each row of a table whose equal rows are no copies
 MEASURED = 200  # bins of a column that has more values than bins, or nearly
@@ -69,9 +68,9 @@ def hold_out(splits: list[Split]) -> Split:
     return splits[-1]
 
 
-def splits_needed(rows: int, fraction: float) -> int:
-    """How many random splits it takes to hold out enough rows of a table."""
-    return max(min(round(ENOUGH_HELD / (fraction * rows)), MOST_SPLITS, int(1 / fraction)), 1)
+def splits_needed(rows: int, fraction: float, enough: int) -> int:
+    """How many random splits it takes to hold out about `enough` rows of a table."""
+    return max(min(round(enough / (fraction * rows)), MOST_SPLITS, int(1 / fraction)), 1)
 
 
 def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:

@@ -1,6 +1,7 @@
 """The metrics that stop a fit when the user has named none, where the loss alone would mislead."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from gbdt_gpu.losses.metrics import choose_metrics
 from gbdt_gpu.losses.outliers import Bulk, bulk_of
 from gbdt_gpu.model.tasks import Regression
 from gbdt_gpu.training.context import TrainingContext
+from gbdt_gpu.training.stopping import EarlyStopping
 
 
 def stopping_metrics(
@@ -40,6 +42,20 @@ def stopping_metrics(
             prepare = functools.partial(_robust_error, bulks)
             entries.append(Metric("robust_error", prepare, also_stops=True))
     return entries
+
+
+def check_metric(context: TrainingContext, name: str, stopping: EarlyStopping) -> None:
+    """Refuse a metric that could judge no round, and query one that seems to be upside down."""
+    if not stopping.has_judged:
+        raise ValueError(f"Early stopping needs numbers, but the metric {name!r} was never finite.")
+    given = context.parameters["eval_metric"][0]
+    is_undeclared = callable(given) and not hasattr(given, "greater_is_better")
+    if is_undeclared and stopping.best_round == 1 and stopping.should_stop:
+        warnings.warn(
+            f"The metric {name!r} was least in the first round, so the model has one round. If "
+            "greater is better, give the function the attribute greater_is_better = True.",
+            stacklevel=1,
+        )
 
 
 def _own_loss(loss: Loss, labels: DeviceLabels) -> Measure:

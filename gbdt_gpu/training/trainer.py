@@ -75,7 +75,7 @@ class Trainer:
         )  # fmt: skip
         self.validation = Validation(context, backend, partition, eval_sets, loss, metrics, start)
         self._task, self._params, self._loss = context.task, params, loss
-        self._start, self.n_rows = start, len(data)
+        self.start = start
         own, (adding, measuring) = self.booster.steps(), self.validation.steps(self.booster.latest)
         self.steps = own._replace(adding=own.adding + adding, measuring=measuring)
 
@@ -85,11 +85,11 @@ class Trainer:
 
     def result(self, rounds: int | None = None) -> FitResult:
         """The fit after this many rounds, or after all of them so far."""
-        rounds, before = rounds or self.rounds, self._start.n_rounds
-        trees = self._start.trees(0, min(rounds, before))
+        rounds, before = rounds or self.rounds, self.start.n_rounds
+        trees = self.start.trees(0, min(rounds, before))
         trees += self.booster.trees(max(rounds - before, 0))
         history, state = copy.deepcopy(self.validation.history), dict(self._loss.state)
-        return FitResult(self._start.with_trees(trees), self._task, self._params, history, state)
+        return FitResult(self.start.with_trees(trees), self._task, self._params, history, state)
 
 
 class Batch:

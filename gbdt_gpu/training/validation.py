@@ -106,6 +106,13 @@ class Validation:
         """Bind the adding of each round's trees to the sets, and the sums that metrics need."""
         return [each.adding(latest) for each in self._sets], self._summing
 
+    def add_round(self, trees: Forest) -> None:
+        """Add and score a round that no `Batch` has steps for."""
+        adding, summing = self.steps(trees)
+        for step in (*adding, *summing):
+            step()
+        self.record()
+
     def record(self) -> None:
         """Note the scores of one more round, once its steps are done."""
         if not self._sets:

@@ -90,6 +90,7 @@ COMBINATIONS = [
 ]  # fmt: skip
 NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift", "clip_outliers"}
 TESTED_BELOW = {"sampling_method", "warm_start", "target_encoding", "derived_features"}
+TESTED_BELOW |= {"multi_strategy", "effort", "blend"}  # in tests/training
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 
 

@@ -85,7 +85,7 @@ def test_a_short_wide_table_reserves_no_histograms():
     model.fit(X, np.random.default_rng(1).random(200))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 60 * MIB  # 31 histograms for each of five splits would take 1,400
+    assert peak < 150 * MIB  # 31 histograms for each of the race's models would take thousands
 
 
 def test_a_prediction_in_turns_is_the_same(monkeypatch):

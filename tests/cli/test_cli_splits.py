@@ -39,14 +39,14 @@ def frame(tmp_path, monkeypatch):
 @pytest.fixture
 def internal_splits(monkeypatch):
     """The groups on each side of every split that a fit makes for early stopping."""
-    sides, make_splits = [], search._splits
+    sides, make_splits = [], search.internal_splits
 
     def recording(context, data, most):
         found = make_splits(context, data, most)
         sides.extend(set(data.y[rows, 0].astype(int).tolist()) for rows in found[-1])
         return found
 
-    monkeypatch.setattr(search, "_splits", recording)
+    monkeypatch.setattr(search, "internal_splits", recording)
     return sides
 
 

@@ -143,9 +143,10 @@ def test_pilot_fits_copies_and_rare_values(client, monkeypatch):
 
 def test_the_defaults_on_a_frame_with_target_encodings(client):
     X, y = frame(1500)
-    model = GBDTRegressor(learning_rate=0.4)
+    model = GBDTRegressor(learning_rate=0.7, cv=2, n_iter_no_change=2)
     together = assert_same_fit(client, model, X, y, groups=np.arange(len(y)) // 3)
     assert together._fit.model.derived
+    assert together.chosen_params_["blend"]
     assert list(together.feature_names_in_) == list(X)
 
 

@@ -145,6 +145,8 @@ def test_the_calibration_is_part_of_the_one_model(name, tmp_path):
         runtime.load(saved_bytes(again)).decision_function(X), served.decision_function(X)
     )
     # Version 0.2 reads the first rightly, and refuses the second, which it would not.
+    model.set_params(n_estimators=20, early_stopping=True).fit(X, y)
+    again = clone(model).set_params(**model.chosen_params_).fit(X, y)
     assert (header(model)["format"], header(again)["format"]) == (1, 2)
     assert "score_shift" not in header(model)["parameters"]
     assert "spread_factor" not in header(model)["loss_state"]

@@ -43,7 +43,7 @@ def scores_after(model, X, rounds):
 
 def test_the_defaults_learn_new_categories_and_values_past_the_old_range():
     model = GBDTRegressor(warm_start=True).fit(*week(["a", "b"], 0, 100, rows=4000))
-    chosen = model.chosen_params_ | {"n_estimators": None}
+    chosen = model.chosen_params_ | {"n_estimators": None, "blend": None}
     model.fit(*week(["a", "b", "new"], 90, 120))
     got = model.predict(pd.DataFrame({"store": ["new", "a", "a"], "t": [95, 105, 115.0]}))
     np.testing.assert_allclose(got, [100, 0, 50], atol=3)

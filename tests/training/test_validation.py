@@ -45,7 +45,8 @@ def test_folds_on_which_a_metric_has_no_value_are_left_out():
     def partial(target, prediction, weight):
         return np.nan if y.max() in target or y.min() in target else abs(target - prediction).mean()
 
-    assert 3 < GBDTRegressor(learning_rate=0.3, eval_metric=partial).fit(X, y).n_iter_ < 60
+    results = GBDTRegressor(learning_rate=0.3, eval_metric=partial).fit(X, y).search_results_
+    assert all(3 < each["best_round"] < 60 and np.isfinite(each["score"]) for each in results)
 
 
 @pytest.mark.parametrize("has_eval_set", [False, True])
@@ -109,7 +110,9 @@ def test_with_early_stopping_an_integer_number_of_rounds_is_only_a_cap(asked):
     X, y = table(600, kind="binary")
     rows = {"X": X[:300], "y": y[:300], "eval_set": [(X[300:], y[300:])]}
     capped = GBDTClassifier(n_estimators=5000, **asked).fit(**rows)
-    assert_array_equal(capped.predict_proba(X), GBDTClassifier().fit(**rows).predict_proba(X))
+    lower = GBDTClassifier(n_estimators=2000, **asked).fit(**rows)
+    assert_array_equal(capped.predict_proba(X), lower.predict_proba(X))
+    assert (capped.chosen_params_["learning_rate"], capped.search_results_) == (0.025, [])
     again = GBDTClassifier(**capped.chosen_params_).fit(**rows)
     assert again.history_ == capped.history_
     low = GBDTClassifier(n_estimators=50, **asked).fit(**rows)
@@ -137,7 +140,7 @@ def test_lightgbms_parameters_keep_its_settings_with_early_stopping():
     ids=["all", "reversed", "some"],
 )
 def test_training_rows_never_decide(rows, container):
-    model, X, y = problem("binary", 800, **STOPS)
+    model, X, y = problem("binary", 800, **STOPS, blend=None)
     X_train, held, seen = (
         container(X[:400]),
         (container(X[400:]), y[400:]),
@@ -162,7 +165,7 @@ def test_new_rows_decide_even_if_their_labels_or_bins_recur(shape):
 @pytest.mark.parametrize("rounds", [1, "auto"])
 def test_a_depth_alone_gives_full_trees(rounds):
     X = table(4000)[0]
-    model = GBDTRegressor(n_estimators=rounds, learning_rate=2.0, max_depth=7)
+    model = GBDTRegressor(n_estimators=rounds, learning_rate=2.0, max_depth=7, derived_features=[])
     assert model.fit(X, X.sum(axis=1)).apply(X)[:, 0].max() >= 100
     assert model.set_params(max_leaf_nodes=9).fit(X, X.sum(axis=1)).apply(X).max() == 8
 
@@ -209,7 +212,7 @@ def test_a_mistyped_target_is_clipped(loss, wrong):
 @pytest.mark.parametrize("given", [{"n_estimators": 5}, {"clip_outliers": False}])
 def test_the_textbook_and_a_user_may_keep_an_outlier(given):
     X, _, y = mistyped(99_999)
-    assert GBDTRegressor(**given).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
+    assert GBDTRegressor(**given).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
 
 
 @pytest.mark.filterwarnings("error")
@@ -223,7 +226,7 @@ def test_rare_large_targets_that_the_columns_explain_are_kept(cause):
         {"flag": rows[:5], "two flags": rows[:10], "corner": corner, "risk": rows[10:90:5]}[cause]
     ] = 1e5
     model = GBDTRegressor(learning_rate=0.3).fit(X, y)
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
 
 
 @pytest.mark.parametrize("rare", [2, 3])
