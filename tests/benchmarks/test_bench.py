@@ -67,6 +67,13 @@ def test_sweep():
     assert "Crowded cores" in report
 
 
+def test_small(bench):
+    report = bench("small.py --scale 0.02 --peers lightgbm")
+    assert len(last_cells(report)) == 12
+    assert "| TF-IDF | 80 |" in report
+    assert "A default fit of digits" in report
+
+
 def test_sparse():
     options = "--rows 4000 --columns 300 --density 0.02 --values counts --frequencies zipf"
     command = [sys.executable, BENCH / "sparse_tables.py", *options.split(), "--rounds", "3"]
