@@ -14,10 +14,10 @@ from gbdt_gpu.binning.sparse import SparseBins, narrowed
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.ensemble import FittedTree, Model, forest_of
 from gbdt_gpu.model.links import two_classes
-from gbdt_gpu.model.result import Finish
+from gbdt_gpu.model.result import Finish, no_results
 from gbdt_gpu.tables import Column, Schema, Table, as_source, read_table
 from gbdt_gpu.tables.cells import as_floats
-from gbdt_gpu.tables.sources import SparseMatrix, is_sparse
+from gbdt_gpu.tables.sources import NoRowsError, SparseMatrix, is_sparse
 from gbdt_gpu.tables.sparse_values import compressed, sparse_values
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cpu.binning import bin_values
@@ -44,7 +44,11 @@ def predict(
     model: Model, X: Any, offset: Any, finish: Finish, device: str, n_jobs: int | None
 ) -> Any:
     """Score the rows of `X`, and give what `finish` makes of the scores, row by row."""
-    data = _read(model, X)
+    model = model.for_prediction
+    try:
+        data = _read(model, X)
+    except NoRowsError:
+        return no_results(model, finish, _HOST)
     _compile_together(isinstance(getattr(data, "source", None), SparseMatrix))
     return _predict(model, data, offset, finish, device, n_jobs)
 
@@ -142,6 +146,7 @@ class Prediction:
     gpu_work_per_chunk = 1 << 37  # rows times splits, after which Python may take Ctrl-C
 
     def __init__(self, model: Model, X: Any, device: str, n_jobs: int | None) -> None:
+        model = model.for_prediction
         self._model, self._wanted = model, device
         self._result_bytes = 8 * max(model.n_outputs, 2)  # a row; two classes have one score
         self._data = _read(model, X)

@@ -9,18 +9,17 @@ import numpy as np
 
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cluster.partitions import by_rows, is_array, persisted
-from gbdt_gpu.model.result import Finish
+from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.result import Finish, no_results
 from gbdt_gpu.prediction import predict
 from gbdt_gpu.tables.labels import check_offset, to_host
 
 
-def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:
-    """Predict into a Dask array, with a chunk for each partition.
-
-    Later changes to `estimator` do not affect it.
-    """
-    model, X = estimator._fitted.model, by_rows(X)
-    no_rows = finish(CpuBackend(1), np.zeros((model.n_outputs, 1))).T[:0]
+def predict_lazily(
+    model: Model, X: Any, offset: Any, finish: Finish, device: str, n_jobs: int | None
+) -> Any:
+    """As `predict`, but into a Dask array, with a chunk for each partition."""
+    X, no_rows = by_rows(X), no_results(model, finish, CpuBackend(1))
     offsets = None
     if offset is not None:
         X, offset = persisted([X, offset])
@@ -30,9 +29,7 @@ def predict_lazily(estimator: Any, X: Any, offset: Any, finish: Finish) -> Any:
         offset = check_offset(offset, sum(sizes))
         offsets = np.split(offset, np.cumsum(sizes)[:-1])
     # Dask keeps the other cores busy with other partitions.
-    each = functools.partial(
-        predict, model, finish=finish, device=estimator.device, n_jobs=estimator.n_jobs or 1
-    )
+    each = functools.partial(predict, model, finish=finish, device=device, n_jobs=n_jobs or 1)
     shared = dask.delayed((each, offsets, no_rows), traverse=False)  # it goes to a worker once
     if not is_array(X):
         return X.map_partitions(_of_partition, shared, meta=no_rows)

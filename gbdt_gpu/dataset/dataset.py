@@ -9,6 +9,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.dataset.first_pass import read_batches
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
 from gbdt_gpu.dataset.stores import store_of
 from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
@@ -50,6 +51,7 @@ class Dataset:
     start_scores: np.ndarray | None = None  # within a warm start: the model's, as [row, output]
     is_repeated: np.ndarray | None = None  # likewise: the rows that it has been fitted on
 
+    @advising
     def __init__(
         self,
         X: Any,

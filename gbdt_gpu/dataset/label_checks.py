@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from gbdt_gpu.dataset.foreign_arguments import ADVICE
 from gbdt_gpu.tables import labels
 
 CHECKS: dict[str, Callable[..., Any]] = {
@@ -18,4 +19,5 @@ CHECKS: dict[str, Callable[..., Any]] = {
 
 def check_label_name(name: str) -> None:
     if name not in CHECKS:
-        raise TypeError(f"A Dataset has no {name!r}. It takes {', '.join(CHECKS)}.")
+        advice = f": {ADVICE[name]}" if name in ADVICE else f". It takes {', '.join(CHECKS)}"
+        raise TypeError(f"A Dataset has no {name!r}{advice}.")

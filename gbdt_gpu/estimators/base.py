@@ -5,7 +5,7 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,12 +13,13 @@ from sklearn.base import BaseEstimator
 
 from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
 from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
-from gbdt_gpu.model.calibration import shifted, unshifted
-from gbdt_gpu.model.parameters import check_parameters
+from gbdt_gpu.model.calibration import moved, shifted, unshifted
+from gbdt_gpu.model.parameters import FINITE, check, check_parameters
 from gbdt_gpu.model.result import FitResult, History, Trial
 from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.tables import Schema, labels
@@ -58,6 +59,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     eval_metric: Any = "auto"
     n_iter_no_change: int | str = "auto"
     categorical_features: Any = None
+    handle_unknown: str = "ignore"
     target_encoding: bool | str = "auto"
     derived_features: Any = "auto"
     monotonic_cst: Any = None
@@ -69,7 +71,9 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     random_state: Any = 0
     verbose: bool | int | str = "auto"
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(
+        ["groups", "X_val", "y_val", "sample_weight_val", "offset_val"], True
+    )
     _loss_family: ClassVar[registry.Family]
 
     @classmethod
@@ -89,6 +93,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         """Apply any weights that the parameters imply to the training rows and validation sets."""
         return tables
 
+    @advising
     def fit(
         self,
         X: Any,
@@ -97,6 +102,11 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         offset: Any = None,
         groups: Any = None,
         eval_set: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit the model. If that fails or is interrupted, an earlier fit is left as it was.
 
@@ -108,17 +118,36 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             The target. It may be left out if `X` is a Dataset that has one.
         sample_weight : array-like, optional
             Rows of zero weight act as if they were absent.
-        offset : array-like, optional
+        offset : array-like or float, optional
             Added to each row's score, on the link's scale. The model then needs one to predict.
         groups : array-like, optional
             The rows of a group stay on one side of any internal split.
         eval_set : list of (X, y) pairs or of Datasets, optional
             Scored after each round into `history_`. The last one that is not made of training rows
             decides early stopping.
+        X_val, y_val, sample_weight_val, offset_val : optional
+            One more validation set, after those of `eval_set`, in the form that a `Pipeline` can
+            transform. As in scikit-learn, it turns `early_stopping="auto"` on.
         """
-        return self._train(
-            X, y, eval_set, sample_weight=sample_weight, offset=offset, groups=groups
+        validation = self._given_validation(
+            X_val, y_val, sample_weight=sample_weight_val, offset=offset_val
         )
+        return self._train(
+            X, y, eval_set, validation, sample_weight=sample_weight, offset=offset, groups=groups
+        )
+
+    def _given_validation(self, X: Any, y: Any, **others: Any) -> Any:
+        """Make `X_val` and its labels an entry of `eval_set`, or give None if there are none."""
+        given = {name: value for name, value in {"y": y, **others}.items() if value is not None}
+        if X is None:
+            if given:
+                raise ValueError(f"{next(iter(given))}_val was given without X_val.")
+            return None
+        if y is None and not isinstance(X, Dataset):
+            raise ValueError("X_val was given without y_val.")
+        if is_dask(X) and given.keys() <= {"y", "qid"}:
+            return X, *given.values()
+        return self._labelled(X, y, **others)
 
     def _labelled(self, X: Any, y: Any, **others: Any) -> Dataset:
         """Check a table and its labels. Those that are given replace a Dataset's own."""
@@ -141,38 +170,50 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             raise ValueError("eval_set must be a list of (X, y) pairs, or of Datasets.")
         return self._labelled(*entry)
 
-    def _train(self, X: Any, y: Any, eval_set: Any, **others: Any) -> Self:
-        """Do the work of `fit`. `others` are the labels beside `y`, by name."""
+    def _train(self, X: Any, y: Any, eval_set: Any, validation: Any = None, **others: Any) -> Self:
+        """Do the work of `fit`. `validation` is for `X_val`, and `others` are labels beside `y`."""
+        stops = validation is not None
+        if stops:
+            eval_set = [*_entries(eval_set), validation]
         if is_dask(X):
             from gbdt_gpu.cluster.fitting import fit_on_cluster
 
-            parameters, callbacks = self._fit_parameters(), CallbackRunner(self.callbacks)
+            parameters, callbacks = self._fit_parameters(stops), CallbackRunner(self.callbacks)
             tables = X, y, _entries(eval_set), others
             return self._adopt(*fit_on_cluster(self, parameters, callbacks, *tables))
-        job, adopt = self._job(X, y, eval_set, **others)
+        job, adopt = self._job(X, y, eval_set, stops, **others)
         (fit,), device = fit_models([job])
         return adopt(fit, device)
 
     @property
     def _earlier(self) -> FitResult | None:
         """The fit that a warm start continues."""
-        return unshifted(self._fit) if self.warm_start and self.__sklearn_is_fitted__() else None
+        resumes = self.warm_start and self.__sklearn_is_fitted__()
+        return self._handling_unknown(unshifted(self._fit)) if resumes else None
 
-    def _fit_parameters(self) -> dict[str, Any]:
-        """Check the parameters, and fix what every worker, and a fit that starts again, shares."""
+    def _handling_unknown(self, fit: FitResult) -> FitResult:
+        return replace(fit, model=replace(fit.model, refuses_unseen=self.handle_unknown == "error"))
+
+    def _fit_parameters(self, stops: bool = False) -> dict[str, Any]:
+        """Check the parameters, and fix what every worker, and a fit that starts again, shares.
+
+        `stops` says that `X_val` was given, which asks for early stopping.
+        """
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
         registry.check_loss(self._loss_family, parameters, type(self))
         parameters["random_state"] = drawn_seed(self.random_state, self._earlier)
         if isinstance(self.cv, Iterator):
             parameters["cv"] = list(self.cv)
+        if stops and self.early_stopping == "auto" and self.n_estimators != "auto":
+            parameters["early_stopping"] = True
         return parameters
 
     def _job(
-        self, X: Any, y: Any = None, eval_set: Any = None, **others: Any
+        self, X: Any, y: Any = None, eval_set: Any = None, stops: bool = False, **others: Any
     ) -> tuple[Job, Callable[[FitResult, str], Self]]:
         """Describe a fit in this process, with a function that adopts its result and device."""
-        parameters, earlier = self._fit_parameters(), self._earlier
+        parameters, earlier = self._fit_parameters(stops), self._earlier
         callbacks = CallbackRunner(self.callbacks)
         data = self._labelled(X, y, **others)
         assert data.y is not None
@@ -182,18 +223,21 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         data, *eval_sets = self._weigh(task, [data, *map(self._validation_set, _entries(eval_set))])
         about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
 
+        def adopt(estimator: Self, fit: FitResult, device: str) -> Self:
+            return estimator._adopt(self._handling_unknown(shifted(fit)), device, *about)
+
         def observe(
             iteration: int, history: History, device: str, so_far: Callable[[], FitResult]
         ) -> bool:
             def snapshot() -> BaseGBDT:
-                return copy.copy(self)._adopt(shifted(so_far()), device, *about)
+                return adopt(copy.copy(self), so_far(), device)
 
             return callbacks.should_stop(Progress(iteration, history, snapshot))
 
         make_loss = functools.partial(registry.make_loss, self._loss_family, parameters)
         context = TrainingContext(task, make_loss, parameters, earlier)
         job = Job(context, data, eval_sets, observe)
-        return job, lambda fit, device: self._adopt(shifted(fit), device, *about)
+        return job, functools.partial(adopt, self)
 
     def _task_of(self, y: np.ndarray, rows: np.ndarray | None, earlier: FitResult | None) -> Task:
         """Work out the task, or in a warm start check that `y` suits the model's."""
@@ -274,6 +318,23 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
         model = self._fitted.model
         gains = model.by_column(model.forest.splits["gain"])
         return gains / (gains.sum() or 1.0)
+
+    @advising
+    def predict_raw(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
+        """The scores before the link, such as log means: [row], or [row, output] for several."""
+        return self._predict(X, offset, self._fitted.decisions, n_rounds)
+
+    def with_offset(self, offset: float) -> Self:
+        """A copy that adds this offset to every row, and so predicts from `X` alone.
+
+        With the log of exposure as the offset, `with_offset(0)` predicts the rate.
+        """
+        check("offset", offset, [FINITE])
+        fit = self._fitted
+        amounts = fit.model.checked_offset(offset, 1)
+        assert amounts is not None
+        fit = moved(replace(fit, model=replace(fit.model, uses_offset=False)), amounts[0])
+        return copy.copy(self)._adopt(fit, self.device_, self.target_name_, dict(self.metadata_))
 
     def apply(self, X: Any) -> Any:
         """The leaf of each row in each tree: [row, round], or [row, round, output] for several."""

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
@@ -80,17 +81,20 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
             weighed.append(data.with_labels(sample_weight=weights))
         return weighed
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
+    @advising
+    def predict(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
         """The likeliest class of each row, or [row, label] of 0 and 1 for several labels."""
-        return self._predict(X, offset, self._fitted.predictions)
+        return self._predict(X, offset, self._fitted.predictions, n_rounds)
 
-    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+    @advising
+    def predict_proba(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
         """Probabilities, as [row, class] in the order of `classes_`."""
-        return self._predict(X, offset, self._fitted.probabilities)
+        return self._predict(X, offset, self._fitted.probabilities, n_rounds)
 
-    def decision_function(self, X: Any, offset: Any = None) -> Any:
+    @advising
+    def decision_function(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
         """The raw scores: [row] for two classes, or else [row, class]."""
-        return self._predict(X, offset, self._fitted.decisions)
+        return self._predict(X, offset, self._fitted.decisions, n_rounds)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The predicted classes after each round."""

@@ -39,7 +39,8 @@ class Exporting(Fitted, BaseEstimator):
 
         A model that the format cannot express gets a ValueError that gives the reason. So does a
         model of an array of large integers, which LightGBM would round to float32, unless
-        `float_input` says that LightGBM will be given floats.
+        `float_input` says that LightGBM will be given floats. The format has no offset, so the
+        file predicts as `offset=0` does.
         """
         from gbdt_gpu.export.lightgbm_writer import model_text
 

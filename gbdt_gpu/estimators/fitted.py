@@ -45,12 +45,13 @@ class Fitted(Pickling):
     def _prediction(self, X: Any) -> Prediction:
         return Prediction(self._fitted.model, X, self.device, self.n_jobs)
 
-    def _predict(self, X: Any, offset: Any, finish: Finish) -> Any:
+    def _predict(self, X: Any, offset: Any, finish: Finish, n_rounds: int | None = None) -> Any:
+        model = self._fitted.model.first_rounds(n_rounds)
         if is_dask(X):
             from gbdt_gpu.cluster.predicting import predict_lazily
 
-            return predict_lazily(self, X, offset, finish)
-        return predict(self._fitted.model, X, offset, finish, self.device, self.n_jobs)
+            return predict_lazily(model, X, offset, finish, self.device, self.n_jobs)
+        return predict(model, X, offset, finish, self.device, self.n_jobs)
 
     def _staged(self, X: Any, offset: Any, finish: Finish) -> Iterator[Any]:
         return self._prediction(X).staged(offset, finish)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt_gpu import ranking_metrics
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
@@ -69,6 +70,9 @@ class GBDTRanker(RankerMixin, BaseGBDT):
 
     _loss_family = Family.RANKING
 
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"qid_val": True}
+
+    @advising
     def fit(  # type: ignore[override]
         self,
         X: Any,
@@ -79,6 +83,12 @@ class GBDTRanker(RankerMixin, BaseGBDT):
         groups: Any = None,
         position: Any = None,
         eval_set: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        qid_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit the model. The arguments are those of `GBDTRegressor.fit`, and these.
 
@@ -93,9 +103,14 @@ class GBDTRanker(RankerMixin, BaseGBDT):
             and is left out of predictions.
         eval_set : list of (X, y, qid) or of Datasets, optional
             Each has its own query ids.
+        qid_val : array-like, optional
+            The queries of `X_val`.
         """
+        validation = self._given_validation(
+            X_val, y_val, qid=qid_val, sample_weight=sample_weight_val, offset=offset_val
+        )
         others = {"sample_weight": sample_weight, "offset": offset, "groups": groups}
-        return self._train(X, y, eval_set, qid=qid, position=position, **others)
+        return self._train(X, y, eval_set, validation, qid=qid, position=position, **others)
 
     def _labelled(self, X: Any, y: Any, **others: Any) -> Dataset:
         data = super()._labelled(X, y, **others)
@@ -117,9 +132,10 @@ class GBDTRanker(RankerMixin, BaseGBDT):
         """What being shown at each position adds to a score, if `fit` was given positions."""
         return np.array(self._fitted.loss_state.get("position_bias", []))
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
+    @advising
+    def predict(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
         """A score for each row. Within a query, rank the rows by falling score."""
-        return self._predict(X, offset, self._fitted.predictions)
+        return self._predict(X, offset, self._fitted.predictions, n_rounds)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The scores after each round."""

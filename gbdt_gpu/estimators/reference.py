@@ -78,6 +78,9 @@ n_iter_no_change : int or "auto", default="auto"
 categorical_features : list or None, default=None
     The names, positions or mask of the numeric columns to treat as categories. Text and categorical
     columns always are.
+handle_unknown : "ignore" or "error", default="ignore"
+    What the fitted model does with a category that was not in its training rows: take it as
+    missing, or raise an error that names it. With "error", a saved model lists every category.
 target_encoding : bool or "auto", default="auto"
     Add leak-free target statistics and counts for columns with many categories, and for useful
     pairs of them; and the strong effects of such columns. Textbook: off. Tuned: on.
@@ -100,7 +103,7 @@ device : str, default="auto"
     enough to gain, and the fit has room there. The model is the same on each.
 n_jobs : int or None, default=None
     The number of CPU threads. None or -1 is every core that the process may use.
-random_state : int, RandomState or None, default=0
+random_state : int, Generator, RandomState or None, default=0
     The seed for sampling and for internal splits.
 verbose : bool or "auto", default="auto"
     Show a progress bar. "auto" shows it after a second, at a terminal or in a notebook.

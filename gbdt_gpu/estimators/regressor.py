@@ -13,6 +13,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt_gpu.backends.cpu.backend import exp
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.labels import inverse_scale
@@ -112,9 +113,10 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
             message = "This model is from version 0.2 or before, and its intervals run narrow."
             warnings.warn(f"{message} Fit it again to calibrate them.", stacklevel=3)
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
+    @advising
+    def predict(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> Any:
         """The predicted target: [row], or [row, column] for several targets or quantiles."""
-        return self._predict(X, offset, self._fitted.predictions)
+        return self._predict(X, offset, self._fitted.predictions, n_rounds)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """The predictions after each round."""

@@ -45,8 +45,6 @@ def model_text(model: Model, task: Task, categorical_features: Any, float_input:
     """The content of the file. `float_input` is that of `to_lightgbm`."""
     schema = model.schema
     outputs = 1 if model.link == links.normal_mean else model.n_outputs  # the spread is left out
-    if model.uses_offset:
-        raise _refusal("an offset")
     if (model.link, outputs > 1) not in OBJECTIVES:
         raise _refusal(LACKS[model.link])
     objective = "lambdarank" if isinstance(task, Ranking) else OBJECTIVES[model.link, outputs > 1]

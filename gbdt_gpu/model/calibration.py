@@ -46,6 +46,15 @@ def shifted(fit: FitResult) -> FitResult:
     )
 
 
+def moved(fit: FitResult, amounts: np.ndarray) -> FitResult:
+    """Add an amount to each starting score, both with the calibration and without."""
+    state = dict(fit.loss_state)
+    if UNSHIFTED in state:
+        state[UNSHIFTED] = (state[UNSHIFTED] + amounts).tolist()
+    model = replace(fit.model, base_scores=fit.model.base_scores + amounts)
+    return replace(fit, model=model, loss_state=state)
+
+
 def unshifted(fit: FitResult) -> FitResult:
     """The fit with the scores that its trees were grown from."""
     state = dict(fit.loss_state)

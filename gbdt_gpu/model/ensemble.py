@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.model.links import Link
+from gbdt_gpu.model.links import Link, Scores
+from gbdt_gpu.model.parameters import NONE, check, integer
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derivations, Derived, WithDerived
 from gbdt_gpu.tables.labels import check_offset
@@ -80,6 +81,7 @@ class Model:
     forest: Forest = field(default_factory=lambda: forest_of([]))
     leaf_counts: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     leaf_hessians: np.ndarray = field(default_factory=lambda: np.empty(0))
+    refuses_unseen: bool = False  # whether an unseen category is an error in prediction
 
     def with_trees(self, trees: Sequence[FittedTree]) -> "Model":
         """A copy with these trees in place of its own."""
@@ -89,6 +91,36 @@ class Model:
             leaf_counts=np.concatenate([tree.counts for tree in trees]),
             leaf_hessians=np.concatenate([tree.hessians for tree in trees]),
         )
+
+    def first_rounds(self, n_rounds: int | None) -> "Model":
+        """The model as it was after this many rounds, or with None after all."""
+        if n_rounds is None:
+            return self
+        check("n_rounds", n_rounds, [NONE, integer(1, self.n_rounds)])
+        forest, trees = self.forest, self._first_trees[n_rounds]
+        splits, values = forest.first_split[trees], self.first_values[trees]
+        return replace(
+            self,
+            forest=Forest(
+                forest.splits[:splits],
+                forest.values[:values],
+                forest.first_split[: trees + 1],
+                forest.outputs[:trees],
+            ),
+            leaf_counts=self.leaf_counts[: splits + trees],
+            leaf_hessians=self.leaf_hessians[: splits + trees],
+        )
+
+    @property
+    def for_prediction(self) -> "Model":
+        """The model whose schema refuses unseen categories, if it should. A fit never does."""
+        return self._with_closed_columns if self.refuses_unseen else self
+
+    @cached_property
+    def _with_closed_columns(self) -> "Model":
+        columns = (replace(c, is_closed=True) if c.categories else c for c in self.schema.columns)
+        schema = replace(self.schema, columns=tuple(columns))
+        return replace(self, schema=schema, refuses_unseen=False)
 
     @property
     def n_outputs(self) -> int:
@@ -141,8 +173,11 @@ class Model:
         if offset is None and self.uses_offset:
             raise ValueError(
                 "This model was fitted with an offset, so it needs one to predict. "
-                "Pass offset=..., with zeros for none."
+                "Pass offset=..., which may be 0. For a tool that cannot pass one, such as "
+                "partial dependence, use model.with_offset(0)."
             )
+        if np.isscalar(offset) and self.link.scores is Scores.CLASSES:
+            offset = np.full((n_rows, self.n_outputs), offset)
         offset = self.link.offset_by_output(check_offset(offset, n_rows), self.n_outputs)
         if offset is None or not (theirs := self.schema.conventions):
             return offset

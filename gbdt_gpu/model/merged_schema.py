@@ -26,6 +26,8 @@ def merged_schema(models: Sequence[Model]) -> Schema:
         column = next((c for c in (*in_use, *versions) if c.kind != "empty"), versions[0])
         if column.kind == "category":
             masks = [own.get(index, ()) for own in needed]
+            if models[0].refuses_unseen:  # which takes the whole list
+                masks = [np.ones(len(each.categories), bool) for each in versions]
             column = _with_categories(column, versions, masks, bool(in_use))
         columns[index] = column if in_use else replace(column, origin=0)  # which was some cell
     return Schema(tuple(columns), models[0].schema.conventions)

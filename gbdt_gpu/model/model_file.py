@@ -42,6 +42,7 @@ SPLIT_FIELDS = ("feature", "leaf", "bin", "missing_right", "categorical", "gain"
 RUNNING = ("device", "n_jobs", "verbose", "callbacks")
 # The parameters that came with format 2, and the defaults at which format 1 can leave them out.
 NEWER = {
+    "handle_unknown": "ignore",
     "score_shift": "auto",
     "clip_outliers": "auto",
     "effort": "auto",
@@ -111,6 +112,8 @@ def to_bytes(saved: Saved) -> bytes:
         header["blend"] = to_plain(list(blend))
     if saved.fit.trials:
         header["trials"] = to_plain(list(saved.fit.trials))
+    if model.refuses_unseen:
+        header |= {"format": 2, "refuses_unseen": True}
     if saved.fit.stage:
         header["stage"] = dataclasses.asdict(saved.fit.stage)
     if conventions := model.schema.conventions:
@@ -301,9 +304,10 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     _expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
     by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
     link, uses_offset = link_named(header["link"]), bool(header["uses_offset"])
-    return Model(
+    model = Model(
         schema, bin_mapper, link, base_scores, uses_offset, tuple(derived), forest, *by_leaf
     )
+    return dataclasses.replace(model, refuses_unseen="refuses_unseen" in header)
 
 
 def _link_children(splits: np.ndarray, first_split: np.ndarray) -> None:

@@ -60,7 +60,10 @@ FINITE = _number("a finite number", Real, math.isfinite)
 SHIFTS = [AUTO, FINITE, list_of("finite numbers", FINITE)]
 SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
 # NumPy imports `random` on its first use, and serving has none for it.
-RANDOM_STATE = Allowed("a RandomState", lambda v: isinstance(v, np.random.RandomState))
+RANDOM_STATE = Allowed(
+    "a NumPy Generator or RandomState",
+    lambda v: isinstance(v, np.random.Generator | np.random.RandomState),
+)
 FAMILY_LIST = Allowed(
     f"a list of some of {', '.join(map(repr, FAMILIES))}",
     lambda v: isinstance(v, list | tuple) and all(isinstance(k, str) and k in FAMILIES for k in v),
@@ -92,6 +95,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "epochs": [integer(1)],
     "batch_queries": [integer(1)],
     "class_weight": [NONE, exactly("balanced"), instance("a dict from class to weight", Mapping)],
+    "handle_unknown": [exactly("ignore"), exactly("error")],
     "warm_start": [BOOLEAN],
     "callbacks": [NONE, list_of("functions", FUNCTION)],
     "target_encoding": [AUTO, BOOLEAN],

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+import numpy as np
+
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import Arithmetic
 from gbdt_gpu.model.tasks import Task
@@ -12,6 +14,11 @@ from gbdt_kernels.rules.primitives import Array
 History = dict[str, dict[str, list[float]]]  # by validation set, then metric, then round
 # From scores [output, row] to results [column, row], or [row].
 Finish = Callable[[Arithmetic, Array], Array]
+
+
+def no_results(model: Model, finish: Finish, arithmetic: Arithmetic) -> Array:
+    """What `finish` gives for no rows, in the shape and type that it gives for some."""
+    return finish(arithmetic, np.zeros((model.n_outputs, 1))).T[:0]
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.model import model_file
-from gbdt_gpu.model.result import Finish
+from gbdt_gpu.model.result import Finish, no_results
 from gbdt_gpu.runtime.walk import Walker
 from gbdt_gpu.tables import Schema, Table, as_source, read_table
 from gbdt_gpu.tables.derived import host_blocks
-from gbdt_gpu.tables.sources import is_sparse
+from gbdt_gpu.tables.sources import NoRowsError, is_sparse
 from gbdt_kernels.rules.elementary import exp64
 
 CELLS_PER_READ = 1 << 20  # bounds the copy of the user's table
@@ -50,7 +50,8 @@ class Predictor:
     """A saved model that predicts with the estimator's bits. Threads may share it.
 
     `X` is any table that the estimator takes, except a `Dataset` or a Dask collection, or a list of
-    dicts. `offset` is needed if the model was fitted with one.
+    dicts. `offset` is needed if the model was fitted with one. `n_rounds` uses only the first
+    rounds.
 
     Attributes
     ----------
@@ -62,37 +63,52 @@ class Predictor:
 
     def __init__(self, saved: model_file.Saved) -> None:
         self._saved, self._fit, self._walker = saved, saved.fit, Walker(saved.fit.model)
+        self._shorter: tuple[int | None, Walker] = None, self._walker  # for the last `n_rounds`
         self.schema_: Schema = saved.fit.model.schema
         self.metadata_ = saved.metadata
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (model_file.to_bytes(self._saved),)
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None, *, n_rounds: int | None = None) -> np.ndarray:
         """The estimator's `predict`: each row's target, class or ranking score."""
-        return self._run(X, offset, self._fit.predictions)
+        return self._run(X, offset, self._fit.predictions, n_rounds)
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(
+        self, X: Any, offset: Any = None, *, n_rounds: int | None = None
+    ) -> np.ndarray:
         """The raw scores, before the link: [row], or [row, output] for several."""
-        return self._run(X, offset, self._fit.decisions)
+        return self._run(X, offset, self._fit.decisions, n_rounds)
 
-    def _run(self, X: Any, offset: Any, finish: Finish) -> np.ndarray:
-        model = self._fit.model
-        table = read_table(as_source(X), model.schema)
+    def _run(self, X: Any, offset: Any, finish: Finish, n_rounds: int | None) -> np.ndarray:
+        model, walker = self._fit.model.for_prediction, self._walker_of(n_rounds)
+        try:
+            table = read_table(as_source(X), model.schema)
+        except NoRowsError:
+            return no_results(model, finish, _ARITHMETIC)
         offset = model.checked_offset(offset, table.n_rows)
         parts = []
-        for rows, values in self._chunks(table):
+        for rows, values in self._chunks(table, walker.features):
             scores = np.empty((model.n_outputs, values.shape[1]))
             scores.T[...] = (
                 model.base_scores if offset is None else model.base_scores + offset[rows]
             )
-            self._walker.add_trees(values, scores)
+            walker.add_trees(values, scores)
             parts.append(finish(_ARITHMETIC, scores).T)
         return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
-    def _chunks(self, table: Table) -> Iterator[tuple[slice, np.ndarray]]:
+    def _walker_of(self, n_rounds: int | None) -> Walker:
+        if n_rounds is None:
+            return self._walker
+        last, walker = self._shorter
+        if n_rounds != last:
+            walker = Walker(self._fit.model.first_rounds(n_rounds))
+            self._shorter = n_rounds, walker
+        return walker
+
+    def _chunks(self, table: Table, used: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Cover the rows with the floats [feature, row] of the features that the trees use."""
-        model, used = self._fit.model, self._walker.features
+        model = self._fit.model
         if sparse := is_sparse(table.source):
             from gbdt_gpu.tables.sparse_values import sparse_values  # which needs SciPy
 
@@ -121,9 +137,11 @@ class Classifier(Predictor):
         assert self._fit.task.classes is not None
         return self._fit.task.classes
 
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_proba(
+        self, X: Any, offset: Any = None, *, n_rounds: int | None = None
+    ) -> np.ndarray:
         """Probabilities, as [row, class] in the order of `classes_`."""
-        return self._run(X, offset, self._fit.probabilities)
+        return self._run(X, offset, self._fit.probabilities, n_rounds)
 
 
 # A pickle names the public function, so that this module can move.

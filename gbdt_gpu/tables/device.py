@@ -48,7 +48,8 @@ class DeviceMatrix(Matrix):
         if column not in self._lookups:
             self._lookups[column] = [cupy.asarray(a) for a in _lookup(column, self.array.dtype)]
         keys, codes = self._lookups[column]
-        if not keys.shape[0]:  # an origin to subtract, or nothing that could match
+        # The host subtracts an origin, and names an unseen category.
+        if not keys.shape[0] or column.is_closed:
             return cupy.asarray(super().recode(rows, index, column))
         values = self.array[:, index][rows].astype(keys.dtype)
         found = cupy.searchsorted(keys[:-1], values)

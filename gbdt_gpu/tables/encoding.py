@@ -45,6 +45,11 @@ def encode_value(value: Value | None, column: Column) -> float:
             "Convert it to the type that it had then"
         )
     if column.categories:
+        if column.is_closed and value not in column.codes:
+            raise KindError(
+                f"holds the category {value!r}, which was not in the training rows, and the model "
+                "has handle_unknown='error'"
+            )
         return column.codes.get(value, math.nan)
     try:
         return to_float(value, column.origin)

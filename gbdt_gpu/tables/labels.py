@@ -79,9 +79,11 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 
 def check_offset(offset: Any, n_rows: int) -> np.ndarray | None:
-    """Check an offset, and give it as float64 [row, output]."""
+    """Check an offset, and give it as float64 [row, output]. One number serves every row."""
     if offset is None:
         return None
+    if np.isscalar(offset):
+        offset = np.full(n_rows, offset)
     return finite_floats(per_row(offset, "offset", n_rows), "offset").reshape(n_rows, -1)
 
 

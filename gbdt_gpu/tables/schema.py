@@ -36,6 +36,8 @@ class Column:
     order: tuple[Value, ...] = field(default=(), compare=False, repr=False)
     # The time zone that all of its dates were in, if any. Likewise, only a fit needs it.
     zone: str = field(default="", compare=False, repr=False)
+    # Whether a value outside `categories` is an error. Only a `Model.for_prediction` has this.
+    is_closed: bool = field(default=False, compare=False, repr=False)
 
     @cached_property
     def codes(self) -> dict[Value, int]:

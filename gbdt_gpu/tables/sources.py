@@ -14,22 +14,29 @@ from gbdt_gpu.tables.values import EXACT_INTEGERS
 MOST_DENSITY = 0.05  # of a sparse table; past this, a byte for every cell is the quicker form
 
 
+class NoRowsError(ValueError):
+    """A table without rows, which only prediction takes."""
+
+
 class Source(ABC):
     """A user's table, checked and not copied."""
 
     device: int | None = None
 
     def __init__(self, shape: tuple[int, ...], names: list[str] | None = None) -> None:
+        if shape and shape[0] == 0:
+            raise NoRowsError(
+                f"X has 0 sample(s) (shape={shape}) while a minimum of 1 is required."
+            )
         if len(shape) != 2:
             raise ValueError(
                 f"X must have two dimensions, rows and columns, but its shape is {shape}. "
                 "Reshape your data: X.reshape(-1, 1) makes one column, X.reshape(1, -1) one row."
             )
-        for size, what in ((shape[1], "feature"), (shape[0], "sample")):
-            if size == 0:
-                raise ValueError(
-                    f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
-                )
+        if shape[1] == 0:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+            )
         self.n_rows, self.n_columns = shape
         self.names = names
 

@@ -112,8 +112,10 @@ def _count(wanted: float | str | None, among: int) -> int:
 
 def drawn_seed(random_state: Any, earlier: FitResult | None = None) -> int:
     """Turn `random_state` into a seed. Where one would be drawn, a warm start keeps its own."""
-    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+    if isinstance(random_state, int | np.integer):
         return int(random_state)
     if earlier:
         return earlier.params.random_state
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(DRAWS))
     return int((random_state or np.random).randint(DRAWS, dtype=np.int64))

@@ -250,8 +250,15 @@ def test_offset(tmp_path):
         model = GBDTRegressor(**SMALL, loss="poisson").fit(X, TARGETS[target](y), offset=offset)
         theirs = run(session_of(model, tmp_path), X, offset=offset)["prediction"]
         assert_alike(theirs, model.predict(X, offset))
-        with pytest.raises(ValueError, match="offset"):
-            model.to_lightgbm(tmp_path / "model.txt")
+
+
+def test_lightgbm_predicts_an_offset_models_rate(tmp_path):
+    X, y = table()
+    X = X[["x", "ends"]].to_numpy()
+    model = GBDTRegressor(**SMALL, loss="poisson").fit(X, np.exp(y / 3), offset=y / 9)
+    model.to_lightgbm(tmp_path / "model.txt")
+    booster = lightgbm.Booster(model_file=tmp_path / "model.txt")
+    np.testing.assert_allclose(booster.predict(X), model.predict(X, offset=0))
 
 
 def test_awkward_names(tmp_path):
