@@ -6,7 +6,6 @@ import pytest
 from gbdt_gpu import GBDTClassifier, GBDTRegressor
 from gbdt_gpu.backends.base import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.backends.cpu.grower import CpuGrower
 from gbdt_kernels.rules.draws import draw, shuffled
 
 
@@ -48,10 +47,10 @@ def test_a_search_by_rows_finds_the_splits_of_a_histogram(seed, monkeypatch):
     chosen = {name: value for name, value in options.items() if rng.random() < 0.4}
     model = GBDTRegressor(n_estimators=4, min_samples_leaf=1 + seed % 5, device="cpu", **chosen)
     found = []
-    for cycles in (0, 10**6):  # always, and never
-        monkeypatch.setattr(CpuGrower, "_row_cycles", lambda _, cycles=cycles: cycles)
+    for most in (2047, 50, 0):
+        monkeypatch.setattr("gbdt_gpu.backends.cpu.grower.most_rows", lambda *_, most=most: most)
         found.append(trees_of(model.fit(X, y, sample_weight=weights)))
-    assert found[0] == found[1]
+    assert found[0] == found[1] == found[2]
 
 
 @pytest.mark.parametrize("count", [2, 3, 10, 37])

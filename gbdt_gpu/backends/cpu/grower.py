@@ -1,12 +1,12 @@
 """Growing trees on the CPU."""
 
-import math
 from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
 
 from gbdt_gpu.backends.base import Grower, GrowerInputs, Step, host_trees, tree_shapes
+from gbdt_gpu.backends.cpu.costs import most_rows
 from gbdt_kernels.cpu import leaves, workspace
 from gbdt_kernels.cpu.grow import KEEP_ROWS_PER_LINE, grow
 from gbdt_kernels.cpu.jobs import Call, Jobs, teams_for
@@ -95,17 +95,11 @@ class CpuGrower(HostGrower):
     def _count_slots(self, most: int, repaid: int) -> int:
         return min(most, repaid, self._max_leaves)
 
-    def _row_cycles(self) -> int:
-        """Fetching a row's bins from their columns costs more as the table outgrows each cache."""
-        (features, rows), settings = self._X_binned.shape, self._settings[0]
-
-        cycles = 45 if rows <= 1 << 13 else 70 if rows * features <= 1 << 24 else 250
-        return math.ceil(cycles * settings["split_features"] / settings["tree_features"])
-
     def use(self, layout: Layout) -> None:
         count = int(self._settings["tree_features"][0])
         self._layout = layout
-        self._words = arrange(layout, count, self._complete, self._word_memory, self._row_cycles())
+        self._words = arrange(layout, count, self._complete, self._word_memory)
+        self._words.most_rows[:] = most_rows(self._words, self._settings[0], self._X_binned.shape)
         pack_words(self._thread_pool, self._X_binned, layout.features, self._words)
 
     def _bind(self, output: int) -> Call:

@@ -4,14 +4,14 @@ Each thread takes some words of features, and sums, subtracts and scans a run of
 in cache. The rows of a large node are first divided among the threads.
 """
 
+from gbdt_kernels.cpu.by_rows import search_by_rows
 from gbdt_kernels.cpu.compiler import routine
-from gbdt_kernels.cpu.few_rows import search_few_rows
 from gbdt_kernels.cpu.histogram import sum_rows
 from gbdt_kernels.cpu.scan import scan_block
 from gbdt_kernels.cpu.simd import lanes
 from gbdt_kernels.cpu.thread_pool import bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.cpu.words import RUN, Words
-from gbdt_kernels.cpu.workspace import FEW_ROWS, Histograms
+from gbdt_kernels.cpu.workspace import Histograms
 from gbdt_kernels.rules.planner import adopt, by_size
 from gbdt_kernels.rules.primitives import Array, Record, rule
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree
@@ -19,7 +19,6 @@ from gbdt_kernels.rules.records import BLOCK, NO_SLOT, Layout, Tree
 # Costs are in units of adding one word of one row, about 3 ns.
 LINE_COST = 3  # of flushing and scanning a line for both children
 COST_PER_PART = 600
-BUILD_CYCLES, SCAN_CYCLES = 10, 14  # for a line; see `Words.row_cycles`
 ROWS_PER_LINE = 2  # the rows that a thread must sum to repay merging a line of its own histogram
 SUM, SCAN = 1, 2  # the steps of a search; a cluster adds up its workers' histograms between them
 
@@ -84,13 +83,10 @@ def _first_word(words: Words, rows: int, part: int, parts: int) -> int:
 
 
 @rule
-def _words_by_rank(words: Words, count: int, line_cycles: int) -> int:
-    """How many words, from the first, cost a node less by its rows than by their lines."""
-    word, row_cycles = 0, words.row_cycles * count
-    while count <= FEW_ROWS and word < len(words.first_block) - 1:
-        blocks = words.first_block[word + 1] - words.first_block[word]
-        if row_cycles * blocks > line_cycles * (_line_of(words, word + 1) - _line_of(words, word)):
-            break
+def _words_by_rows(most_rows: Array, node: Record) -> int:
+    """How many words, from the first, a node searches by its rows. See `Words.most_rows`."""
+    word = 0
+    while word < len(most_rows) and node.count <= most_rows[word]:
         word += 1
     return word
 
@@ -99,20 +95,20 @@ def _words_by_rank(words: Words, count: int, line_cycles: int) -> int:
 def _search_part(
     part: int, parts: int, tree: Tree, layout: Layout, words: Words, space: Histograms,
     X_binned: Array, grad_hess: Array, order: Array, children: tuple[int, int], rows_to_sum: int,
-    partials: int, steps: int, unbuilt: tuple[int, int], ranked: tuple[int, int],
+    partials: int, steps: int, unbuilt: tuple[int, int], by_rows: tuple[int, int],
 ) -> None:  # fmt: skip
     """Build and scan both children's histograms, for one part of the words.
 
     A histogram comes from the child's rows, from the threads' `partials`, or by subtraction. A
-    child has none for its first `unbuilt` words, and searches its first `ranked` by its rows.
+    child has none for its first `unbuilt` words, and searches its first `by_rows` by its rows.
     """
     first = _first_word(words, rows_to_sum, part, parts)
     last = _first_word(words, rows_to_sum, part + 1, parts)
     for child in range(2):
         node, best = tree.nodes[children[child]], space.best[part, child]
-        best.key, stop = 0, min(ranked[child], last)
+        best.key, stop = 0, min(by_rows[child], last)
         if node.searched and first < stop:
-            search_few_rows(
+            search_by_rows(
                 tree, layout, node, words.first_block[first] + 0, words.first_block[stop] + 0,
                 X_binned, grad_hess, order[node.start : node.start + node.held], space, part, best,
             )  # fmt: skip
@@ -142,7 +138,7 @@ def _search_part(
                     _combine(sibling[low - top :], -1, lines)
                 for other in range(partials if node.summed else 0):
                     _combine(space.partials[other, low:], other, lines)
-                if steps & SCAN and node.searched and block >= words.first_block[ranked[child]]:
+                if steps & SCAN and node.searched and block >= words.first_block[by_rows[child]]:
                     scan_block(
                         tree, layout, node, block, lines, space.category_cells[part],
                         space.ranking[part], space.best[part, child], upcoming[low - top :],
@@ -173,9 +169,17 @@ def search_children(
     count, lines = len(words.first_block) - 1, layout.first_line[-1]
     rows_to_sum = small.summed * small.held + large.summed * large.held if steps & SUM else 0
 
+    by_rows = unbuilt = 0, 0
+    if steps == SUM | SCAN:  # a worker of a cluster has only some of the rows
+        most_rows, most_if_built = words.most_rows[0], words.most_rows[1]
+        by_rows = unbuilt = _words_by_rows(most_rows, small), _words_by_rows(most_rows, large)
+        if large.subtracted:  # and so needs the smaller's histogram
+            unbuilt = unbuilt[1], unbuilt[1]
+            by_rows = max(unbuilt[0], _words_by_rows(most_if_built, small)), unbuilt[1]
+
     grain = max(ROWS_PER_LINE * lines, COST_PER_PART)
     partials = min(len(space.partials), parts_for(thread_pool, rows_to_sum, grain))
-    if partials < 2 or (small.summed and large.summed):
+    if partials < 2 or unbuilt[0] or (small.summed and large.summed):
         partials = 0
     else:
         start = small.start if small.summed else large.start
@@ -189,21 +193,11 @@ def search_children(
             in_parallel(thread_pool, partials, bind(_merge_partials, (space.partials, lines)))
             partials = 1
 
-    ranked = unbuilt = 0, 0
-    if steps == SUM | SCAN:  # a worker of a cluster has only some of the rows
-        both = BUILD_CYCLES + SCAN_CYCLES
-        ranked = unbuilt = (
-            _words_by_rank(words, small.count, both),
-            _words_by_rank(words, large.count, both),
-        )
-        if large.subtracted:  # and so needs the smaller's histogram
-            unbuilt = unbuilt[1], unbuilt[1]
-            ranked = max(unbuilt[0], _words_by_rank(words, small.count, SCAN_CYCLES)), unbuilt[1]
     work = count * rows_to_sum + min(lines, 2 * count * large.count) * LINE_COST
     parts = min(count, parts_for(thread_pool, work, COST_PER_PART))
     arguments = (
         tree, layout, words, space, X_binned, grad_hess, order, children, rows_to_sum, partials,
-        steps, unbuilt, ranked,
+        steps, unbuilt, by_rows,
     )  # fmt: skip
     in_parallel(thread_pool, parts, bind(_search_part, arguments))
     adopt_best(tree, layout, children, space.best[:parts])

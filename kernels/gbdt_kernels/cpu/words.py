@@ -39,7 +39,9 @@ class Words(NamedTuple):
     first_line: Array  # as in `Layout`
     lowest: Array  # int32 by block: the bin that 0 stands for; 1 if it has no missing value
     last_lanes: int  # that the last word uses
-    row_cycles: int  # that a row and a block cost a node which is searched by its rows
+    # int32 [2, word], never rising: the largest node that searches a word by its rows; and the
+    # largest that does so although its histogram must be built for its sibling.
+    most_rows: Array
 
 
 def word_memory(blocks: int, rows: int) -> np.ndarray:
@@ -58,9 +60,7 @@ def stride_of(words: Words, run: int) -> int:
     return stride
 
 
-def arrange(
-    layout: Layout, count: int, complete: np.ndarray, memory: np.ndarray, row_cycles: int
-) -> Words:
+def arrange(layout: Layout, count: int, complete: np.ndarray, memory: np.ndarray) -> Words:
     """Plan the words of `count` features. `complete` says which features have no missing value."""
     lowest = complete[layout.features].reshape(-1, BLOCK).all(axis=1).astype(np.int32)
     radices = (layout.bins - lowest.repeat(BLOCK))[:count].tolist()
@@ -75,7 +75,7 @@ def arrange(
     return Words(
         memory, np.array(first_block, np.int32), np.array(first_digit, np.int32),
         np.array(digits, DIGIT), layout.first_line, lowest, count - first_block[-2] * BLOCK,
-        row_cycles,
+        np.zeros((2, len(first_block) - 1), np.int32),
     )  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_kernels.cpu.histogram import TILE_SCRATCH
+from gbdt_kernels.cpu.histogram import TILE, TILE_SCRATCH
 from gbdt_kernels.cpu.routing import WALKERS
 from gbdt_kernels.cpu.scan import KEYS
 from gbdt_kernels.cpu.simd import CACHE_LINE, aligned_zeros
@@ -17,7 +17,7 @@ LINE_BYTES = 3 * BLOCK * 8
 POOL_BYTES = 1 << 30  # past this, histograms are summed again rather than kept
 PARTIAL_BYTES = 1 << 27  # past this, threads divide the features and never the rows
 APART = 2 * CACHE_LINE // 8  # int64s between two threads' counters
-FEW_ROWS = 160  # the most that are searched without a histogram of bins; a rank is a byte
+RANKED_ROWS = 160  # the most whose bins are ranked; the cost of that grows as their square
 LEAF_CELLS = 8  # a leaf's two sums are kept four times, so that a row need not wait for the last
 
 
@@ -31,8 +31,8 @@ class Histograms(NamedTuple):
     cells: Array
     category_cells: Array
     ranking: Array
-    few: Array  # uint8 [thread, 3, row * BLOCK + lane], and the next three: see `few_rows`
-    few_words: Array  # the same, as int64
+    gathered: Array  # uint8 [thread, 3, row * BLOCK + lane], and the next three: see `by_rows`
+    gathered_words: Array  # the same, as int64
     positions: Array
     directions: Array
     best: Array  # CANDIDATE [thread, child]
@@ -63,18 +63,19 @@ def histogram_space(lines: int, slots: int, threads: int, divides: bool) -> Hist
     """
     size = lines * LINE_BYTES
     dividing = threads if divides and threads > 1 and threads * size <= PARTIAL_BYTES else 0
-    few = aligned_zeros((threads, 3, (FEW_ROWS + 16) * BLOCK), np.uint8)
-    run_lines = max(min(lines, RUN * MAX_WORD_LINES), FEW_ROWS + 2)
+    gathered = aligned_zeros((threads, 3, (TILE + 17) * BLOCK), np.uint8)
     return Histograms(
         pool=aligned_zeros((slots, lines, *LINE), np.int64),
         partials=aligned_zeros((dividing, lines, *LINE), np.int64),
-        temporary=aligned_zeros((threads, 2, run_lines, *LINE), np.int64),
+        temporary=aligned_zeros(
+            (threads, 2, min(lines + 2, RUN * MAX_WORD_LINES), *LINE), np.int64
+        ),
         tiles=aligned_zeros((threads, TILE_SCRATCH + APART), np.int64),
         cells=aligned_zeros((threads, 2, 2 * BINS * BLOCK), np.int64),
         category_cells=aligned_zeros((threads, 3, BINS), np.int64),
         ranking=aligned_zeros((threads, 3, BINS + KEYS), np.int32),
-        few=few,
-        few_words=few.view(np.int64),
+        gathered=gathered,
+        gathered_words=gathered.view(np.int64),
         positions=aligned_zeros((threads, 2 * APART), np.int32),
         directions=aligned_zeros((threads, 2 * APART), np.float32),
         best=aligned_zeros((threads, 2), CANDIDATE),

@@ -1,7 +1,7 @@
-"""Searching a node that has fewer rows than its features have bins.
+"""Searching a small node from its rows' bins, in only the features that it may split on.
 
-Each bin is replaced by its rank among the node's rows, so the histogram has a line for each row and
-not for each bin. Only the features that the node may split on are read.
+If it has fewer rows than the features have bins, each bin is replaced by its rank among the rows,
+so the histogram has a line for each row and not for each bin. A random cut needs three lines.
 """
 
 from numpy import int8, uint8, uint32
@@ -17,7 +17,7 @@ from gbdt_kernels.cpu.scan import (
     try_line,
 )
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat, tiled
-from gbdt_kernels.cpu.workspace import Histograms
+from gbdt_kernels.cpu.workspace import RANKED_ROWS, Histograms
 from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.gain import Search, split_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
@@ -56,9 +56,9 @@ def _rank(bins: Array, count: int, codes: Array) -> None:
 
 @rule
 def _bin_of(bins: Array, codes: Array, lane: int, line: int) -> int:
-    """Undo `_rank`, for a line that is the first or has a row."""
-    if line == FIRST:
-        return FIRST
+    """Undo `_rank`, for a line that is the first or has a row. With no codes, it is the bin."""
+    if line == FIRST or len(codes) == 0:
+        return line + 0
     at = lane + 0
     while codes[at] != line:
         at += BLOCK
@@ -91,20 +91,25 @@ def _search_numbers(
     """Improve `best` with the best split of the `used` features in `space.positions`."""
     positions, directions = space.positions[part], space.directions[part]
     features = positions[2 * BLOCK :]
-    bins, codes, cuts = space.few[part, 0], space.few[part, 1], space.few[part, 2]
+    bins, codes, cuts = space.gathered[part, 0], space.gathered[part, 1], space.gathered[part, 2]
     for lane in range(BLOCK):
         positions[lane] = positions[min(lane, used - 1)]
         features[lane] = layout.features[positions[lane]]
         directions[lane] = layout.directions[positions[lane]]
-    _gather(X_binned, features[lanes(0, BLOCK)], rows, space.few_words[part, 0])
+    _gather(X_binned, features[lanes(0, BLOCK)], rows, space.gathered_words[part, 0])
     at_random, wide = tree.settings[0].random_splits, tree.state[0].limbs > 1
+    size, source = layout.bins[positions[0]] + 0, 1  # no later feature has more bins
     if at_random:
         _cut_at_random(layout, node, positions, bins, codes, cuts)
-    else:
+        size = FIRST + 2
+    elif len(rows) <= min(RANKED_ROWS, size * 3 // 4):
         _rank(bins, len(rows), codes)
-    lines = space.temporary[part, 0, : FIRST + 1 + (1 if at_random else len(rows))]
-    packed, cells = space.tiles[part, PACKED:], space.cells[part, JOINT]
-    accumulate(space.few_words[part, 1], 1, packed, 0, len(rows), BLOCK, wide, cells)
+        size = FIRST + 1 + len(rows)
+    else:
+        codes, source = codes[:0], 0
+    lines, packed = space.temporary[part, 0, :size], space.tiles[part, PACKED:]
+    cells = space.cells[part, JOINT]
+    accumulate(space.gathered_words[part, source], 1, packed, 0, len(rows), BLOCK, wide, cells)
     flush(cells, wide, True, lines)
 
     search = open_block(tree, node, lines)
@@ -149,7 +154,7 @@ def _sum_categories(
 
 
 @routine
-def search_few_rows(
+def search_by_rows(
     tree: Tree, layout: Layout, node: Record, first_block: int, last_block: int, X_binned: Array,
     grad_hess: Array, rows: Array, space: Histograms, part: int, best: Record,
 ) -> None:  # fmt: skip
