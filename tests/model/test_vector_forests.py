@@ -67,8 +67,8 @@ def test_the_runtime_gives_the_same_bits_for_many_rows(mixed, tmp_path):
     assert (runtime.load(tmp_path / "model").predict_proba(many) == mixed.predict_proba(many)).all()
 
 
-def test_a_forest_may_be_run_in_turns(mixed, plain, monkeypatch):
-    expected = plain.decision_function(X), plain.apply(X), plain.shap_values(X)
+def test_a_forest_may_be_run_in_turns(mixed, monkeypatch):
+    expected = mixed.decision_function(X), mixed.apply(X), mixed.shap_values(X)
     monkeypatch.setattr("gbdt_gpu.backends.cpu.backend.WORK_PER_CALL", 5000)
     monkeypatch.setattr("gbdt_gpu.backends.cpu.explainer.LEAVES_PER_TURN", 20)
     found = mixed.decision_function(X), mixed.apply(X), mixed.shap_values(X)
@@ -80,7 +80,9 @@ def test_a_forest_may_be_run_in_turns(mixed, plain, monkeypatch):
 )
 def test_each_device_gives_the_same_bits(mixed, plain, device, method):
     found = getattr(copy.copy(mixed).set_params(device=device), method)(X[:20])
-    assert np.array_equal(found, getattr(plain, method)(X[:20]))
+    assert np.array_equal(found, getattr(mixed, method)(X[:20]))
+    rounding = 1e-13 * (method == "shap_values")  # which adds in another order
+    np.testing.assert_allclose(found, getattr(plain, method)(X[:20]), rtol=0, atol=rounding)
 
 
 def test_a_stage_is_a_round(mixed, plain):

@@ -22,7 +22,7 @@ class CpuExplainer(Explainer):
     def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
         self._threads = backend.threads
-        # A tree is walked once for each value in its leaves, so values measure the work.
+        # A tree's work follows the number of its leaves' values.
         self._work_before = model.first_values - np.arange(len(model.first_values))
 
     def _add(self, X_binned: np.ndarray, values: np.ndarray, interactions: np.ndarray) -> None:

@@ -5,9 +5,18 @@ from numpy import float64, uint8
 from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.cpu.simd import lanes
 from gbdt_kernels.rules.primitives import Array, cast, rule
-from gbdt_kernels.rules.records import leaf_width
+from gbdt_kernels.rules.records import EVERY_OUTPUT, leaf_width
 from gbdt_kernels.rules.routing import above_threshold, goes_right
-from gbdt_kernels.rules.shap import Paths, Scratch, ascend, begin_tree, descend, interact
+from gbdt_kernels.rules.shap import (
+    NO_VALUES,
+    Paths,
+    Scratch,
+    ascend,
+    begin_tree,
+    credit_vectors,
+    descend,
+    interact,
+)
 
 WIDTH = 32  # rows in hand: they share the reading of each node, and their scratch stays in cache
 
@@ -38,14 +47,18 @@ def explain(
         row = lanes(first - start, WIDTH)
         for tree in range(trees[0], trees[1]):
             points, lowest = paths.points[tree], max(paths.outputs[tree], 0)
-            for output in range(lowest, lowest + leaf_width(paths.outputs[tree], len(values))):
+            at_once = paths.outputs[tree] == EVERY_OUTPUT and not len(interactions)
+            for turn in range(1 if at_once else leaf_width(paths.outputs[tree], len(values))):
+                output, element = lowest + turn, NO_VALUES if at_once else turn
                 begin_tree(paths, points, scratch, own)
                 for at in range(2 * paths.first_split[tree], 2 * paths.first_split[tree + 1]):
                     step = paths.steps[at]
                     if step >= 0:
                         right = cast(_turns(paths, step, X_binned, first, turns), float64)
-                        descend(paths, step, points, scratch, own, right, output - lowest)
-                    else:
+                        descend(paths, step, points, scratch, own, right, element)
+                        if at_once:
+                            credit_vectors(paths, step, points, scratch, own, values, row)
+                    elif not at_once:
                         ascend(paths, ~step, points, scratch, own, values[output], row)
                         if len(interactions):
                             interact(paths, ~step, points, scratch, own, interactions[output], row)

@@ -1,6 +1,6 @@
 """The gradient and hessian of each loss. `at` is a row, or a vector of rows on the CPU."""
 
-from numpy import float32, float64, int32
+from numpy import float32, int32
 
 from gbdt_kernels.rules.elementary import clip, exp32
 from gbdt_kernels.rules.fixed_point import pack_grad_hess
@@ -63,11 +63,11 @@ def multiclass_log_loss(rows: Rows, at: Number) -> None:
         leaders = leaders + select(term == ONE, ONE, float32(0))
         rest = rest + select(term == ONE, float32(0), term)
     inverse = ONE / (leaders + rest)
-    redundancy = cast(classes / (classes - 1), float32)
+    redundancy, label = cast(classes / (classes - 1), float32), cast(rows.targets[0][at], float32)
     for k in range(classes):
-        term = view(cast(rows.grad_hess[k][at] >> 32, int32), float32)
+        term = view(cast(rows.grad_hess[k][at], int32), float32)
         p, others = term * inverse, (leaders - term + rest) * inverse
-        g = select(rows.targets[0][at] == cast(k, float64), -others, p)
+        g = select(label == cast(k, float32), -others, p)
         emit(rows, k, at, g, p * others * redundancy)
 
 

@@ -8,13 +8,18 @@ many points as a path has players is exact, and nothing is divided or builds up 
 Each tree is walked depth first. `flows` holds, for each node in hand and each point, the flow into
 the node on the way down, and that flow times the values below on the way up.
 
+A tree with vector leaves would need that walk for each output. Instead, the flow alone goes down
+once, and each leaf credits the edges above it with all its values. Interactions take the long way.
+
 `own` indexes a row's scratch and `row` its results. On the CPU, both are lanes.
 """
 
 from typing import NamedTuple
 
-from gbdt_kernels.rules.primitives import Array, Number, rule
+from gbdt_kernels.rules.primitives import Array, Number, rule, select
 from gbdt_kernels.rules.records import record_type
+
+NO_VALUES = -1  # in place of an element of the leaves' values
 
 # A node, and the edge into it. The children of split s are nodes 2s and 2s + 1; roots come last.
 PATH_NODE = record_type(
@@ -67,7 +72,7 @@ def descend(
 ) -> None:  # fmt: skip
     """Divide a node's flow between its children.
 
-    `goes_right` is 0.0 or 1.0, and `element` is which of a leaf's values is explained.
+    `goes_right` is 0.0 or 1.0, and `element` is which of a leaf's values multiplies its flow.
     """
     flows, follows = scratch
     left, right = paths.nodes[2 * split], paths.nodes[2 * split + 1]
@@ -77,8 +82,8 @@ def descend(
     to_right = followed * goes_right
     to_left = followed - to_right
     follows[left.slot][own], follows[right.slot][own] = to_left, to_right
-    left_value = paths.values[left.first_value + element]
-    right_value = paths.values[right.first_value + element]
+    left_value = paths.values[select(element == NO_VALUES, 0, left.first_value + element)]
+    right_value = paths.values[select(element == NO_VALUES, 0, right.first_value + element)]
     left_fraction = left.cover_fraction * left_value
     right_fraction = right.cover_fraction * right_value
     left_turn, right_turn = to_left * left_value, to_right * right_value
@@ -116,6 +121,30 @@ def ascend(
         flows[above + point][own], flows[below + point][own] = flow, credit
         total = total + credit
     values[left.player][row] = total
+
+
+@rule
+def credit_vectors(
+    paths: Paths, split: int, points: int, scratch: Scratch, own: Number, values: Array, row: Number
+) -> None:
+    """After a `descend` with NO_VALUES, credit its leaves in `values` [output, player, row]."""
+    flows, follows = scratch
+    for child in range(2 * split, 2 * split + 2):
+        leaf, at = paths.nodes[child], child
+        while leaf.first_value and paths.nodes[at].parent >= 0:
+            edge = paths.nodes[at]
+            earlier = paths.nodes[edge.earlier]
+            new = old = follows[0][own] * 0.0
+            for point in range(points):
+                flow = flows[leaf.slot * points + point][own]
+                new = new + flow * paths.chances[edge.first_chance + point]
+                old = old + flow * paths.chances[earlier.first_chance + point]
+            share = new * follows[edge.slot][own] - old * follows[earlier.slot][own]
+            player, first = edge.player, leaf.first_value
+            for output in range(len(values)):
+                credits = values[output, player]
+                credits[row] = credits[row] + share * paths.values[first + output]
+            at = edge.parent
 
 
 @rule
