@@ -9,6 +9,8 @@ from gbdt_gpu.losses.labels import DeviceLabels
 from gbdt_kernels.rules.records import Rows
 from gbdt_kernels.rules.vector_leaves import Vectors
 
+LEAST_SIZE = 2.0**-60  # of the largest output's gradients, so that the projection stays in range
+
 
 def check_vector_leaves(loss: Loss, directions: np.ndarray) -> None:
     """Refuse a loss or monotone constraints with which the outputs cannot share their trees."""
@@ -78,5 +80,6 @@ def _emphasis(gradient_sizes: np.ndarray) -> np.ndarray:
     varies = gradient_sizes > 0
     if not varies.any():
         return np.ones(len(varies), np.float32)
-    weights = gradient_sizes[varies].min() / np.where(varies, gradient_sizes, np.inf)
+    sizes = np.maximum(gradient_sizes / gradient_sizes.max(), LEAST_SIZE)
+    weights = varies / sizes
     return (weights / np.sqrt(np.mean(weights * weights))).astype(np.float32)

@@ -82,11 +82,17 @@ def test_a_line_search_gives_each_quantile():
 def test_targets_of_any_scale_are_all_learned(loss):
     X = table(600)[0]
     y = np.column_stack([1e-6 * np.exp(X[:, 0] / 2), 1e6 * np.exp(X[:, 1] / 2), np.full(600, 0.1)])
-    floor = {"min_child_weight": 0.0}
-    model = GBDTRegressor(loss=loss, n_estimators=40, learning_rate=0.2, **floor, **VECTOR)
+    model = GBDTRegressor(loss=loss, n_estimators=40, learning_rate=0.2, **VECTOR)
     predicted = model.fit(X, y).predict(X)
     assert (r2_score(y[:, :2], predicted[:, :2], multioutput="raw_values") > 0.97).all()
     np.testing.assert_allclose(predicted[:, 2], 0.1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("scales", [(1e-200, 1e200), (1e-300, 1e-299), (1e290, 1e300)])
+def test_targets_near_the_float_limits_leave_the_largest_learned(scales):
+    X = table()[0]
+    model = GBDTRegressor(n_estimators=30, learning_rate=0.3, **VECTOR).fit(X, X[:, :2] * scales)
+    assert r2_score(X[:, 1], model.predict(X)[:, 1] / scales[1]) > 0.95
 
 
 def test_a_loss_of_ones_own_has_vector_leaves_too():

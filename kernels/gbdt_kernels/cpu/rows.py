@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable
 
-from numpy import int64
+from numpy import float32, int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.jobs import Call, bound
-from gbdt_kernels.cpu.simd import lanes, repeat
+from gbdt_kernels.cpu.simd import count_true, lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
@@ -16,6 +16,7 @@ from gbdt_kernels.rules.primitives import Array, Number, cast, named_after, rule
 from gbdt_kernels.rules.records import ROW_PADDING, G, H, Rows
 
 WIDTH = 16
+LOSS_WIDTH = 32  # a polynomial is one long chain; twice the rows made the log losses a fifth faster
 
 
 @functools.cache
@@ -24,8 +25,8 @@ def each_row(loss: Callable[[Rows, Number], None]) -> Callable[..., Call]:
 
     def apply_part(part: int, parts: int, rows: Rows) -> None:
         start, stop = span_of_part(len(rows.weights), part, parts, ROW_PADDING)
-        for first in range(start, stop, WIDTH):
-            loss(rows, lanes(first, WIDTH))
+        for first in range(start, stop, LOSS_WIDTH):
+            loss(rows, lanes(first, LOSS_WIDTH))
 
     def apply(thread_pool: Array, rows: Rows) -> None:
         in_parallel(
@@ -49,7 +50,8 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[..., Call]:
         for lap in range(0, len(rows.weights), PARTIAL_SUMS):
             for first in range(start, min(stop, len(rows.weights) - lap), WIDTH):
                 at, own = lanes(lap + first, WIDTH), lanes(first, WIDTH)
-                sums[own] = sums[own] + weighted(rows, at, metric(rows, at))
+                if count_true(rows.weights[at] > float32(0)):  # a small set is much padding
+                    sums[own] = sums[own] + weighted(rows, at, metric(rows, at))
 
     def total(thread_pool: Array, rows: Rows, sums: Array) -> None:
         parts = parts_for(thread_pool, rows.scores.size, ROWS_PER_PART)
