@@ -136,6 +136,7 @@ for name in [
     "min",
     "reshape",
     "sum",
+    "swapaxes",
     "view",
 ]:
     setattr(DeviceArray, name, on_device(getattr(np.ndarray, name)))
