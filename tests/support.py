@@ -86,6 +86,11 @@ def trees(model):
     return model._fit.model.trees()
 
 
+def feature_columns(model):
+    """The user's columns that each feature of a `Model` is made from."""
+    return [model.derivation(feature).columns for feature in range(len(model.bin_mapper))]
+
+
 def branches(tree):
     """The features on the way to each leaf."""
     paths = [[]]

@@ -215,9 +215,11 @@ def _report_holdout(model: Any, examples: Examples, share: float) -> None:
 def _report_columns(model: Any, n_rows: int, units: dict[str, str]) -> None:
     """Print the kind that each feature was read as, and the units that were dropped."""
     names: dict[str, list[str]] = {}
-    for column in model.schema_.columns:
-        names.setdefault(_KIND_WORDS[column.kind], []).append(column.name)
-        if len(column.categories) > max(20, 0.9 * n_rows):
+    texts = model._fitted.model.text_columns
+    for index, column in enumerate(model.schema_.columns):
+        is_text = index in texts
+        names.setdefault("text" if is_text else _KIND_WORDS[column.kind], []).append(column.name)
+        if len(column.categories) > max(20, 0.9 * n_rows) and not is_text:
             say(f"Column {column.name!r} differs in nearly every row. If it is an id, --drop it.")
     for kind, columns in sorted(names.items()):
         print(f"Read as {kind}: {listing(columns)}")

@@ -1,6 +1,6 @@
 """A table's bins on one device, with the schema and edges that made them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Table
-from gbdt_gpu.tables.derived import host_column, table_of
+from gbdt_gpu.tables.derived import host_column
 from gbdt_kernels.rules.primitives import Array
 
 
@@ -59,23 +59,17 @@ class Bins:
         own_edges = model.bin_mapper[: len(self.bin_mapper)]
         return (model.schema, own_edges) == (self.schema, self.bin_mapper)
 
-    def for_model(self, backend: Backend, model: Model, values: Sequence[np.ndarray]) -> Array:
-        """Return the bins of the columns, followed by those of the model's derived features.
-
-        `values` are those of the derived features, for these rows.
-        """
+    def followed_by(self, backend: Backend, more: np.ndarray, bin_mapper: BinMapper) -> Array:
+        """These bins and then `more` [feature, row], which `bin_mapper` made, on the device."""
         X_binned = self.to_device(backend).X_binned
-        if not model.derived:
-            return X_binned
-        bin_mapper = model.bin_mapper[len(self.bin_mapper) :]
         if isinstance(X_binned, SparseBins):
-            matrix = csc_array(np.array(values, np.float64).T)
-            return X_binned.beside(SparseBins.of(matrix, bin_mapper, backend.threads))
-        if count := len(values[0]):
-            more = backend.bin(table_of(values), slice(0, count), bin_mapper)
-        else:  # a worker may hold none of a subset's rows
-            more = backend.xp.zeros((len(values), X_binned.shape[1]), np.uint8)
-        return backend.xp.concatenate([X_binned, more])
+            zero_bins = bin_mapper.zero_bins
+            codes = csc_array(more.T ^ zero_bins)
+            return X_binned.beside(SparseBins(codes, zero_bins, np.zeros(len(more), bool)))
+        padding = X_binned.shape[1] - more.shape[1]
+        return backend.xp.concatenate(
+            [X_binned, backend.upload(np.pad(more, ((0, 0), (0, padding))))]
+        )
 
 
 def _unpickled(values: list[Any], device: str) -> Bins:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
 from gbdt_gpu.dataset.bins import Bins, BinSettings
+from gbdt_gpu.dataset.derived_bins import TrainingValues, derived_bins
 from gbdt_gpu.dataset.first_pass import read_batches
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
@@ -16,7 +17,6 @@ from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.tables import labels
-from gbdt_gpu.tables.derived import Derivations, Derived
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
@@ -228,28 +228,15 @@ class Dataset:
         return other
 
     def _bins_for(
-        self, backend: Backend, model: Model, derived: Sequence[np.ndarray] = ()
+        self, backend: Backend, model: Model, derived: Sequence[TrainingValues] = ()
     ) -> Array:
         """Return the bins of a model's features for this process's rows, on the backend's device.
 
-        `derived` are every row's values of the derived features, in place of the model's own.
+        `derived` are the training values of the derived features, in place of the model's own.
         """
         if not (self.bins and self.bins.serve(model)):
             return self.store.read_bins(backend, model)
-        own = list(map(self.store.partition.select, derived))
-        return self.bins.for_model(
-            backend, model, own or self._derive(model.derived, backend.threads)
-        )
-
-    def _derive(self, features: Sequence[Derived], threads: int) -> list[np.ndarray]:
-        """Compute features for this process's rows. Those of categories need no reading."""
-        assert self.bins is not None
-        schema, codes = self.bins.schema, self.bins.codes
-        others = Derivations(schema, [each for each in features if not each.reads_only_codes])
-        read = iter(self.store.compute(schema, others, len(others), threads) if others else ())
-        return [
-            each.compute(schema, [codes[c] for c in each.columns])
-            if each.reads_only_codes
-            else next(read)
-            for each in features
-        ]
+        if not model.derived:
+            return self.bins.to_device(backend).X_binned
+        more = derived_bins(self.store, self.bins, model, derived, backend.threads)
+        return self.bins.followed_by(backend, more, model.bin_mapper[len(self.bins.bin_mapper) :])

@@ -59,6 +59,7 @@ def _compile_for_tables(shared: dict[str, Any]) -> None:
         model.shap_interaction_values(X[:1])
     codes = np.arange(ROWS)[:, None] % 100
     GBDTRegressor(**shared, categorical_features=[0], target_encoding=True).fit(codes, y)
+    GBDTRegressor(**shared, derived_features=["projections"]).fit(dense[:FEW_ROWS], y[:FEW_ROWS])
     GBDTClassifier(**shared, categorical_features=[0]).fit(codes, codes[:, 0] % 3)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gbdt_gpu.backends import choose_device, memory
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.stores.base import Reading
 from gbdt_gpu.explain.sharing import Sharing
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.prediction import Prediction
@@ -65,7 +66,7 @@ class Attribution(Prediction):
         if not isinstance(self._data, Dataset):
             return sharing(TableInputs(self._data, rows))
         store, _ = self._data.store.subset(np.arange(rows.start, rows.stop))
-        return store.compute(self._model.schema, sharing, sharing.height, threads)
+        return store.compute(Reading(self._model.schema, sharing, sharing.height), threads)
 
 
 def _matrices(values: Array, pairs: Array) -> Array:

@@ -17,7 +17,7 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.tasks import Multilabel, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
-from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula, TextFeature
+from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_gpu.tables.values import kinds_of
 from gbdt_kernels.rules.records import MISSING, SPLIT
 
@@ -153,10 +153,9 @@ class _Inputs:
                 graph.input(column.name or f"x{index}", types.get(index, np.float64))
                 for index, column in enumerate(schema.columns)
             ]
-        texts = {d.columns[0] for d in model.derived_in_use.values() if isinstance(d, TextFeature)}
         self._code_points = {
             column: graph.input(f"{self._columns[column]}_code_points", np.int32, None)
-            for column in sorted(texts)
+            for column in model.text_columns
         }
         self._texts: dict[tuple[int, bool], Text] = {}
 

@@ -12,7 +12,14 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.links import Link, Scores
 from gbdt_gpu.model.parameters import NONE, check, integer
 from gbdt_gpu.tables import Schema, Table
-from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derivations, Derived, WithDerived
+from gbdt_gpu.tables.derived import (
+    Blocks,
+    ColumnCopy,
+    Derivations,
+    Derived,
+    TextFeature,
+    WithDerived,
+)
 from gbdt_gpu.tables.labels import check_offset
 from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, has_vector_leaves, leaf_width
 
@@ -199,6 +206,12 @@ class Model:
             feature: self.derived[feature - width] for feature in tested[tested >= width].tolist()
         }
 
+    @property
+    def text_columns(self) -> list[int]:
+        """The columns whose words the trees use."""
+        used = self.derived_in_use.values()
+        return sorted({each.columns[0] for each in used if isinstance(each, TextFeature)})
+
     @cached_property
     def _derivations_in_use(self) -> Derivations:
         features = range(len(self.schema.columns), len(self.bin_mapper))
@@ -208,10 +221,6 @@ class Model:
         """How a feature is computed. A column counts as a copy of itself."""
         width = len(self.schema.columns)
         return self.derived[feature - width] if feature >= width else ColumnCopy((feature,))
-
-    def feature_columns(self) -> list[tuple[int, ...]]:
-        """The user's columns that each feature is made from."""
-        return [(c,) for c in range(len(self.schema.columns))] + [d.columns for d in self.derived]
 
     @property
     def used_columns(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbdt_gpu.dataset.derived_bins import TrainingValues
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.derived import CategoryLookup, Derived, category_keys
 from gbdt_gpu.tables.derived.lookups import ENCODING
@@ -32,7 +33,7 @@ class LearnedFeatures(NamedTuple):
     """Derived features, as they were learned from the training rows."""
 
     derived: tuple[Derived, ...] = ()
-    values: tuple[np.ndarray, ...] = ()  # of each for those rows, with no row's own target in them
+    values: tuple[TrainingValues, ...] = ()  # of each, with no row's own target in them
     unusable: tuple[int, ...] = ()  # the features that trees must not split
 
     @staticmethod

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.dataset.bins import Bins
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.derived_bins import fit_derived_mapper
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.metrics import choose_metrics
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.result import FitResult, ResolvedParams
 from gbdt_gpu.model.sides import first_columns
-from gbdt_gpu.tables.derived import table_of
 from gbdt_gpu.training import constraints
 from gbdt_gpu.training.boosting import Booster, Loop
 from gbdt_gpu.training.context import TrainingContext
@@ -117,7 +116,7 @@ def _starting_model(
     """Make the model that has no trees yet, with bin edges for its derived features too."""
     bin_mapper, max_bins = bins.bin_mapper, bins.settings.max_bins
     if learned.derived:
-        bin_mapper += fit_bin_mapper(table_of(learned.values), None, max_bins, threads)
+        bin_mapper += fit_derived_mapper(learned.values, max_bins, threads)
     uses_offset = labels.offset is not None
     return Model(bins.schema, bin_mapper, loss.link, base_scores, uses_offset, learned.derived)
 

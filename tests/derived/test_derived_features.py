@@ -97,7 +97,7 @@ def test_validation_scores_what_prediction_gives():
 @pytest.mark.parametrize("sample_rows", [300, 20_000])
 def test_streams_and_threads_give_the_same_model(sample_rows, monkeypatch):
     monkeypatch.setattr("gbdt_gpu.training.learners.inputs.SAMPLE_ROWS", sample_rows)
-    monkeypatch.setattr("gbdt_gpu.dataset.stores.stream.FEW_ROWS", 400)
+    monkeypatch.setattr("gbdt_gpu.training.learners.text.MOST_ROWS", 2 * sample_rows)
     (X, y), model = derivable(), clone(fitted(*FAMILIES)).set_params(early_stopping=True)
     expected = saved_bytes(model.fit(X, y))
     monkeypatch.setattr("gbdt_gpu.dataset.stores.base.ROWS_AT_ONCE", 250)
@@ -105,6 +105,7 @@ def test_streams_and_threads_give_the_same_model(sample_rows, monkeypatch):
     assert saved_bytes(model.set_params(n_jobs=2).fit(stream)) == expected
     assert_array_equal(model.predict(stream), model.predict(X))
     assert_array_equal(model.shap_values(stream[:9]), model.shap_values(X[:9]))
+    assert model.score(*derivable(seed=1)) > 0.7
 
 
 def test_a_wide_sparse_table_gives_the_dense_model():

@@ -18,6 +18,7 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.tables import as_source, read_table
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy
 from gbdt_kernels.rules.routing import goes_right
+from support import feature_columns
 
 SMALL = {"n_estimators": 3, "max_leaf_nodes": 12, "min_samples_leaf": 3, "device": "cpu"}
 
@@ -59,7 +60,7 @@ def with_derived(estimator):
 
 def expected_score(model, bins, known):
     """Of one row's outputs, when only the features made from the `known` columns are seen."""
-    seen = [columns in known for columns in model.feature_columns()]
+    seen = [columns in known for columns in feature_columns(model)]
 
     def walk(tree, at):
         if at < 0:
@@ -97,7 +98,7 @@ def brute_force(model, X):
     with open_backend("cpu", 1) as backend:
         table = model.features_of(read_table(as_source(X), model.schema))
         bins = backend.bin(table, slice(0, len(X)), model.bin_mapper)
-    players, width = sorted(set(model.feature_columns())), X.shape[1]
+    players, width = sorted(set(feature_columns(model))), X.shape[1]
     shares = np.array([[(c in own) / len(own) for c in range(width)] for own in players])
     result = np.zeros((len(X), width + 1, width + 1, model.n_outputs))
     for row in range(len(X)):

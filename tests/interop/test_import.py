@@ -16,6 +16,7 @@ from sklearn.linear_model import Ridge
 
 from gbdt_gpu import GBDTRanker, GBDTRegressor, import_model, load
 from gbdt_gpu.interop.foreign import float32_edges
+from support import feature_columns
 
 ROWS = 1200
 RANDOM = np.random.default_rng(0)
@@ -97,7 +98,7 @@ def hard_rows(model, dtype, ends):
     """Each column at each of its edges and a step to either side, in both widths."""
     fitted, blocks = model._fit.model, []
     for column in range(3):
-        features = [f for f, own in enumerate(fitted.feature_columns()) if own == (column,)]
+        features = [f for f, own in enumerate(feature_columns(fitted)) if own == (column,)]
         edges = np.concatenate([fitted.bin_mapper.edges_of(f) for f in features])
         values = [np.array([0, 1e-36, -1e-36, *ends])]
         for each in (edges[edges < 1e30], edges[edges < 1e30].astype(np.float32)):

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.rules.primitives import Array
 
 ROWS_AT_ONCE = 1 << 14  # of a computation, whose arrays then stay in cache
+
+
+class Reading(NamedTuple):
+    """What to compute from a table's rows, as [height, row]."""
+
+    schema: Schema
+    compute: Computation
+    height: int
+    dtype: type[np.generic] = np.float64
 
 
 class Store(ABC):
@@ -51,29 +60,21 @@ class Store(ABC):
     def _own_parts(self) -> Iterable[Source]:
         """The parts of the source that this process reads, in order."""
 
-    def compute(
-        self, schema: Schema, computation: Computation, height: int, threads: int
-    ) -> np.ndarray:
-        """Read this process's rows again, for a result [height, row] on the host."""
-        return self._compute_rows(self._picked, schema, computation, height, threads)
+    def compute(self, reading: Reading, threads: int) -> np.ndarray:
+        """Read this process's rows again, for a result on the host."""
+        return self._compute_rows(self._picked, reading, threads)
 
-    def _compute_rows(
-        self,
-        rows: np.ndarray | None,
-        schema: Schema,
-        computation: Computation,
-        height: int,
-        threads: int,
-    ) -> np.ndarray:
+    def _compute_rows(self, rows: np.ndarray | None, reading: Reading, threads: int) -> np.ndarray:
         """As `compute`, for some rows of `_own_parts`, or for all if they are None."""
-        results, start = [np.empty((height, 0))], 0
+        results, start = [np.empty((reading.height, 0), reading.dtype)], 0
         ordered = None if rows is None else np.sort(rows)
         for source in self._own_parts():
             own = None if ordered is None else within(ordered, start, source)
             start += source.n_rows
             if own is None or len(own):
-                table = read_table(source, schema)
-                results.append(_in_chunks(table, own, computation, height, threads))
+                results.append(
+                    _in_chunks(read_table(source, reading.schema), own, reading, threads)
+                )
         result = results[1] if len(results) == 2 else np.concatenate(results, axis=1)
         if rows is None or ordered is None or np.array_equal(rows, ordered):
             return result
@@ -113,13 +114,11 @@ def within(ordered: np.ndarray, start: int, source: Source) -> np.ndarray:
     return ordered[first:last] - start
 
 
-def _in_chunks(
-    table: Table, rows: np.ndarray | None, computation: Computation, height: int, threads: int
-) -> np.ndarray:
-    result = np.empty((height, table.n_rows if rows is None else len(rows)))
+def _in_chunks(table: Table, rows: np.ndarray | None, reading: Reading, threads: int) -> np.ndarray:
+    result = np.empty((reading.height, table.n_rows if rows is None else len(rows)), reading.dtype)
 
     def compute(span: slice) -> None:
-        result[:, span] = computation(TableInputs(table, span if rows is None else rows[span]))
+        result[:, span] = reading.compute(TableInputs(table, span if rows is None else rows[span]))
 
     run_tasks(compute, spans(result.shape[1], ROWS_AT_ONCE), threads)
     return result

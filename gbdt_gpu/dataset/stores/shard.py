@@ -15,12 +15,11 @@ from gbdt_gpu.binning.fitting import is_sampled
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
-from gbdt_gpu.dataset.stores.base import Store
+from gbdt_gpu.dataset.stores.base import Reading, Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, Table, as_source, read_table, schema_of, summarize
 from gbdt_gpu.tables.derived import Blocks
-from gbdt_gpu.tables.derived.inputs import Computation
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
@@ -69,12 +68,10 @@ class Shard(Store):
     def _own_parts(self) -> Iterable[Source]:
         return self._parts.values()
 
-    def compute(
-        self, schema: Schema, computation: Computation, height: int, threads: int
-    ) -> np.ndarray:
+    def compute(self, reading: Reading, threads: int) -> np.ndarray:
         if self._regrouped is self._home:
-            return super().compute(schema, computation, height, threads)
-        result = self._regroup(self._compute_rows(None, schema, computation, height, threads))
+            return super().compute(reading, threads)
+        result = self._regroup(self._compute_rows(None, reading, threads))
         return result if self._picked is None else result[:, self._picked]
 
     def _learn_schema(self, precedent: Precedent, rows: np.ndarray | None) -> Schema:

@@ -14,18 +14,16 @@ from gbdt_gpu.binning.fitting import is_sampled
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
-from gbdt_gpu.dataset.stores.base import Store
+from gbdt_gpu.dataset.stores.base import Reading, Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, read_table, schema_of, summarize
-from gbdt_gpu.tables.derived.inputs import Computation
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules.primitives import Array
 
 COLUMNS_AT_ONCE = 16  # of the sample, which is then 26 MB
-FEW_ROWS = 1 << 15  # such as a learner's sample, which is no reason to compute all the others
 
 
 class Stream(Store):
@@ -100,19 +98,16 @@ class Stream(Store):
                 codes[column][start:stop] = own
         return codes, X_binned
 
-    def compute(
-        self, schema: Schema, computation: Computation, height: int, threads: int
-    ) -> np.ndarray:
-        """Cache the last result for all the rows, since other subsets will ask for theirs."""
-        key, rows = (schema, computation), self._picked
-        result = next((result for known, result in self._computed if known == key), None)
+    def compute(self, reading: Reading, threads: int) -> np.ndarray:
+        """Cache the last bins for all the rows, since other subsets will ask for theirs."""
+        if reading.dtype is not np.uint8:
+            return super().compute(reading, threads)
+        result = next((result for known, result in self._computed if known == reading), None)
         if result is None:
-            if rows is not None and len(rows) <= FEW_ROWS < self._all_rows:
-                return super().compute(schema, computation, height, threads)
             self._computed.clear()
-            result = self._compute_rows(None, schema, computation, height, threads)
-            self._computed[:] = [(key, result)]
-        return result.copy() if rows is None else result[:, rows]
+            result = self._compute_rows(None, reading, threads)
+            self._computed[:] = [(reading, result)]
+        return result if self._picked is None else result[:, self._picked]
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Cache the last model's bins, since a prediction asks again for each chunk of rows."""

@@ -34,7 +34,7 @@ def learn_calendar(inputs: LearnerInputs) -> LearnedFeatures:
     ]
     least, most = finite_quantiles(Derivations(schema, candidates)(inputs.sample), [0, 1])
     derived = tuple(candidates[place] for place in np.flatnonzero(least < most))
-    return LearnedFeatures(derived, tuple(inputs.values_of(derived)))
+    return inputs.as_computed(derived)
 
 
 def _offsets(column: Column) -> Offsets:

@@ -28,7 +28,7 @@ def learn_crosses(inputs: LearnerInputs) -> LearnedFeatures:
         return LearnedFeatures()
     found = sorted(_crosses(inputs), key=lambda each: -each[0])[:MOST_CROSSES]
     derived = tuple(cross for _, cross in found)
-    return LearnedFeatures(derived, tuple(inputs.values_of(derived)))
+    return inputs.as_computed(derived)
 
 
 def _crosses(inputs: LearnerInputs) -> Iterator[tuple[float, CategoryLookup]]:

@@ -8,14 +8,16 @@ import numpy as np
 
 from gbdt_gpu.dataset.bins import Bins
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.derived_bins import Sampled
+from gbdt_gpu.dataset.stores.base import Reading
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.tables import Schema
-from gbdt_gpu.tables.derived import ColumnCopy, Derivations, Derived, TextFeature
+from gbdt_gpu.tables.derived import ColumnCopy, Derivations, Derived
 from gbdt_gpu.tables.derived.inputs import GivenInputs, Inputs
 from gbdt_gpu.training import constraints, splits
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows, steps_by_output
-from gbdt_gpu.training.target_encoding import heaviest_outputs, labels_by_output
+from gbdt_gpu.training.target_encoding import LearnedFeatures, heaviest_outputs, labels_by_output
 from gbdt_kernels.rules.draws import draw
 
 SAMPLE_ROWS = 20_000
@@ -131,13 +133,19 @@ class LearnerInputs:
     def sample(self) -> "Sample":
         return Sample(self)
 
-    def values_of(self, features: Sequence[Derived]) -> np.ndarray:
-        """Some features of every row, as [feature, row]."""
-        if not features:
-            return np.empty((0, len(self.data)))
-        if len(self.data) <= SAMPLE_ROWS and self.sample.has_read(features):
-            return Derivations(self.schema, features)(self.sample)
-        return self.data.store.partition.gather(np.array(self.data._derive(features, self.threads)))
+    def learned(
+        self, features: Sequence[Derived], rows: np.ndarray, values: np.ndarray
+    ) -> LearnedFeatures:
+        """Some features, with the `values` [feature, row] that trees are to see in these rows."""
+        if len(rows) == len(self.data):
+            return LearnedFeatures(tuple(features), tuple(values))
+        return LearnedFeatures(tuple(features), tuple(Sampled(rows, own) for own in values))
+
+    def as_computed(self, features: Sequence[Derived]) -> LearnedFeatures:
+        """Some features that trees are to see as the model computes them."""
+        return self.learned(
+            features, self.sample.rows, Derivations(self.schema, features)(self.sample)
+        )
 
 
 class Sample(Inputs):
@@ -163,20 +171,13 @@ class Sample(Inputs):
         """The steps of the outputs that weigh most."""
         return steps_by_output(*self.derivatives)
 
-    def has_read(self, features: Sequence[Derived]) -> bool:
-        """Whether it holds all that these features need, which is never so of text."""
-        return all(
-            not isinstance(each, TextFeature) and self._read.keys() >= set(each.columns)
-            for each in features
-        )
-
     def floats(self, columns: np.ndarray) -> np.ndarray:
         inputs, wanted = self._inputs, sorted(set(columns.tolist()).difference(self._read))
         self._read |= {c: inputs.codes(c)[self.rows] for c in wanted if c in inputs.bins.codes}
         if numeric := [c for c in wanted if c not in self._read]:
             store, _ = inputs.data.store.subset(self.rows)
             copies = Derivations(inputs.schema, [ColumnCopy((c,)) for c in numeric])
-            own = store.compute(inputs.schema, copies, len(copies), inputs.threads)
+            own = store.compute(Reading(inputs.schema, copies, len(copies)), inputs.threads)
             self._read.update(zip(numeric, store.partition.gather(own), strict=True))
         return GivenInputs(self._read, self.n_rows).floats(columns)
 

@@ -46,7 +46,7 @@ def learn_pairs(inputs: LearnerInputs) -> LearnedFeatures:
         bins = host.bin(table, slice(0, table.n_rows), fit_bin_mapper(table, rows, PIECES, 1))
     best = Evidence(unexplained).strongest(bins[:, : table.n_rows], MOST_PAIRS)
     derived = tuple(_with_shares(candidates[place], schema, few) for place in best)
-    return LearnedFeatures(derived, tuple(inputs.values_of(derived)))
+    return inputs.as_computed(derived)
 
 
 def _pilot(inputs: LearnerInputs) -> tuple[np.ndarray, list[Steps]]:

@@ -38,11 +38,11 @@ def learn_projections(inputs: LearnerInputs) -> LearnedFeatures:
 
     by_target = zip(targets.labels, fit(whole, penalty).T, strict=True)
     derived = tuple(design.projection(label, own, whole) for label, own in by_target)
-    values = inputs.values_of(derived)
+    values = np.empty((len(derived), sample.n_rows))
     for own, fold in zip(fold_rows, folds, strict=True):
         coefficients = fit(whole.without(fold), penalty)
-        values[:, sample.rows[own]] = products(coefficients, design.terms[:, own] - means[:, None])
-    return LearnedFeatures(derived, tuple(values))
+        values[:, own] = products(coefficients, design.terms[:, own] - means[:, None])
+    return inputs.learned(derived, sample.rows, values)
 
 
 def _targets(inputs: LearnerInputs) -> Targets:

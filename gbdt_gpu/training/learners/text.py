@@ -70,8 +70,8 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     length = float(np.mean(list(map(len, _glance(own)))))
     characters = length <= SHORT
     most = min(MOST_ROWS, MOST_TOKENS / (length * (2 if characters else 1 / 3)))
-    rows = drawn_rows(len(codes), most / counts.sum())
-    rows = rows[codes[rows] >= 0]
+    drawn = drawn_rows(len(codes), most / counts.sum())
+    rows = drawn[is_present := codes[drawn] >= 0]
     places, texts = texts_of(codes[rows], own.categories)
     tokens = _joined([tokenize(texts[run], characters) for run in in_runs(texts)])
     corpus, targets = _Corpus(tokens, places), inputs.targets(rows, "text")
@@ -89,13 +89,10 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     derived = [feature(SCORE, targets.labels[k], corpus.hashes, weights[k]) for k in useful]
     derived += [feature(WORD, f"word_{k}", [h]) for k, h in enumerate(corpus.strong_words(targets))]
     derived.append(feature(LENGTH, "word_count"))
-    if len(rows) < counts.sum():
-        values = inputs.values_of(derived)
-    else:
-        values = np.full((len(derived), len(codes)), np.nan)
-        values[len(useful) :, rows] = measurer(derived[len(useful) :])(tokens)[:, places]
-    values[: len(useful), rows] = np.where(tokens.word_counts[places], unseen[useful], np.nan)
-    return LearnedFeatures(tuple(derived), tuple(values))
+    values = np.full((len(derived), len(drawn)), np.nan)
+    values[: len(useful), is_present] = np.where(tokens.word_counts[places], unseen[useful], np.nan)
+    values[len(useful) :, is_present] = measurer(derived[len(useful) :])(tokens)[:, places]
+    return inputs.learned(derived, drawn, values)
 
 
 def _joined(runs: list[Tokens]) -> Tokens:
