@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from support import derivable
+
 pytest.importorskip("psutil")
 BENCH = Path(__file__).parents[2] / "bench"
 PEERS = "--peers lightgbm xgboost"
@@ -97,6 +99,12 @@ def test_distributions(bench, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "ngboost", None)
     log_likelihoods = last_cells(bench("features.py --parts distributions --folder ."))
     assert log_likelihoods == pytest.approx([-0.3, -0.3], abs=0.5)
+
+
+def test_text(bench, folder):
+    X, _ = derivable(200)
+    pd.DataFrame({"text": X.note, "label": X.note.str.contains("w1")}).to_csv("notes.csv")
+    assert min(last_cells(bench("text.py notes.csv --models gbdt_gpu tf-idf"), "notes")) > 0.8
 
 
 def test_predict(bench):
