@@ -133,7 +133,8 @@ def test_chosen_rounds_and_target_encodings(gpu):
     cpu, cuda = fit_on_both(model, X, y)
     assert cuda._fit.model.forest.splits["feature"].max() >= 3
     assert_array_equal(cuda.predict(X), cpu.predict(X))
-    assert not model.set_params(target_encoding=False, device="cpu").fit(X, y)._fit.model.derived
+    model.set_params(target_encoding=False, derived_features=[], device="cpu")
+    assert not model.fit(X, y)._fit.model.derived
 
 
 def test_derived_features(gpu):
