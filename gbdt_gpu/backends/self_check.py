@@ -57,7 +57,7 @@ def _inputs(backend: Backend) -> GrowerInputs:
     chosen.max_leaves = chosen.max_depth = LEAVES
     chosen.tree_features = chosen.split_features = COLUMNS
     chosen.min_rows = chosen.category_rows = chosen.category_step = 5
-    chosen.l2 = chosen.category_smoothing = 1
+    chosen.l2 = chosen.category_smoothing = chosen.category_l2 = 1
     chosen.sample_below, chosen.sum_bits = DRAWS * 7 // 8, MAX_BITS
     width = padded(ROWS)
     rows = Rows(

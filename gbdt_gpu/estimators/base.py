@@ -39,6 +39,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     effort: str = "auto"
     blend: Any = "auto"
     learning_rate: float | str = "auto"
+    learning_rate_schedule: Any = None
+    initial_score: float | str = "auto"
     max_leaf_nodes: int | str | None = "auto"
     max_depth: int | None = None
     min_samples_leaf: int | str = "auto"
@@ -48,6 +50,7 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     l2_regularization: float | str = "auto"
     max_bins: int = 255
     subsample: float | str = "auto"
+    subsample_period: int = 1
     sampling_method: str = "uniform"
     max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
@@ -60,6 +63,9 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
     n_iter_no_change: int | str = "auto"
     categorical_features: Any = None
     handle_unknown: str = "ignore"
+    category_smoothing: float | None = None
+    category_l2: float | None = None
+    min_samples_category_split: int | None = None
     target_encoding: bool | str = "auto"
     derived_features: Any = "auto"
     monotonic_cst: Any = None

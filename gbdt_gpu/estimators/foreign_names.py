@@ -94,7 +94,11 @@ _ADVICE = {
     **{theirs: f"use {ours}" for theirs, ours in OURS.items()},
     "alpha": "use quantile for LightGBM's alpha, and l1_regularization for XGBoost's",
     "early_stopping_round": "use n_iter_no_change",
-    "bagging_freq": "use subsample alone, which draws new rows for every tree",
+    "bagging_freq": "use subsample, and subsample_period to keep a sample for several rounds",
+    "cat_smooth": "use category_smoothing",
+    "cat_l2": "use category_l2",
+    "min_data_per_group": "use min_samples_category_split",
+    "boost_from_average": "use initial_score=0 to start from zero",
     "colsample_bylevel": "use max_features, which draws columns for each split",
     **dict.fromkeys(
         ["data_sample_strategy", "top_rate", "other_rate"],
@@ -114,7 +118,7 @@ _ADVICE = {
     "grow_policy": "trees grow best-first; for full levels use max_depth alone",
     "enable_categorical": "leave it out, since text and categorical columns always work",
     "missing": "turn that value into NaN in X",
-    "base_score": "pass offset to fit, or leave it out to start from the best constant",
+    "base_score": "use initial_score, which is on the link's scale",
     "importance_type": "leave it out; feature_importances_ is by total gain",
 }
 ADVICE = _ADVICE | {name: _ADVICE[main] for name, main in MAIN_NAMES.items() if main in _ADVICE}

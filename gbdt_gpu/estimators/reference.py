@@ -20,6 +20,11 @@ blend : list of dicts, None or "auto", default="auto"
 learning_rate : float or "auto", default="auto"
     The factor on each tree. Textbook: 0.1. Tuned: from 0.025 to 0.15, rising with the rows, and
     enough to make use of an integer `n_estimators`. A race takes more at a lower `effort`.
+learning_rate_schedule : function, list or None, default=None
+    A factor on `learning_rate` for each round: a function of the round's number, from 0, or a list
+    whose last factor holds from then on.
+initial_score : float or "auto", default="auto"
+    The score that boosting starts from, on the link's scale. "auto" is the loss's best constant.
 max_leaf_nodes : int, None or "auto", default="auto"
     The most leaves in a tree. The leaf with the greatest gain is always split next. Textbook: 31.
     Tuned: from 31 to 255, rising with the rows, and a race also tries fewer. With `max_depth`,
@@ -42,6 +47,8 @@ max_bins : int, default=255
     The most bins for a column's values, from 2 to 255. Missing values have one more.
 subsample : float or "auto", default="auto"
     The chance that a row is used for a tree. Textbook: 1. Tuned: 0.9.
+subsample_period : int, default=1
+    The number of rounds that share one draw of the rows.
 sampling_method : "uniform" or "gradient", default="uniform"
     "gradient" favours the rows with large gradients and reweights them, so that a small `subsample`
     speeds up a large table. That is then the mean chance, and "auto" is 0.2, or enough for 100,000
@@ -69,9 +76,12 @@ cv : splitter, int, list or None, default=None
     Early stopping's held-out rows: a scikit-learn splitter, a number of folds, or (train, test) row
     numbers. `n_estimators="auto"` uses all of the splits, and an integer `n_estimators` the last.
 eval_metric : str, function or list, default="auto"
-    "loss", "rmse", "mae", "auc", "accuracy"; for a ranker "ndcg", "map", "mrr" or
-    "pairwise_accuracy", each with an optional "@k"; or `metric(y, prediction, weight)`. The first
-    in a list decides early stopping. "auto" is the loss, its root for squared error, or "ndcg@10".
+    "loss"; for numbers "rmse", "mse", "mae", "mape", "rmsle", "msle", "r2", "gini",
+    "poisson_deviance", "gamma_deviance" or "tweedie_deviance"; for classes "log_loss", "auc",
+    "gini", "average_precision", "brier", "accuracy", "balanced_accuracy" or "f1"; for a ranker
+    "ndcg", "map", "mrr" or "pairwise_accuracy", each with an optional "@k". It may also be a
+    scikit-learn metric or scorer, or its name, or `metric(y, prediction, weight)`. The first in a
+    list decides early stopping. "auto" is the loss, its root for squared error, or "ndcg@10".
 n_iter_no_change : int or "auto", default="auto"
     The rounds without improvement after which a fit stops. A number turns early stopping on. "auto"
     is 2.5 / `learning_rate`, and at least 10.
@@ -81,6 +91,16 @@ categorical_features : list or None, default=None
 handle_unknown : "ignore" or "error", default="ignore"
     What the fitted model does with a category that was not in its training rows: take it as
     missing, or raise an error that names it. With "error", a saved model lists every category.
+category_smoothing : float or None, default=None
+    A split sorts categories by their mean gradient, with this many rows of the median weight added
+    to each hessian sum. A category with fewer rows than this stays with the rest. None adds 10, and
+    asks for 10 rows, or `min_samples_leaf` if that is less.
+category_l2 : float or None, default=None
+    A further L2 penalty on the gain of a split of sorted categories, in rows of the median weight.
+    None is 10.
+min_samples_category_split : int or None, default=None
+    The fewest rows on each side of such a split, and between two that are tried. None is 100, or 2%
+    of a small table.
 target_encoding : bool or "auto", default="auto"
     Add leak-free target statistics and counts for columns with many categories, and for useful
     pairs of them; and the strong effects of such columns. Textbook: off. Tuned: on.

@@ -84,6 +84,7 @@ class Loss(ABC):
     damping = 0.0
     follows_outliers = False  # one wild target can make up most of its value
     calibrated_by = ""  # the parameter, if any, whose "auto" comes from held-out rows
+    tweedie_power = 1.5  # of the metric "tweedie_deviance"
     leaf_rows = 1  # the fewest from which it can estimate a leaf's value
     default_metric = "loss"
     own_metrics: tuple[str, ...] = ()  # the names that `own_metric` knows

@@ -12,6 +12,7 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.hashes import tie_keys
+from gbdt_gpu.model.tasks import Task
 from gbdt_gpu.tables.labels import renumbered
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.fixed_point import sum_bits
@@ -34,6 +35,7 @@ class Labels:
     start_scores: np.ndarray | None = None  # [row, output]; see `Dataset`
     tie_keys: np.ndarray | None = None  # which order a query's rows of equal score in training
     is_repeated: np.ndarray | None = None  # in a calibration: which rows the old trees know
+    task: Task | None = None  # by which a scorer gets the user's own classes
 
     @classmethod
     def of(cls, data: Dataset, n_classes: int) -> "Labels":

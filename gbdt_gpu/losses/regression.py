@@ -50,7 +50,7 @@ class Tweedie(Loss):
 
     def __init__(self, labels: Labels, name: str, power: float) -> None:
         super().__init__(labels)
-        self._name, self._power = name, power
+        self._name, self._power, self.tweedie_power = name, power, power
         largest = inverse_scale(self.device_targets(labels.targets))
         means = labels.mean(labels.targets * largest)
         if not means.all():

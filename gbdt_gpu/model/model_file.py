@@ -49,6 +49,12 @@ NEWER = {
     "blend": "auto",
     "splitter": "auto",
     "sampling_method": "uniform",
+    "subsample_period": 1,
+    "learning_rate_schedule": None,
+    "initial_score": "auto",
+    "category_smoothing": None,
+    "category_l2": None,
+    "min_samples_category_split": None,
     "multi_strategy": "auto",
     "derived_features": "auto",
 }

@@ -56,6 +56,10 @@ GAINS = Allowed(
     "a list of numbers of 0 or more that never falls",
     lambda v: list_of("", NOT_NEGATIVE).test(v) and len(v) and (np.diff(v) >= 0).all(),
 )
+FACTORS = Allowed(
+    "a list of one or more numbers of 0 or more",
+    lambda v: list_of("", NOT_NEGATIVE).test(v) and len(v),
+)
 FINITE = _number("a finite number", Real, math.isfinite)
 SHIFTS = [AUTO, FINITE, list_of("finite numbers", FINITE)]
 SPLITTER = Allowed("a scikit-learn splitter", lambda v: hasattr(v, "get_n_splits"))
@@ -84,6 +88,8 @@ ALLOWED: dict[str, list[Allowed]] = {
     "effort": [exactly("fast"), AUTO, exactly("best")],
     "blend": [AUTO, NONE, MEMBERS],
     "learning_rate": [AUTO, POSITIVE],
+    "learning_rate_schedule": [NONE, FUNCTION, FACTORS],
+    "initial_score": [AUTO, FINITE],
     "power": [NONE, _number("a number from 1 to 2", Real, lambda v: 1 <= v <= 2)],
     "spread_factor": [AUTO, POSITIVE],
     "clip_outliers": [AUTO, BOOLEAN],
@@ -98,6 +104,9 @@ ALLOWED: dict[str, list[Allowed]] = {
     "handle_unknown": [exactly("ignore"), exactly("error")],
     "warm_start": [BOOLEAN],
     "callbacks": [NONE, list_of("functions", FUNCTION)],
+    "category_smoothing": [NONE, NOT_NEGATIVE],
+    "category_l2": [NONE, NOT_NEGATIVE],
+    "min_samples_category_split": [NONE, integer(1)],
     "target_encoding": [AUTO, BOOLEAN],
     "derived_features": [AUTO, FAMILY_LIST],
     "max_leaf_nodes": [AUTO, NONE, integer(2, MAX_LEAVES)],
@@ -109,6 +118,7 @@ ALLOWED: dict[str, list[Allowed]] = {
     "l2_regularization": [AUTO, NOT_NEGATIVE],
     "max_bins": [integer(2, 255)],
     "subsample": [AUTO, SHARE],
+    "subsample_period": [integer(1)],
     "sampling_method": [exactly("uniform"), exactly("gradient")],
     "max_features": [AUTO, *FEATURE_COUNT],
     "max_features_per_tree": FEATURE_COUNT,

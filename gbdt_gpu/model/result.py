@@ -48,6 +48,10 @@ class ResolvedParams:
     multi_strategy: str = "one_output_per_tree"
     derived_features: tuple[str, ...] = ()
     blend: tuple[dict[str, Any], ...] | None = None
+    subsample_period: int = 1
+    category_smoothing: float | None = None
+    category_l2: float | None = None
+    min_samples_category_split: int | None = None
 
 
 class Trial(TypedDict):

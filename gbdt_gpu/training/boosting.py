@@ -6,7 +6,7 @@ One pass of the loop serves a batch of trees: those of every output of several m
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.ensemble import FittedTree, Model
+from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.constraints import keep_monotone
 from gbdt_gpu.training.gradient_sampling import GradientSampler
@@ -26,7 +27,7 @@ from gbdt_gpu.training.rounds import Rounds
 from gbdt_gpu.training.vector_leaves import VectorLeaves, check_vector_leaves, projected_rows
 from gbdt_kernels.cpu.assembly import UNITS, assemble, assemble_vectors
 from gbdt_kernels.cpu.jobs import on_this_thread
-from gbdt_kernels.rules.draws import draw
+from gbdt_kernels.rules.draws import draw, own_seed
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import H
@@ -62,10 +63,12 @@ class Booster:
         params: ResolvedParams,
         start: Model,
         prior_rounds: int = 0,
+        schedule: Any = None,
     ) -> None:
         """A worker of a cluster has the labels of every row, and the bins of its own.
 
-        `prior_rounds` are those of the stages before `start`.
+        `prior_rounds` are those of the stages before `start`. `schedule` is the parameter
+        `learning_rate_schedule`.
         """
         self.backend, self._features, self._loss = backend, features, loss
         self._labels = loss.to_device(backend, labels, partition, start.base_scores)
@@ -94,7 +97,8 @@ class Booster:
         trees = self._grower.trees
         self._seeds, self._finite = trees.state["seed"], trees.state["finite"]
         self.rounds, self._prior_rounds = start.n_rounds, prior_rounds
-        self._seeds_to_come = _seeds(params.random_state, prior_rounds + self.rounds, len(trees[0]))
+        self._seeds_to_come = _seeds(params, prior_rounds + self.rounds, len(trees[0]))
+        self._rate, self._schedule = params.learning_rate, schedule
         n_trees, max_leaves = trees.values.shape
         self._rounds = Rounds(n_trees, max_leaves, loss.n_outputs // n_trees)
         self.latest = self._rounds.latest  # of the last round, with room to spare at the ends
@@ -132,6 +136,12 @@ class Booster:
 
     def open_round(self) -> None:
         self._seeds[:] = next(self._seeds_to_come)
+        if self._schedule is not None:
+            rate = self._rate * _factor(self._schedule, self._prior_rounds + self.rounds)
+            self._units["learning_rate"] = rate
+            if rate:
+                outputs = range(self._loss.n_outputs)
+                self._units["step_limit"] = [self._loss.step_limit(k, rate) for k in outputs]
 
     def check_round(self) -> None:
         if not all(self._finite.tolist()):
@@ -155,7 +165,7 @@ class Booster:
     def _grow_on_drawn_features(self) -> None:
         count = int(self._settings["tree_features"][0])
         for output, seed in enumerate(self._seeds.tolist()):
-            self._grower.use(self._features.drawn_layout(seed, count))
+            self._grower.use(self._features.drawn_layout(own_seed(seed), count))
             self._grower.grow(output)
 
     def _search(self, output: int) -> None:
@@ -199,11 +209,20 @@ class Loop:
             booster.close_round()
 
 
-def _seeds(random_state: int, first_round: int, trees: int) -> Iterator[np.ndarray]:
-    """The seeds of each round's trees."""
-    for round_ in itertools.count(first_round, SEEDED_ROUNDS):
-        numbers = np.arange(round_ * trees, (round_ + SEEDED_ROUNDS) * trees)
-        yield from draw(random_state, numbers).reshape(-1, trees)
+def _seeds(params: ResolvedParams, first_round: int, trees: int) -> Iterator[np.ndarray]:
+    """The seeds of each round's trees; see `own_seed`."""
+    for first in itertools.count(first_round, SEEDED_ROUNDS):
+        rounds = np.arange(first, first + SEEDED_ROUNDS)[:, None]
+        since_drawn = rounds % params.subsample_period
+        numbers = (rounds - since_drawn) * trees + np.arange(trees)
+        yield from draw(params.random_state, numbers) | since_drawn << 32
+
+
+def _factor(schedule: Any, round_: int) -> float:
+    """What a `learning_rate_schedule` gives for one round."""
+    factor = schedule(round_) if callable(schedule) else schedule[min(round_, len(schedule) - 1)]
+    check(f"learning_rate_schedule({round_})", factor, [NOT_NEGATIVE])
+    return float(factor)
 
 
 def _units(params: ResolvedParams, labels: Labels, loss: Loss) -> np.ndarray:

@@ -33,4 +33,5 @@ class TrainingContext:
     def labels_of(self, data: Dataset) -> Labels:
         """Take the labels of a Dataset whose `y` the task has encoded."""
         task = self.task
-        return Labels.of(data, len(task.classes) if isinstance(task, Classification) else 0)
+        n_classes = len(task.classes) if isinstance(task, Classification) else 0
+        return replace(Labels.of(data, n_classes), task=task)

@@ -88,9 +88,15 @@ def tree_settings(
     record.l1, record.l2 = params.l1_regularization * g_unit, params.l2_regularization * h_unit
     record.constrained = params.l1_regularization > 0 or features.directions.any()
     record.random_splits = params.splitter == "random"
-    record.category_smoothing = CATEGORY_SMOOTHING * typical
+    record.category_smoothing = record.category_l2 = CATEGORY_SMOOTHING * typical
     record.category_rows = min(CATEGORY_ROWS, params.min_samples_leaf)
-    record.category_step = min(CATEGORY_STEP, rows // STEPS_PER_TABLE + 1)
+    if (smoothing := params.category_smoothing) is not None:
+        record.category_smoothing = max(smoothing, MIN_HESSIAN) * typical  # a mean is never 0 / 0
+        record.category_rows = min(max(math.ceil(smoothing), 1), rows)
+    if params.category_l2 is not None:
+        record.category_l2 = params.category_l2 * typical
+    step = min(CATEGORY_STEP, rows // STEPS_PER_TABLE + 1)
+    record.category_step = params.min_samples_category_split or step
 
     record.by_gradient = params.sampling_method == "gradient" and params.subsample < 1
     record.sample_below = DRAWS if record.by_gradient else math.ceil(params.subsample * DRAWS)

@@ -13,8 +13,9 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.custom import Custom
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
-from gbdt_gpu.losses.metrics import choose_metrics
+from gbdt_gpu.losses.metrics import choose_metrics, listed
 from gbdt_gpu.losses.outliers import Bulk, bulk_of
+from gbdt_gpu.losses.scorers import is_from_sklearn
 from gbdt_gpu.model.tasks import Regression
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.stopping import EarlyStopping
@@ -25,7 +26,7 @@ def stopping_metrics(
 ) -> list[Any]:
     """The `eval_metric` of a fit that stops early. `held_out` has the user's deciding set."""
     given = context.parameters["eval_metric"]
-    entries = list(given) if isinstance(given, list | tuple) else [given]
+    entries = listed(given)
     if not entries or entries[0] not in ("auto", "loss"):
         return entries
     if isinstance(loss, Custom):
@@ -49,7 +50,8 @@ def check_metric(context: TrainingContext, name: str, stopping: EarlyStopping) -
     if not stopping.has_judged:
         raise ValueError(f"Early stopping needs numbers, but the metric {name!r} was never finite.")
     given = context.parameters["eval_metric"][0]
-    is_undeclared = callable(given) and not hasattr(given, "greater_is_better")
+    is_own = callable(given) and not is_from_sklearn(given)
+    is_undeclared = is_own and not hasattr(given, "greater_is_better")
     if is_undeclared and stopping.best_round == 1 and stopping.should_stop:
         warnings.warn(
             f"The metric {name!r} was least in the first round, so the model has one round. If "

@@ -48,7 +48,7 @@ class Trainer:
         bins, earlier, prior = data.bins, context.earlier, context.prior
         metrics = choose_metrics(context.parameters["eval_metric"], loss)
         labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
-        base_scores = prior.model.base_scores if prior else loss.best_constants(backend, labels)
+        base_scores = _base_scores(context, backend, loss, labels)
 
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             return loss.starting_derivatives(backend, labels, base_scores)
@@ -70,7 +70,7 @@ class Trainer:
         partition = data.store.partition
         self.booster = Booster(
             backend, X_binned, labels, partition, features, loss, params, start,
-            prior.model.n_rounds if prior else 0,
+            prior.model.n_rounds if prior else 0, context.parameters["learning_rate_schedule"],
         )  # fmt: skip
         self.validation = Validation(context, backend, partition, eval_sets, loss, metrics, start)
         self._task, self._params, self._loss = context.task, params, loss
@@ -103,6 +103,16 @@ class Batch:
         self._loop.boost()
         for validation in self._validations:
             validation.record()
+
+
+def _base_scores(
+    context: TrainingContext, backend: Backend, loss: Loss, labels: Labels
+) -> np.ndarray:
+    if context.prior:
+        return context.prior.model.base_scores
+    if (given := context.parameters["initial_score"]) != "auto":
+        return np.full(loss.n_outputs, float(given))
+    return loss.best_constants(backend, labels)
 
 
 def _starting_model(

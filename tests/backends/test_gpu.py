@@ -89,8 +89,11 @@ COMBINATIONS = [
     }),
 ]  # fmt: skip
 NOT_THE_MODEL = {"device", "n_jobs", "verbose", "spread_factor", "score_shift", "clip_outliers"}
+NOT_THE_MODEL |= {"handle_unknown"}
 TESTED_BELOW = {"sampling_method", "warm_start", "target_encoding", "derived_features"}
 TESTED_BELOW |= {"multi_strategy", "effort", "blend"}  # in tests/training
+TESTED_BELOW |= {"learning_rate_schedule", "initial_score", "subsample_period"}
+TESTED_BELOW |= {"category_smoothing", "category_l2", "min_samples_category_split"}
 NEEDED_BY_ANOTHER = {"loss": ("quantile", "power")}
 
 

@@ -35,7 +35,7 @@ def test_a_new_metric_serves_the_losses_whose_scores_it_can_judge(monkeypatch):
     model, X, y = problem("exponential", eval_metric="rows", n_estimators=2)
     assert model.fit(X, y, eval_set=[(X, y)]).history_["validation_0"]["rows"] == [300, 300]
     model, X, y = problem("multiclass", eval_metric="rows")
-    with pytest.raises(ValueError, match=r"one of \['loss', 'accuracy'\]"):
+    with pytest.raises(ValueError, match=r"one of \['loss', 'log_loss', .*'f1'\]"):
         model.fit(X, y)
 
 

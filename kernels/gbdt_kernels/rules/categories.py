@@ -58,8 +58,8 @@ def search_categories(
     for bin_ in range(bins):
         total_g, total_h = total_g + cells[G, bin_], total_h + cells[H, bin_]
     alone = bins <= ONE_AGAINST_REST
-    smoothing = ZERO if alone else tree.state[0].category_smoothing
-    search = open_search(tree, node, total_g, total_h, smoothing)
+    penalty = ZERO if alone else tree.state[0].category_l2
+    search = open_search(tree, node, total_g, total_h, penalty)
     step = 1 if alone else tree.settings[0].category_step
     longest = 1 if alone else min(MAX_CHOSEN, (kept + 1) // 2)
     shortest, only = 1, -1

@@ -22,6 +22,15 @@ def draw(seed: Number, item: Number) -> Number:
 
 
 @rule
+def own_seed(seed: Number) -> Number:
+    """The seed of a tree's columns and thresholds.
+
+    A draw reads only a seed's low word. Trees that share a sample of rows differ in the high one.
+    """
+    return seed + (seed >> 32)
+
+
+@rule
 def is_sampled(seed: int, below: int, sampling_group_ids: Array, row: int) -> bool:
     """Whether a row is in the sample. Rows of one sampling group are drawn together.
 

@@ -118,3 +118,4 @@ def set_precision(state: Record, settings: Record, exponent_stats: Array) -> Non
     state.l1 = min(settings.l1 * g_scale, MAX_PENALTY)
     state.l2 = min(settings.l2 * h_scale, MAX_PENALTY)
     state.category_smoothing = min(settings.category_smoothing * h_scale, MAX_PENALTY)
+    state.category_l2 = min(settings.category_l2 * h_scale, MAX_PENALTY)

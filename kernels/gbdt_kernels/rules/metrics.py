@@ -64,22 +64,57 @@ def huber(rows: Rows, at: Number) -> Number:
 
 
 @rule
+def relative_error(rows: Rows, at: Number) -> Number:
+    """The error as a share of the target, or of the first constant if that is larger."""
+    total = _zero(rows, at)
+    for output in range(len(rows.scores)):
+        target = rows.targets[output][at]
+        total = total + abs(target - rows.scores[output][at]) / max(abs(target), rows.constants[0])
+    return total / float64(len(rows.scores))
+
+
+@rule
+def squared_log_error(rows: Rows, at: Number) -> Number:
+    """A prediction below 0 counts as 0."""
+    total = _zero(rows, at)
+    for output in range(len(rows.scores)):
+        miss = log64((1.0 + max(rows.scores[output][at], 0.0)) / (1.0 + rows.targets[output][at]))
+        total = total + miss * miss
+    return total / float64(len(rows.scores))
+
+
+@rule
+def _deviance(target: Number, log_mean: Number, power: float) -> Number:
+    log_target = log64(max(target, TINY))
+    if power == 1.0:
+        half = target * (log_target - log_mean - 1.0) + exp64(log_mean)
+    elif power == 2.0:
+        half = log_mean - log_target + target * exp64(-log_mean) - 1.0
+    else:
+        low, high = 1.0 - power, 2.0 - power
+        perfect = select(target > 0.0, exp64(high * log_target), 0.0) / (low * high)
+        half = perfect - target * exp64(low * log_mean) / low + exp64(high * log_mean) / high
+    return 2.0 * half
+
+
+@rule
 def tweedie(rows: Rows, at: Number) -> Number:
-    """The deviance of the scaled targets."""
-    total, power = _zero(rows, at), rows.constants[2]
+    """The deviance of the scaled targets, from scores on a log link."""
+    total = _zero(rows, at)
     for output in range(len(rows.scores)):
         score = rows.scores[output][at] + rows.constants[1]
         target = rows.targets[output][at] * rows.constants[0]
-        log_target = log64(max(target, TINY))
-        if power == 1.0:
-            half = target * (log_target - score - 1.0) + exp64(score)
-        elif power == 2.0:
-            half = score - log_target + target * exp64(-score) - 1.0
-        else:
-            low, high = 1.0 - power, 2.0 - power
-            perfect = select(target > 0.0, exp64(high * log_target), 0.0) / (low * high)
-            half = perfect - target * exp64(low * score) / low + exp64(high * score) / high
-        total = total + 2.0 * half
+        total = total + _deviance(target, score, rows.constants[2])
+    return total / float64(len(rows.scores))
+
+
+@rule
+def deviance(rows: Rows, at: Number) -> Number:
+    """Tweedie's deviance of predictions. The constants are their least value, and the power."""
+    total = _zero(rows, at)
+    for output in range(len(rows.scores)):
+        log_mean = log64(max(rows.scores[output][at], rows.constants[0]))
+        total = total + _deviance(rows.targets[output][at], log_mean, rows.constants[1])
     return total / float64(len(rows.scores))
 
 

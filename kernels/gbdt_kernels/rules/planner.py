@@ -11,7 +11,7 @@ Node 0 is a notional parent of the root, so that the root is searched like any o
 from numpy import float32, inf, int32, int64
 
 from gbdt_kernels.rules.constraints import bound_children
-from gbdt_kernels.rules.draws import DRAWS, draw, is_sampled
+from gbdt_kernels.rules.draws import DRAWS, draw, is_sampled, own_seed
 from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, unpack_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
 from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
@@ -84,7 +84,7 @@ def plant(tree: Tree, rows: int, held: int) -> None:
     """Start a tree on `rows` rows. ORIGIN is then to be expanded, with nothing to divide."""
     state, origin = tree.state[0], tree.nodes[ORIGIN]
     origin.start, origin.held, origin.count, origin.depth, origin.left = 0, held, rows, -1, ROOT
-    origin.slot, origin.path, origin.rank = NO_SLOT, draw(state.seed, NODE_DRAWS), 0
+    origin.slot, origin.path, origin.rank = NO_SLOT, draw(own_seed(state.seed), NODE_DRAWS), 0
     _open_children(tree, ORIGIN, rows)
     place_children(tree, ORIGIN, held)
     root = tree.nodes[ROOT]
