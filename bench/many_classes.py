@@ -27,7 +27,7 @@ def tables(args: argparse.Namespace) -> Iterator[tuple[str, list[Any]]]:
     def halves(X: np.ndarray, y: np.ndarray) -> list[Any]:
         return train_test_split(X, y, test_size=0.5, stratify=y, random_state=args.seed)
 
-    yield "digits", halves(*load_digits(return_X_y=True))
+    yield "digits", halves(*(each[: 2 * args.rows] for each in load_digits(return_X_y=True)))
     shape = {"n_informative": 15, "n_classes": args.classes, "n_clusters_per_class": 1}
     yield (
         "clusters",
@@ -54,7 +54,7 @@ def measure(model: Any, X: Any, X_test: Any, y: Any, y_test: Any) -> tuple[float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--rows", type=int, default=2000, help="of the made-up tables")
+    parser.add_argument("--rows", type=int, default=2000, help="to train on, outside the folders")
     parser.add_argument("--classes", type=int, default=40, help="of the made-up tables")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -68,7 +68,7 @@ def main() -> None:
     )
     ratios = [f"{figure} over {name}" for name in others for figure in ("Time", "Loss")]
     table = timing.Table("Defaults", ["Table", "Rows", "Classes", "Fit, s", "Test loss"], ratios)
-    X, y = load_digits(n_class=3, return_X_y=True)
+    X, y = (each[:100] for each in load_digits(n_class=3, return_X_y=True))
     for model in (default, *others.values()):
         model.fit(X, y)  # which compiles or loads the kernels
     for name, parts in tables(args):

@@ -129,3 +129,10 @@ def test_startup(bench):
 def test_sampling_by_gradient(bench):
     report = bench("sampling.py --rows 3000 --columns 4 --shares 0.5 --rounds 4 --leaves 4")
     assert len(last_cells(report, "| 0.5 |")) == 2
+
+
+def test_many_classes(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(BENCH)
+    monkeypatch.setattr(sys, "argv", ["many_classes.py", "--rows", "60", "--classes", "3"])
+    runpy.run_path(str(BENCH / "many_classes.py"), run_name="__main__")
+    assert len(last_cells(capsys.readouterr().out, "| 60 |")) == 3

@@ -37,7 +37,7 @@ from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows
+from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows, has_vector_leaves
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
 WORK_PER_CALL = 1 << 29  # rows times leaves for each thread of a prediction: 0.1 s or so
@@ -62,7 +62,10 @@ def _in_turns(
 ) -> Iterator[tuple[slice, Forest]]:
     """Cut a forest into runs of trees, between which Python may take Ctrl-C."""
     splits, values, first_split, outputs = forest
-    runs = tree_runs(first_split, WORK_PER_CALL * threads // rows)
+    work = first_split
+    if has_vector_leaves(forest):  # adding one value takes about as long as replaying a split
+        work = first_split + np.arange(len(first_split)) * n_outputs
+    runs = tree_runs(work, WORK_PER_CALL * threads // rows)
     firsts = first_values(forest, n_outputs) if len(runs) > 1 else [0]
     for start, stop in runs:
         by_tree = first_split[start : stop + 1], outputs[start:stop]
