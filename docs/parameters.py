@@ -22,6 +22,7 @@ SECTIONS = {
     "GBDTRegressor": g.GBDTRegressor,
     "GBDTClassifier": g.GBDTClassifier,
     "GBDTRanker": g.GBDTRanker,
+    "GBDTSurvival": g.GBDTSurvival,
     "fit": g.GBDTRegressor.fit,
     "GBDTRanker.fit": g.GBDTRanker.fit,
     "RankNet": g.RankNet,

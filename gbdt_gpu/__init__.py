@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gbdt_gpu.estimators import GBDTClassifier as GBDTClassifier
     from gbdt_gpu.estimators import GBDTRanker as GBDTRanker
     from gbdt_gpu.estimators import GBDTRegressor as GBDTRegressor
+    from gbdt_gpu.estimators import GBDTSurvival as GBDTSurvival
     from gbdt_gpu.estimators import RankNet as RankNet
     from gbdt_gpu.estimators import load as load
     from gbdt_gpu.estimators.cross_validation import cross_validate as cross_validate
@@ -33,6 +34,7 @@ _HOMES = {
     "GBDTClassifier": "estimators",
     "GBDTRanker": "estimators",
     "GBDTRegressor": "estimators",
+    "GBDTSurvival": "estimators",
     "Progress": "training.callbacks",
     "RankNet": "estimators",
     "cross_validate": "estimators.cross_validation",

@@ -6,6 +6,7 @@ Scores, gradients and hessians are [output, row]; `y` is [target, row].
 import itertools
 
 import numpy as np
+from scipy import stats
 from scipy.special import expit, logit, softmax
 
 
@@ -45,6 +46,17 @@ class Loss:
 
     def predict(self, scores):
         return scores
+
+
+class Expectile(Loss):
+    level = 0.8
+
+    def start(self):
+        return [stats.expectile(self.y[0], self.level, weights=self.weights)]
+
+    def derivatives(self, scores):
+        sides = 2 * np.where(self.y > scores, self.level, 1 - self.level)
+        return sides * (scores - self.y), sides
 
 
 class Quantiles(Loss):
@@ -163,6 +175,11 @@ class LogLoss(Loss):
         return expit(scores if len(scores) > 1 else np.concatenate([-scores, scores]))
 
 
+class CrossEntropy(LogLoss):
+    def predict(self, scores):
+        return expit(scores)
+
+
 class Multiclass(LogLoss):
     def __init__(self, y, weights):
         super().__init__(y[:, None] == np.unique(y), weights)
@@ -246,6 +263,8 @@ LOSSES = {
     "huber": Huber,
     "quantile": lambda *labels: Quantiles(*labels, [0.8]),
     "quantiles": lambda *labels: Quantiles(*labels, [0.2, 0.7]),
+    "expectile": Expectile,
+    "cross_entropy": CrossEntropy,
     "poisson": lambda *labels: Tweedie(*labels, 1.0),
     "gamma": lambda *labels: Tweedie(*labels, 2.0),
     "tweedie": lambda *labels: Tweedie(*labels, 1.3),

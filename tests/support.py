@@ -25,6 +25,8 @@ PROBLEMS = {
     "exponential": (GBDTClassifier, {"loss": "exponential"}, "binary"),
     "multiclass": (GBDTClassifier, {}, "classes"),
     "multilabel": (GBDTClassifier, {}, "labels"),
+    "expectile": (GBDTRegressor, {"loss": "expectile", "quantile": 0.8}, "real"),
+    "cross_entropy": (GBDTRegressor, {"loss": "cross_entropy"}, "share"),
 }
 
 
@@ -39,6 +41,7 @@ def table(rows=300, columns=4, kind="real", seed=0, missing=0.0, levels=None):
         "reals": np.column_stack([noisy, 100 * other]),
         "count": rng.poisson(np.exp(signal / 2)),
         "positive": np.exp(noisy / 2),
+        "share": (noisy / 4 + 0.5).clip(0, 1),
         "binary": (noisy > 0).astype(int),
         "classes": np.digitize(noisy, [-0.5, 0.5]),
         "labels": (np.column_stack([noisy, other]) > 0).astype(int),
@@ -71,6 +74,18 @@ def derivable(rows=900, seed=0):
     y += 2 * (X.when.dt.hour < 8) + 3 * (words == "w0é").any(axis=1) - 1
     X.loc[rng.random(rows) < 0.05, "c"] = np.nan
     return X, y.to_numpy() - 2.5 + rng.normal(0, 0.3, rows)
+
+
+def censored(rows=300, seed=0, share=0.3, every_kind=False):
+    """Features, and the bounds of lognormal times. About `share` of them are right-censored."""
+    X, noisy = table(rows, seed=seed)
+    rng, times = np.random.default_rng(seed + 100), np.exp(noisy)
+    ends = np.where(rng.random(rows) < 2 * share, rng.lognormal(0, 1, rows), np.inf)
+    bounds = np.column_stack([np.minimum(times, ends), np.where(times <= ends, times, np.inf)])
+    if every_kind:
+        bounds[::3] *= [0.7, 1.4]
+        bounds[::9, 0] = 0
+    return X, bounds
 
 
 def weights_for(X, seed=0):

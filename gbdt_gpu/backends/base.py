@@ -29,6 +29,7 @@ CELLS_PER_TILE = 1 << 20  # about a millisecond of binning on a CPU
 DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
+SUMMED_LINE = 512  # values that one thread adds up in turn
 
 # Work that is bound to its arrays once, and done every round. The caller keeps the arrays alive.
 Step = Callable[[], None]
@@ -153,6 +154,10 @@ class Backend(ABC):
         """Exponentiate, with the same bits on every device."""
 
     @abstractmethod
+    def accumulate(self, lines: Array) -> None:
+        """Replace each line of a float64 matrix by its running sums, added from the left."""
+
+    @abstractmethod
     def explainer(self, model: Model) -> Explainer:
         """Set up this device's side of TreeSHAP."""
 
@@ -166,6 +171,15 @@ class Backend(ABC):
             self.add_trees(own, X_binned, scores)
 
         return add
+
+    def running_sums(self, values: Array) -> Array:
+        """A cumulative sum of floats, in one order on every device: by lines, then across them."""
+        lines = self.xp.zeros((-(-len(values) // SUMMED_LINE), SUMMED_LINE))
+        lines.reshape(-1)[: len(values)] = values
+        self.accumulate(lines)
+        if len(lines) > 1:
+            lines[1:] += self.running_sums(lines[:-1, -1])[:, None]
+        return lines.reshape(-1)[: len(values)]
 
     def upload_forest(self, forest: Forest) -> Forest:
         return Forest(*map(self.upload, forest))

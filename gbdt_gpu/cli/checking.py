@@ -9,7 +9,7 @@ import numpy as np
 import typer
 from scipy.sparse import csr_array
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
 from gbdt_gpu.backends.self_check import ensure_trusted
 from gbdt_gpu.cli.about import info
 from gbdt_gpu.cli.racing import race
@@ -68,13 +68,17 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
         return partial(_fit, GBDTRegressor, table, y, parameters)
 
     for loss in LOSSES[Family.REGRESSION]:
-        yield f"loss {loss}", regression(loss=loss, eval_metric=["loss", "rmse", "mae"])
+        parameters = {"loss": loss, "eval_metric": ["loss", "rmse", "mae"]}
+        yield f"loss {loss}", partial(_fit, GBDTRegressor, X, y / y.max(), parameters)
     for loss in LOSSES[Family.CLASSIFICATION]:
         parameters = {"loss": loss, "eval_metric": ["loss", "auc", "accuracy"]}
         yield f"loss {loss}", partial(_fit, GBDTClassifier, X, y > 2, parameters)
     for loss in LOSSES[Family.RANKING]:
         parameters = {"loss": loss, "eval_metric": list(MEASURES)}
         yield f"loss {loss}", partial(_fit, GBDTRanker, X, grades, parameters, qid=qid)
+    bounds = np.column_stack([y, np.where(qid % 3, y, np.inf)])
+    for loss in LOSSES[Family.SURVIVAL]:
+        yield f"loss {loss}", partial(_fit, GBDTSurvival, X, bounds, {"loss": loss})
     yield "many classes", partial(_fit, GBDTClassifier, X, grades, {})
     mixed = csr_array(np.column_stack([np.tile(np.where(X > 2, X, 0)[:, :-1], 20), X[:, -1] % 4]))
     options = {"categorical_features": [mixed.shape[1] - 1], "l1_regularization": 0.1}

@@ -5,5 +5,6 @@ from gbdt_gpu.estimators.loading import load
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.ranknet import RankNet
 from gbdt_gpu.estimators.regressor import GBDTRegressor
+from gbdt_gpu.estimators.survival import GBDTSurvival
 
-__all__ = ["GBDTClassifier", "GBDTRanker", "GBDTRegressor", "RankNet", "load"]
+__all__ = ["GBDTClassifier", "GBDTRanker", "GBDTRegressor", "GBDTSurvival", "RankNet", "load"]

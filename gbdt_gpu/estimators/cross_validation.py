@@ -10,6 +10,8 @@ from gbdt_gpu.dataset.dataset import SETTINGS, Dataset
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
+from gbdt_gpu.estimators.survival import GBDTSurvival
+from gbdt_gpu.model.tasks import Survival
 from gbdt_gpu.tables.labels import check_present
 from gbdt_gpu.threads import spans
 from gbdt_gpu.training.fitting import fit_models
@@ -59,7 +61,8 @@ def cross_validate(
         data = Dataset(X, y, **labels, **{name: getattr(estimator, name) for name in SETTINGS})
     if data.y is None:
         raise ValueError("cross_validate requires y to be passed, or a Dataset that has one.")
-    check_present(data.y)  # now, so that the error names the user's row and not a fold's
+    # Now, so that the error names the user's row and not a fold's.
+    (Survival.of if isinstance(estimator, GBDTSurvival) else check_present)(data.y)
     classes = strata = None
     if is_classifier(estimator) and data.y.size == len(data):
         classes, strata = np.unique(data.y.ravel(), return_inverse=True)
@@ -86,7 +89,8 @@ def cross_validate(
 def _fitted(estimator: Any, data: Dataset, subsets: Sequence[np.ndarray]) -> Iterator[Any]:
     """Fit a copy to each subset of the rows. Those of a small table share their batches."""
     # A subclass may have its own `fit`, and a callback may expect one fit to end before the next.
-    if type(estimator) not in (GBDTClassifier, GBDTRanker, GBDTRegressor) or estimator.callbacks:
+    kinds = GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
+    if type(estimator) not in kinds or estimator.callbacks:
         yield from (clone(estimator).fit(data.subset(rows)) for rows in subsets)
         return
     models_in_fit = MODELS_IN_RACE if estimator.n_estimators == "auto" else 1

@@ -6,14 +6,16 @@ from typing import Any
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
+from gbdt_gpu.estimators.survival import GBDTSurvival
 from gbdt_gpu.model import model_file
-from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Survival
 
 ESTIMATORS: dict[type, Any] = {
     Classification: GBDTClassifier,
     Multilabel: GBDTClassifier,
     Ranking: GBDTRanker,
     Regression: GBDTRegressor,
+    Survival: GBDTSurvival,
 }
 
 

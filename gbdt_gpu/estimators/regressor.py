@@ -33,11 +33,13 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
     Parameters
     ----------
     loss : str or function, default="squared_error"
-        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", the
-        distributions "normal" and "lognormal", or `loss(y, score)` giving a gradient and a hessian.
+        "squared_error", "absolute_error", "huber", "quantile", "expectile", "poisson", "gamma",
+        "tweedie", "cross_entropy" (log loss on soft labels from 0 to 1), the distributions "normal"
+        and "lognormal", or `loss(y, score)` giving a gradient and a hessian.
     quantile : float, list or None, default=None
-        For "quantile", the level to predict, or a rising list of levels; None is 0.5. For "huber",
-        the share of the residuals that lie within its threshold; None is 0.9.
+        For "quantile", the level to predict, or a rising list of levels; None is 0.5. For
+        "expectile", its level; None is 0.5. For "huber", the share of the residuals that lie within
+        its threshold; None is 0.9.
     power : float or None, default=None
         For "tweedie", from 1 (Poisson) to 2 (gamma); None is 1.5.
     spread_factor : float or "auto", default="auto"

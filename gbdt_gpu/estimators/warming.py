@@ -10,6 +10,7 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.classifier import GBDTClassifier
 from gbdt_gpu.estimators.ranker import GBDTRanker
 from gbdt_gpu.estimators.regressor import GBDTRegressor
+from gbdt_gpu.estimators.survival import GBDTSurvival
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.registry import LOSSES, Family
 from gbdt_gpu.model.parameters import check_parameters
@@ -69,7 +70,7 @@ def _compile_for_losses(shared: dict[str, Any]) -> None:
     X, y, qid = rows[:, None].astype(np.float64), rows % 3 + 1, rows // 10
     for loss in LOSSES[Family.REGRESSION]:
         model = GBDTRegressor(**shared, loss=loss, eval_metric=["loss", "rmse", "mae"])
-        model.fit(X, y, eval_set=[(X, y)]).predict(X)
+        model.fit(X, y / 3, eval_set=[(X, y / 3)]).predict(X)
     two_classes = [(loss, y > 1) for loss in LOSSES[Family.CLASSIFICATION]]
     for loss, classes in [*two_classes, ("log_loss", y)]:
         classifier = GBDTClassifier(**shared, loss=loss, eval_metric=["loss", "accuracy"])
@@ -78,3 +79,7 @@ def _compile_for_losses(shared: dict[str, Any]) -> None:
     for loss in LOSSES[Family.RANKING]:
         ranker = GBDTRanker(**shared, loss=loss, eval_metric=list(MEASURES))
         ranker.fit(X, y, qid, position=rows % 10, eval_set=[(X, y, qid)])
+    bounds = np.column_stack([y, y])
+    for loss in LOSSES[Family.SURVIVAL]:
+        survival = GBDTSurvival(**shared, loss=loss, eval_metric=["loss", "concordance"])
+        survival.fit(X, bounds, eval_set=[(X, bounds)])

@@ -28,6 +28,8 @@ OBJECTIVES = {
     (links.normal_mean, False): "regression",
     (links.exp, False): "poisson",
     (links.logistic, False): "cross_entropy",
+    (links.proportion, False): "cross_entropy",
+    (links.proportion, True): "multiclassova num_class:{} sigmoid:1",
     (links.two_classes, False): "binary sigmoid:1",
     (links.doubled_two_classes, False): "binary sigmoid:2",
     (links.softmax, True): "multiclass num_class:{}",

@@ -47,6 +47,7 @@ def _ordered(graph: Graph, scores: str) -> str:
 LINKS: dict[links.Link, Callable[[Graph, str], str]] = {
     links.identity: lambda graph, scores: scores,
     links.logistic: lambda graph, scores: graph.add("Sigmoid", scores),
+    links.proportion: lambda graph, scores: graph.add("Sigmoid", scores),
     links.softmax: lambda graph, scores: graph.add("Softmax", scores),
     links.two_classes: _two_classes,
     links.doubled_two_classes: lambda graph, scores: _two_classes(

@@ -2,5 +2,14 @@
 
 from gbdt_gpu.losses import classification, distributions, regression, robust
 from gbdt_gpu.losses.ranking import loss as ranking_losses
+from gbdt_gpu.losses.survival import aft, cox
 
-__all__ = ["classification", "distributions", "ranking_losses", "regression", "robust"]
+__all__ = [
+    "aft",
+    "classification",
+    "cox",
+    "distributions",
+    "ranking_losses",
+    "regression",
+    "robust",
+]

@@ -1,4 +1,4 @@
-"""Losses on classes. A target is 0 or 1, or the number of a class."""
+"""Losses on classes. A target is from 0 to 1, or the number of a class."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,7 @@ from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.model import links
+from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
@@ -45,10 +46,27 @@ class BinaryLogLoss(_LogLoss):
                 assert offsets is not None
                 return links.two_classes(CpuBackend(1), offsets[k : k + 1] + (logs[1] - logs[0]))
 
-            negative, positive = _match_shares(labels, labels.targets[k], 2, expected)
+            shares = np.array([1 - labels.targets[k], labels.targets[k]])
+            amounts = shares if labels.weights is None else shares * labels.weights
+            totals = np.bincount(np.arange(2).repeat(len(labels)), amounts.ravel())
+            negative, positive = _match_shares(labels, totals, expected)
             return positive - negative
 
         return np.array([log_odds(k) for k in range(self.n_outputs)])
+
+
+class CrossEntropy(BinaryLogLoss):
+    """The logistic loss on soft labels, which are probabilities or proportions."""
+
+    def __init__(self, labels: Labels) -> None:
+        super().__init__(labels)
+        self.device_targets(labels.targets)
+        self.link = links.proportion
+
+    def device_targets(self, targets: np.ndarray) -> np.ndarray:
+        valid = (targets >= 0) & (targets <= 1)
+        require(valid.T, targets.T, "y", "from 0 to 1 for loss='cross_entropy'")
+        return targets
 
 
 class Exponential(Loss):
@@ -88,7 +106,8 @@ class MulticlassLogLoss(_LogLoss):
             assert labels.offset is not None
             return links.softmax(CpuBackend(1), labels.offset.T + logs[:, None])
 
-        return _match_shares(labels, labels.targets[0], self.n_outputs, expected)
+        totals = np.bincount(labels.targets[0].astype(np.intp), labels.weights, self.n_outputs)
+        return _match_shares(labels, totals, expected)
 
 
 def _log(shares: np.ndarray) -> np.ndarray:
@@ -96,10 +115,9 @@ def _log(shares: np.ndarray) -> np.ndarray:
 
 
 def _match_shares(
-    labels: Labels, target: np.ndarray, classes: int, expected: Callable[[np.ndarray], np.ndarray]
+    labels: Labels, totals: np.ndarray, expected: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """Find the scores that give each class its true frequency, by iterative scaling."""
-    totals = np.bincount(target.astype(np.intp), labels.weights, classes)
+    """Find the scores that give each class its share of the `totals`, by iterative scaling."""
     logs = wanted = _log(totals / totals.sum())
     for _ in range(0 if labels.offset is None else MAX_RESCALINGS):
         step = wanted - log(np.maximum(labels.mean(expected(logs)), 1e-300))
@@ -119,3 +137,8 @@ def _exponential(labels: Labels, parameters: Parameters) -> Loss:
     if labels.n_classes > 2:
         raise ValueError("loss='exponential' needs two classes. Use loss='log_loss'.")
     return Exponential(labels)
+
+
+@register(Family.REGRESSION, "cross_entropy")
+def _cross_entropy(labels: Labels, parameters: Parameters) -> Loss:
+    return CrossEntropy(labels)

@@ -21,6 +21,7 @@ class Family(enum.Enum):
     REGRESSION = enum.auto()
     CLASSIFICATION = enum.auto()
     RANKING = enum.auto()
+    SURVIVAL = enum.auto()
 
 
 class LossTraits(NamedTuple):
@@ -28,6 +29,7 @@ class LossTraits(NamedTuple):
 
     quantiles: tuple[float, ...] = ()  # the levels that it predicts, if not the mean
     tweedie_power: float | None = None  # of the deviance that it minimises
+    expectile: float | None = None  # the level that it predicts
 
 
 class LossSpec(NamedTuple):

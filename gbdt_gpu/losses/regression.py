@@ -12,11 +12,12 @@ from gbdt_gpu.losses.calibration import HeldOut, total_ratio
 from gbdt_gpu.losses.labels import Labels, inverse_scale
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
-from gbdt_gpu.model.parameters import ALLOWED, SHIFTS
+from gbdt_gpu.model.parameters import ALLOWED, FRACTION, NONE, SHIFTS
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
 
+MAX_STEPS = 50
 LOG_LINK_OPTIONS: dict[str, Any] = {
     "score_shift": SHIFTS,
     "clip_outliers": ALLOWED["clip_outliers"],
@@ -39,6 +40,31 @@ class SquaredError(Loss):
 
     def gradient_sizes(self, labels: Labels) -> np.ndarray:
         return labels.spreads()
+
+
+class Expectile(SquaredError):
+    """Least squares in which a target above its score weighs `level`, and one below the rest."""
+
+    rule, value_rule = rules.expectile, values.expectile
+    default_metric, follows_outliers = "loss", False
+
+    def __init__(self, labels: Labels, level: float) -> None:
+        super().__init__(labels)
+        self._level = level
+
+    def constants(self) -> list[float]:
+        return [self.g_scale, self._level]
+
+    def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
+        """Newton's method, which is exact once no row changes sides."""
+        residuals = labels.residuals() * self.g_scale
+        best = labels.mean(residuals)
+        for _ in range(MAX_STEPS):
+            sides = np.where(residuals > best[:, None], self._level, 1 - self._level)
+            last, best = best, labels.mean(sides * residuals) / labels.mean(sides)
+            if (best == last).all():
+                break
+        return best / self.g_scale
 
 
 class Tweedie(Loss):
@@ -93,6 +119,20 @@ class Tweedie(Loss):
 @register(Family.REGRESSION, "squared_error", clip_outliers=ALLOWED["clip_outliers"])
 def _squared_error(labels: Labels, parameters: Parameters) -> Loss:
     return SquaredError(labels)
+
+
+def _level(parameters: Parameters) -> float:
+    return float(parameters["quantile"] or 0.5)
+
+
+@register(
+    Family.REGRESSION,
+    "expectile",
+    lambda parameters: LossTraits(expectile=_level(parameters)),
+    quantile=[NONE, FRACTION],
+)
+def _expectile(labels: Labels, parameters: Parameters) -> Loss:
+    return Expectile(labels, _level(parameters))
 
 
 @register(Family.REGRESSION, "poisson", lambda _: LossTraits(tweedie_power=1.0), **LOG_LINK_OPTIONS)

@@ -126,6 +126,12 @@ def logistic(arithmetic: Arithmetic, scores: Array) -> Array:
     return 1.0 / (1.0 + arithmetic.exp(-scores))
 
 
+@_link(Scores.TARGETS)
+def proportion(arithmetic: Arithmetic, scores: Array) -> Array:
+    """The logistic function, for targets that are amounts from 0 to 1 and not labels."""
+    return logistic.function(arithmetic, scores)
+
+
 @_link(Scores.LABELS)
 def doubled_logistic(arithmetic: Arithmetic, scores: Array) -> Array:
     return logistic.function(arithmetic, 2.0 * scores)

@@ -16,12 +16,12 @@ import numpy as np
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.model.links import link_named
+from gbdt_gpu.model.links import link_named, proportion
 from gbdt_gpu.model.merging import pruned
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.plain_data import from_plain, to_plain
 from gbdt_gpu.model.result import FitResult, ResolvedParams, Stage
-from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Survival, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.derived import Derived, Formula, families_in, kind_of_entry
@@ -91,6 +91,7 @@ def to_bytes(saved: Saved) -> bytes:
     # It has a key of its own, which a reader of format 1 ignores, since it often adds no feature.
     families, resolved["derived_features"] = resolved["derived_features"], ()
     is_newer |= any(isinstance(derived, Formula) for derived in model.derived)
+    is_newer |= isinstance(saved.fit.task, Survival) or model.link == proportion
     for field in dataclasses.fields(ResolvedParams):  # only the newer ones have defaults
         if resolved[field.name] == field.default:
             del resolved[field.name]
@@ -214,6 +215,8 @@ def _task_to_plain(task: Task) -> dict[str, Any]:
         return {"classes": plain, "dtype": "T" if classes.dtype.kind == "T" else classes.dtype.str}
     if isinstance(task, Multilabel):
         return {"labels": task.count}
+    if isinstance(task, Survival):
+        return {"survival": True}
     return {"targets": task.count} if isinstance(task, Regression) else {"ranking": True}
 
 
@@ -222,6 +225,8 @@ def _task_from_plain(data: dict[str, Any]) -> Task:
         return Classification(
             np.fromiter(from_plain(data["classes"]), object).astype(data["dtype"])
         )
+    if "survival" in data:
+        return Survival()
     if "ranking" in data:
         return Ranking()
     return Multilabel(data["labels"]) if "labels" in data else Regression(data["targets"])

@@ -1,4 +1,4 @@
-"""What `y` means: numbers to predict, or classes to tell apart."""
+"""What `y` means: numbers to predict, classes to tell apart, or times until an event."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.model.links import Arithmetic, Link, Scores, identity
+from gbdt_gpu.model.links import Arithmetic, Link, Scores, exp, identity
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
 from gbdt_gpu.tables.labels import finite_floats, require
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_kernels.rules.primitives import Array
+
+SURVIVAL_FORMS = (
+    "Give a structured array of (event, time), or each time's lower and upper bound, such as "
+    "np.column_stack([time, np.where(event, time, np.inf)])."
+)
 
 
 class Task(ABC):
@@ -66,6 +71,41 @@ class Ranking(Task):
 
 
 @dataclass(frozen=True)
+class Survival(Task):
+    """`y` bounds the time of each row's event. The targets are the lower and the upper bound."""
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> "Survival":
+        """Refuse a `y` that cannot be bounds, or is plainly a column of events and one of times."""
+        lower, upper = cls().encode(y)
+        is_flag = y.ndim == 2 and lower.any() and np.isin(lower, (0, 1)).all()
+        if is_flag and np.isfinite(upper).all() and len(np.unique(upper)) > 2:
+            raise ValueError(f"The first column of y looks like an event flag. {SURVIVAL_FORMS}")
+        return cls()
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        if (fields := y.dtype.names) and y.ndim == 1 and len(fields) == 2:
+            is_event, times = y[fields[0]], finite_floats(y[fields[1]], "The time in y")
+            require(np.isin(is_event, (0, 1)), is_event, "The first field of y", "True or False")
+            y = np.column_stack([times, np.where(is_event, times, np.inf)])
+        if y.shape[1:] != (2,) or y.dtype.names:
+            raise ValueError(f"y has shape {y.shape} and type {y.dtype}. {SURVIVAL_FORMS}")
+        lower, is_open = finite_floats(y[:, 0], "The lower bound in y"), y[:, 1] == np.inf
+        upper = finite_floats(np.where(is_open, 0, y[:, 1]), "An upper bound below infinity in y")
+        upper = np.where(is_open, np.inf, upper)
+        require(lower >= 0, lower, "A time in y", "zero or more")
+        if len(wrong := np.flatnonzero(lower > upper)):
+            raise ValueError(f"Row {wrong[0]} of y has bounds that fall. {SURVIVAL_FORMS}")
+        return np.array([lower, upper])
+
+    def fits(self, link: Link, outputs: int) -> bool:
+        return link in (identity, exp) and outputs == 1
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return (np.isinf(targets[1]) != np.isinf(targets[1, 0])).astype(np.intp)
+
+
+@dataclass(frozen=True)
 class Multilabel(Task):
     """Each column of `y` says whether a row has one label."""
 
@@ -100,7 +140,8 @@ class Classification(Task):
         if any(isinstance(label, float) and label % 1 for label in distinct.tolist()):
             raise ValueError(
                 "Unknown label type: continuous. y has fractions, so it looks like a regression "
-                "target. Use GBDTRegressor, or turn the labels into strings."
+                "target. Use GBDTRegressor, with loss='cross_entropy' for soft labels, or turn the "
+                "labels into strings."
             )
         if len(distinct) < 2:
             raise ValueError(f"y has only one class, {distinct.item()!r}; a classifier needs two.")

@@ -8,6 +8,8 @@ import numpy as np
 
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.result import Finish, no_results
+from gbdt_gpu.model.survival import survival_at
+from gbdt_gpu.model.tasks import Survival
 from gbdt_gpu.runtime.walk import Walker
 from gbdt_gpu.tables import Schema, Table, as_source, read_table
 from gbdt_gpu.tables.derived import host_blocks
@@ -21,9 +23,12 @@ FEW_VALUES = 4  # whose exponentials are quicker one at a time than as an array
 def load(source: str | os.PathLike[str] | bytes) -> "Predictor":
     """Read a model file, or its bytes, for prediction. No code in the file is ever run.
 
-    The result is a `Classifier` if the model has classes, and a plain `Predictor` otherwise.
+    The result is a `Classifier` if the model has classes, a `SurvivalPredictor` if it has
+    survival curves, and a plain `Predictor` otherwise.
     """
     saved = model_file.read(source)
+    if isinstance(saved.fit.task, Survival):
+        return SurvivalPredictor(saved)
     return (Predictor if saved.fit.task.classes is None else Classifier)(saved)
 
 
@@ -142,6 +147,14 @@ class Classifier(Predictor):
     ) -> np.ndarray:
         """Probabilities, as [row, class] in the order of `classes_`."""
         return self._run(X, offset, self._fit.probabilities, n_rounds)
+
+
+class SurvivalPredictor(Predictor):
+    """A `Predictor` of the time until an event."""
+
+    def predict_survival(self, X: Any, times: Any, offset: Any = None) -> np.ndarray:
+        """Each row's chance of having no event up to and at each time, as [row, time]."""
+        return self._run(X, offset, survival_at(self._fit, times), None)
 
 
 # A pickle names the public function, so that this module can move.

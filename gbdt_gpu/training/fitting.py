@@ -18,6 +18,7 @@ from gbdt_gpu.training.lockstep import Boosting, run_in_lockstep
 from gbdt_gpu.training.retraining import train_stage
 from gbdt_gpu.training.search import Observer
 from gbdt_gpu.training.splits import renumbered_cv
+from gbdt_gpu.training.survival import with_curves, with_scale
 
 ROW_BYTES = 40  # the least that a training row takes on a GPU, beside its bins
 
@@ -74,7 +75,9 @@ def _fit(job: Job, backend: Backend) -> Boosting[FitResult]:
     if backend.name == "cpu":
         check_host_memory(context, binned, bool(eval_sets))
     own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
-    return (yield from train_stage(context, backend, own, others, observe))
+    context = with_scale(context, own)
+    fit = yield from train_stage(context, backend, own, others, observe)
+    return with_curves(context, backend, own, fit)
 
 
 def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:

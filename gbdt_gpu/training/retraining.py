@@ -91,7 +91,7 @@ class _Stage:
         self, backend: Backend, data: Dataset, eval_sets: Sequence[Dataset], observe: Observer
     ) -> Boosting[FitResult]:
         if prior := self._context.prior:
-            data, *eval_sets = (_scored(backend, each, prior.model) for each in (data, *eval_sets))
+            data, *eval_sets = (scored(backend, each, prior.model) for each in (data, *eval_sets))
             _spare_absent_classes(data, prior)
             data.is_repeated = np.arange(len(data)) < self._stage.repeated_rows
 
@@ -169,7 +169,7 @@ def _check_kind(context: TrainingContext, data: Dataset, model: Model) -> None:
         raise ValueError("A warm start needs the same kind of loss, target and offset as before.")
 
 
-def _scored(backend: Backend, data: Dataset, model: Model) -> Dataset:
+def scored(backend: Backend, data: Dataset, model: Model) -> Dataset:
     """The same rows, set to start from a model's scores."""
     expectant = tuple(
         replace(c, is_complete=False) if c.is_complete else c for c in model.schema.columns

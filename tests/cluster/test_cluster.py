@@ -10,11 +10,11 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
 from gbdt_gpu.tables.derived import FAMILIES
 from gbdt_kernels.cpu import workspace
 from gbdt_kernels.cuda.errors import OutOfDeviceMemory
-from support import PROBLEMS, derivable, outputs, problem, saved_bytes, weights_for
+from support import PROBLEMS, censored, derivable, outputs, problem, saved_bytes, weights_for
 
 distributed = pytest.importorskip("distributed")
 import dask  # noqa: E402
@@ -89,6 +89,13 @@ def test_every_loss_with_sampling_weights_and_missing_values(client, name):
     model, X, y = problem(name, 600, missing=0.1, subsample=0.7, max_features=0.8, n_estimators=3)
     weights = weights_for(X) * (np.arange(len(X)) % 7 > 0)
     assert_same_fit(client, model, X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("loss", ["cox", "aft"])
+def test_survival_has_risk_sets_and_curves_over_all_the_workers(client, loss):
+    X, y = censored(600)
+    model = GBDTSurvival(loss=loss, n_estimators=3, subsample=0.7, device="cpu")
+    assert_same_fit(client, model, X, y, sample_weight=weights_for(X))
 
 
 @pytest.mark.parametrize("seed", range(4))

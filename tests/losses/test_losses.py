@@ -29,6 +29,8 @@ DEFINITIONS = {
     "squared_error": lambda y, s: (y - s[0]) ** 2 / 2,
     "absolute_error": lambda y, s: np.abs(y - s[0]),
     "quantile": pinball(0.8),
+    "expectile": lambda y, s: 2 * np.where(y > s[0], 0.8, 0.2) * (y - s[0]) ** 2,
+    "cross_entropy": lambda y, s: np.logaddexp(0, s[0]) - y * s[0],
     "poisson": lambda y, s: np.exp(s[0]) - y * s[0],
     "gamma": lambda y, s: s[0] + y * np.exp(-s[0]),
     "tweedie": tweedie(1.3),
@@ -125,7 +127,7 @@ def weighted_metric(name, metric, y, model, data):
         return -np.average(model.predict_distribution(data).logpdf(y), weights=weights)
     if name == "squared_error":
         return metrics.mean_squared_error(y, predicted, **options)
-    scores = getattr(model, "decision_function", model.predict)(data).reshape(len(y), -1).T
+    scores = model._predict(data, None, model._fit.decisions).reshape(len(y), -1).T
     return np.average(DEFINITIONS[name](y, scores), weights=weights)
 
 
@@ -165,6 +167,7 @@ HELD_OUT = {
     "absolute_error": metrics.mean_absolute_error,
     "huber": lambda y, predicted: special.huber(0.7, y - predicted).mean(),
     "quantile": lambda y, predicted: metrics.mean_pinball_loss(y, predicted, alpha=0.8),
+    "cross_entropy": lambda y, p: -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)),
     "poisson": metrics.mean_poisson_deviance,
     "gamma": metrics.mean_gamma_deviance,
     "tweedie": lambda y, predicted: metrics.mean_tweedie_deviance(y, predicted, power=1.3),

@@ -3,7 +3,7 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
 from gbdt_gpu.losses import metrics, registry
 from gbdt_gpu.losses.base import Metric
 from gbdt_gpu.losses.registry import LOSSES, Family, LossTraits
@@ -39,7 +39,7 @@ def test_a_new_metric_serves_the_losses_whose_scores_it_can_judge(monkeypatch):
         model.fit(X, y)
 
 
-@pytest.mark.parametrize("estimator", [GBDTRegressor, GBDTClassifier, GBDTRanker])
+@pytest.mark.parametrize("estimator", [GBDTRegressor, GBDTClassifier, GBDTRanker, GBDTSurvival])
 def test_every_loss_is_documented(estimator):
     assert all(f'"{name}"' in estimator.__doc__ for name in LOSSES[estimator._loss_family])
 

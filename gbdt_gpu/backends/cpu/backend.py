@@ -182,3 +182,6 @@ class CpuBackend(Backend):
 
     def exp(self, values: np.ndarray) -> np.ndarray:
         return exp(values)
+
+    def accumulate(self, lines: np.ndarray) -> None:
+        np.cumsum(lines, axis=1, out=lines)

@@ -165,6 +165,9 @@ class CudaBackend(Backend):
         self._run(result.size, Kernel("rows.exponentiate"), result.reshape(-1))
         return result
 
+    def accumulate(self, lines: Array) -> None:
+        self._run(len(lines), Kernel("rows.accumulate", threads=WARP), lines)
+
 
 class _Stage:
     """One uploader's stream and buffers."""

@@ -72,3 +72,12 @@ def clear(words: Array) -> None:
 def exponentiate(values: Array) -> None:
     for at in steps(cuda.grid(1), len(values), cuda.gridsize(1)):
         values[at] = exp64(values[at])
+
+
+def accumulate(lines: Array) -> None:
+    """Replace each line by its running sums."""
+    for line in steps(cuda.grid(1), len(lines), cuda.gridsize(1)):
+        total = lines[line, 0]
+        for at in range(1, lines.shape[1]):
+            total += lines[line, at]
+            lines[line, at] = total

@@ -36,16 +36,27 @@ def squared_error(rows: Rows, at: Number) -> None:
 
 
 @rule
+def expectile(rows: Rows, at: Number) -> None:
+    """Least squares that weighs misses by their side. The second constant is the level."""
+    above = cast(2.0 * rows.constants[1], float32)
+    below = cast(2.0 - 2.0 * rows.constants[1], float32)
+    for output in range(len(rows.scores)):
+        miss = cast(residual(rows, output, at), float32)
+        side = select(miss > float32(0), above, below)
+        emit(rows, output, at, -miss * side, side)
+
+
+@rule
 def binary_log_loss(rows: Rows, at: Number) -> None:
-    """The cross entropy of two classes, or of each label. A score is the log-odds."""
+    """The cross entropy of each target, which is from 0 to 1. A score is the log-odds."""
     for output in range(len(rows.scores)):
         score = cast(rows.scores[output][at], float32)
         # Both probabilities come from the odds, since 1 - p has no digits left when p is near 1.
         odds = exp32(score)
         negative = ONE / (ONE + odds)
         positive = odds * negative
-        g = select(rows.targets[output][at] > 0.0, -negative, positive)
-        emit(rows, output, at, g, positive * negative)
+        target = cast(rows.targets[output][at], float32)
+        emit(rows, output, at, (ONE - target) * positive - target * negative, positive * negative)
 
 
 @rule

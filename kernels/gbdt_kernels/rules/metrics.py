@@ -37,6 +37,15 @@ def squared_error(rows: Rows, at: Number) -> Number:
 
 
 @rule
+def expectile(rows: Rows, at: Number) -> Number:
+    total, level = _zero(rows, at), rows.constants[1]
+    for output in range(len(rows.scores)):
+        miss = residual(rows, output, at)
+        total = total + miss * miss * select(miss > 0.0, level, 1.0 - level)
+    return 2.0 * total / float64(len(rows.scores))
+
+
+@rule
 def absolute_error(rows: Rows, at: Number) -> Number:
     total = _zero(rows, at)
     for output in range(len(rows.scores)):
@@ -141,8 +150,9 @@ def _margin(rows: Rows, output: int, at: Number) -> Number:
 def binary_log_loss(rows: Rows, at: Number) -> Number:
     total = _zero(rows, at)
     for output in range(len(rows.scores)):
-        margin = _margin(rows, output, at)
-        total = total + max(-margin, 0.0) + log64(1.0 + exp64(-abs(margin)))
+        score, target = rows.scores[output][at], rows.targets[output][at]
+        wrong = max(score * (1.0 - target), -score * target)
+        total = total + wrong + log64(1.0 + exp64(-abs(score)))
     return total / float64(len(rows.scores))
 
 

@@ -1,0 +1,1 @@
+"""The losses on censored times, and their concordance."""
