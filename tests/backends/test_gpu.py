@@ -18,6 +18,16 @@ from support import PROBLEMS, outputs, problem, saved_bytes, table, trees, weigh
 TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
 
 
+SMALL_ROWS = "gbdt_gpu.backends.cuda.grower.CudaGrower.small_rows"
+
+
+@pytest.fixture(autouse=True)
+def both_kinds_of_node(request, monkeypatch):
+    """The emulator's tables are so short that none of their nodes would have a histogram."""
+    if "gpu" in request.fixturenames and not request.getfixturevalue("gpu").real:
+        monkeypatch.setattr(SMALL_ROWS, 150)
+
+
 @pytest.fixture
 def limbs(gpu, monkeypatch):
     """Fills with the number of limbs in each tree that a GPU grows."""
@@ -181,6 +191,15 @@ def test_ties_between_leaves(gpu):
 def test_every_bin(gpu):
     model, X, y = problem("squared_error", gpu.size(400, 500_000), 3, missing=0.1, **TINY)
     fit_on_both(model.set_params(max_leaf_nodes=2), X, y)
+
+
+@pytest.mark.parametrize("options", [{}, {"splitter": "random"}, {"monotonic_cst": {0: 1, 1: -1}}])
+def test_small_nodes(gpu, monkeypatch, options):
+    """The root is the largest that has no histogram. Being missing matters in two columns."""
+    monkeypatch.setattr(SMALL_ROWS, 1024)
+    model, X, y = problem("squared_error", 1024, 10, missing=0.1, **TINY, max_features=0.8)
+    X[:, 2], X[:, 9], y = (X[:, 2] * 3).round(), X[:, 9] * 0, y + np.isnan(X[:, [1, 9]]) @ [2, 1]
+    fit_on_both(model.set_params(max_leaf_nodes=40, categorical_features=[2], **options), X, y)
 
 
 def test_random_splits(gpu):

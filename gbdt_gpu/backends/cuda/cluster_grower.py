@@ -30,6 +30,8 @@ class _HalvedWaves(PlacedTrees):
 
 
 class CudaClusterGrower(ClusterGrower, CudaGrower):
+    small_rows = 0  # workers exchange histograms, so every node needs one
+
     def __init__(self, space: WorkSpace, inputs: GrowerInputs, partition: RowPartition) -> None:
         ClusterGrower.__init__(self, partition, inputs.settings)
         CudaGrower.__init__(self, space, inputs)

@@ -43,6 +43,8 @@ REPORT = ("splits", "leaves", "leaf_sums")  # with the state, what the host keep
 class CudaGrower(Grower):
     """Holds a model's bins and leaves on the GPU. Its trees grow in the shared work space."""
 
+    small_rows = 1024  # see `Growth`
+
     def __init__(self, space: WorkSpace, inputs: GrowerInputs) -> None:
         self._space, self._device = space, space.device
         self._rows, self._searched, settings = inputs.rows, inputs.searched, inputs.settings[0]
@@ -119,7 +121,7 @@ class CudaGrower(Grower):
             **{name: views[name] for name in Growth._fields if name in views},
             candidate_columns=layout["candidate_columns"],
             unfinished=place.unfinished, kept_slots=self._kept_slots, groups=self._groups,
-            blocks=place.blocks,
+            small_rows=self.small_rows, blocks=place.blocks,
         )  # fmt: skip
         device, n_rows, processors = self._device, self._n_rows, self._device.processors
         precision = Kernel("opening.choose_precision", threads=1)
@@ -134,10 +136,11 @@ class CudaGrower(Grower):
             *self._bind_histogram(growth, views),
         ]
         numbers = Kernel("scan.scan_numbers", self._constrained, SCAN_THREADS)
-        scanning = [device.prepare(numbers, growth, blocks=2 * processors)]
+        scanning = [device.prepare(numbers, growth, self._words, blocks=2 * processors)]
         if len(positions := layout["categorical_positions"]):
             categories = Kernel("scan.scan_categories", threads=BINS)
-            scanning.append(device.prepare(categories, growth, positions, blocks=4 * processors))
+            arguments = growth, self._words, positions
+            scanning.append(device.prepare(categories, *arguments, blocks=4 * processors))
         anchors = self._searched[output, :n_rows]
         closing = Kernel("leaves.sum_leaves", threads=CLOSING_THREADS)
         arrays = self._X_binned, self._rows.grad_hess, self.leaves[output]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cupy
 import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs
@@ -15,10 +16,13 @@ from gbdt_kernels.rules.records import BLOCK, Layout
 
 
 class CudaSparseGrower(CudaGrower):
+    small_rows = 0  # a small node is summed from words, and there are none
+
     def _hold_bins(self, inputs: GrowerInputs) -> int:
         by_row = inputs.X_binned.codes.tocsr()
         arrays = by_row.indptr, by_row.indices, by_row.data, inputs.X_binned.zero_bins
         self._X_binned = SparseTable(*map(upload, arrays))
+        self._words = cupy.empty((0, 0, 1), np.int64)
         return 0
 
     def _most_categorical(self, inputs: GrowerInputs) -> int:

@@ -63,6 +63,7 @@ class Growth(NamedTuple):
     unfinished: Array  # one int32, which counts all the trees that share this one's launches
     kept_slots: int  # the rest of the pool serves one wave at a time
     groups: int  # of features that share a block's shared memory; 0 for a sparse table
+    small_rows: int  # the children of a node with no more have no histograms; see `small_nodes`
     blocks: int  # that sum histograms side by side
 
 
@@ -83,10 +84,24 @@ def entry_of(state: Record, grad_hess: Array, row: int, limb: int) -> int:
 
 
 @rule
+def unpack_entry(entry: int) -> tuple[int, int, int]:
+    """The row, gradient and hessian of `entry_of`."""
+    return entry >> 32, cast(entry, int32) >> 16, entry & 0xFFFF
+
+
+@rule
+def search_span(growth: Growth, search: int) -> tuple[int, int]:
+    """The entries of a search's node, once the partition has run."""
+    task, held_left = growth.tasks[search >> 1], cast(growth.fills[search >> 1], int32)
+    start, held = child_rows(task, growth.searches[search].side, held_left)
+    start += task.target - task.start
+    return start, start + held
+
+
+@rule
 def chunk_span(growth: Growth, search: int, chunk: int) -> tuple[int, int]:
     """The entries of a search's chunk, which is numbered over the wave. There may be none."""
-    task, own = growth.tasks[search >> 1], growth.searches[search]
-    start, held = child_rows(task, own.side, cast(growth.fills[search >> 1], int32))
-    size = divide(held + own.chunks - 1, own.chunks)[0]
-    start, first = start - task.start + task.target, (chunk - own.first_chunk) * size
-    return start + first, start + min(first + size, held)
+    own, (start, stop) = growth.searches[search], search_span(growth, search)
+    size = divide(stop - start + own.chunks - 1, own.chunks)[0]
+    first = start + (chunk - own.first_chunk) * size
+    return first, min(first + size, stop)

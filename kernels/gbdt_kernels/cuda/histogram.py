@@ -14,6 +14,7 @@ from gbdt_kernels.cuda.growth import (
     chunk_span,
     divide,
     entry_of,
+    unpack_entry,
 )
 from gbdt_kernels.cuda.instructions import fresh_thread_index, pick_bytes
 from gbdt_kernels.cuda.threads import locate, steps
@@ -68,7 +69,8 @@ def _add_rows(
                 entries[k] = entry_of(state, grad_hess, entries[k] >> 32, limb)
         for k in range(ROWS_PER_THREAD):
             if k == 0 or at + k * step < stop:  # or the compiler would put off the first loads
-                _add_word(cells, bins[k], cast(entries[k], int32) >> 16, entries[k] & 0xFFFF)
+                _, g, h = unpack_entry(entries[k])
+                _add_word(cells, bins[k], g, h)
 
 
 @rule

@@ -114,9 +114,12 @@ def _start_task(growth: Growth, number: int, parent: int) -> None:
     task.target = node.start + (~node.depth & 1) * half
     growth.fills[number] = node.held if parent == ORIGIN else 0
     smaller, larger = by_size(tree, parent)
+    is_small = (node.count <= growth.small_rows) & (tree.state[0].limbs == 1)
     for k in range(2):
         index, search = larger if k else smaller, growth.searches[2 * number + k]
         child = tree.nodes[index]
+        if is_small:
+            child.summed = child.subtracted = False
         growth.known[2 * expansion + k] = search.node = index
         search.side, growth.best_keys[2 * number + k] = index - node.left, 0
         search.slot = growth.kept_slots + 2 * number + k if child.slot == NO_SLOT else child.slot

@@ -7,6 +7,13 @@ from numpy import int32, int64
 from gbdt_kernels.cuda.buffers import atomic_max, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import LINE, SCAN_THREADS, WARP, Growth, divide
+from gbdt_kernels.cuda.small_nodes import (
+    PADDED_BINS,
+    Found,
+    has_histogram,
+    search_small_node,
+    sum_block,
+)
 from gbdt_kernels.cuda.threads import steps, warp_max_key
 from gbdt_kernels.rules.categories import LEFT_OUT, search_categories, sort_key
 from gbdt_kernels.rules.constraints import may_split_on
@@ -102,12 +109,32 @@ def _best_in_run(
     return best, place
 
 
+@rule
+def _offer(growth: Growth, number: int, block: int, found: Found) -> None:
+    """Record the best split of one block of features."""
+    best = growth.candidates[number, block]
+    best.key, best.g, best.h, best.left_g, best.left_h, best.left_count, best.missing_count = found
+    best.categorical = False
+    atomic_max(growth.best_keys, number, found[0])
+
+
+@rule
+def _leads_block(key: int, warp_keys: Array) -> bool:
+    """Whether this thread has a split, and the best in its block. Calls need a barrier between."""
+    leader = warp_max_key(key)
+    if cuda.laneid == 0:
+        warp_keys[cuda.threadIdx.x >> 5] = leader
+    cuda.syncthreads()
+    return key == warp_max_key(warp_keys[cuda.threadIdx.x & WARPS - 1]) and key != 0
+
+
 def scan_numbers(constrained: bool) -> Callable[..., None]:
     """Make the kernel for one form of the gain. With both, it would be too long to unroll."""
 
-    def scan(growth: Growth) -> None:
+    def scan(growth: Growth, words: Array) -> None:
         """Search numeric features: a block for eight of them, a thread for a run of one's bins."""
         sums = shared_array((3, SUM_ROWS, BLOCK), int64)
+        small = shared_array((BLOCK, 3, PADDED_BINS), int32)
         warp_keys, ends = shared_array(WARPS, int64), shared_array((2, BLOCK), int32)
         cells = local_array(RUN_CELLS, int64)
         tree, layout, t = growth.tree, growth.layout, cuda.threadIdx.x
@@ -120,14 +147,19 @@ def scan_numbers(constrained: bool) -> Callable[..., None]:
             task, block = divide(unit >> 1, blocks)
             number = 2 * task + (unit & 1)
             search, position = growth.searches[number], block * BLOCK + lane
-            node, own = tree.nodes[search.node], growth.pool[search.slot]
-            sibling = growth.pool[growth.searches[number ^ 1].slot]
+            node = tree.nodes[search.node]
+            if not node.searched:
+                continue
+            if not has_histogram(node):
+                found = search_small_node(growth, number, words, block, small, constrained)
+                if _leads_block(found[0], warp_keys):
+                    _offer(growth, number, block, found)
+                continue
+            own, sibling = growth.pool[search.slot], growth.pool[growth.searches[number ^ 1].slot]
             start = (layout.first_line[block] + run * RUN_BINS) * LINE + lane
             bins = layout.bins[position] - run * RUN_BINS
             feature, direction = layout.features[position], layout.directions[position]
             numeric = not layout.categorical[position]
-            if not node.searched:
-                continue
             _load_run(own, sibling, node.subtracted, start, bins, cells)
             _share_totals(cells, sums, run, lane)
             tried = ~cast(run == 0, int64)  # all but the missing bin
@@ -147,27 +179,21 @@ def scan_numbers(constrained: bool) -> Callable[..., None]:
             missing_left, last = place // RUN_BINS, place % RUN_BINS
             key = split_key(gain, feature, missing_left, run * RUN_BINS + last)
             g, h, count = _before_run(sums, run, lane, missing_left)
-            missing_count, leader = sums[COUNT, MISSING_ROW, lane], warp_max_key(key)
-            if cuda.laneid == 0:
-                warp_keys[t >> 5] = leader
-            cuda.syncthreads()
-            if key == warp_max_key(warp_keys[t & WARPS - 1]) and key:
+            missing_count = sums[COUNT, MISSING_ROW, lane]
+            if _leads_block(key, warp_keys):
                 for at in range(RUN_BINS):
                     g += select(at <= last, cells[3 * at + G], 0)
                     h += select(at <= last, cells[3 * at + H], 0)
                     count += select(at <= last, cells[3 * at + COUNT], 0)
-                best = growth.candidates[number, block]
-                best.key, best.g, best.h, best.categorical = key, all_g, all_h, False
-                best.left_g, best.left_h, best.left_count = g, h, count
-                best.missing_count = missing_count
-                atomic_max(growth.best_keys, number, key)
+                _offer(growth, number, block, (key, all_g, all_h, g, h, count, missing_count))
 
     return scan
 
 
-def scan_categories(growth: Growth, positions: Array) -> None:
+def scan_categories(growth: Growth, words: Array, positions: Array) -> None:
     """Search the categorical features: a block for each, a thread a bin. -1 pads `positions`."""
     cells = shared_array((3, BINS), int64)
+    small = shared_array((BLOCK, 3, PADDED_BINS), int32)
     keys = shared_array(BINS, int32)
     order = shared_array(BINS, int32)
     tree, layout, bin_ = growth.tree, growth.layout, cuda.threadIdx.x
@@ -178,10 +204,14 @@ def scan_categories(growth: Growth, positions: Array) -> None:
         if position < 0 or not node.searched or not may_split_on(tree, layout, node, position):
             continue
         bins, own = layout.bins[position], growth.pool[growth.searches[search].slot]
+        block, lane, is_stored = position // BLOCK, position % BLOCK, has_histogram(node)
+        if not is_stored:
+            sum_block(growth, search, words, block, small)
         if bin_ < bins:
-            start = (layout.first_line[position // BLOCK] + bin_) * LINE + position % BLOCK
+            start = (layout.first_line[block] + bin_) * LINE + lane
             for which in range(3):
-                cells[which, bin_] = own[start + which * BLOCK]
+                total = own[start + which * BLOCK] if is_stored else small[lane, which, bin_]
+                cells[which, bin_] = total
             keys[bin_] = sort_key(tree, cells, bin_, bins)
         cuda.syncthreads()
         rank = kept = 0

@@ -58,15 +58,22 @@ def warp_max_key(key: int) -> int:
 
 
 @rule
+def warp_running_total(value: int) -> int:
+    """The int32 sum of `value` up to and with this lane of a whole warp."""
+    running = cast(value, int32)
+    for level in range(5):
+        below = cuda.shfl_up_sync(ALL_LANES, running, 1 << level)
+        running = cast(running + select(cuda.laneid >= 1 << level, below, 0), int32)
+    return running
+
+
+@rule
 def block_running_total(value: int, warp_totals: Array) -> tuple[int, int]:
     """The int32 sum of `value` up to and with this thread, and over a whole block of 32 warps.
 
     A barrier must come between two calls that use the same `warp_totals`.
     """
-    warp, lane, running = cuda.threadIdx.x >> 5, cuda.laneid, cast(value, int32)
-    for level in range(5):
-        below = cuda.shfl_up_sync(ALL_LANES, running, 1 << level)
-        running = cast(running + select(lane >= 1 << level, below, 0), int32)
+    warp, lane, running = cuda.threadIdx.x >> 5, cuda.laneid, warp_running_total(value)
     if lane == WARP - 1:
         warp_totals[warp] = running
     cuda.syncthreads()
