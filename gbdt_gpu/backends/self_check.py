@@ -19,14 +19,14 @@ from gbdt_kernels.cuda.errors import DeviceError
 from gbdt_kernels.rules.draws import DRAWS, draw
 from gbdt_kernels.rules.fixed_point import MAX_BITS
 from gbdt_kernels.rules.losses import binary_log_loss
-from gbdt_kernels.rules.records import BINS, BLOCK, SETTINGS, G, H, Layout, Rows
+from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, SETTINGS, G, H, Layout, Rows
 
 ROWS, COLUMNS, LEAVES = 5000, 40, 12  # several tiles, chunks and groups of features
 LEVELS = 9  # of the last column, which is categorical
 
 # What `fingerprint` gives on the CPU. Knowing it spares a GPU's user from compiling the CPU's
 # kernels. It is only a short cut: a GPU that gives anything else is compared with the CPU itself.
-CPU_FINGERPRINT = "0882c88c98a9925dc50d77cbb0ca1df8"
+CPU_FINGERPRINT = "27e5ea00773e0ea65d95a878fdc9c301"
 
 _trusted: set[int] = set()  # by this process
 _checking = threading.Lock()
@@ -73,13 +73,16 @@ def _inputs(backend: Backend) -> GrowerInputs:
 def fingerprint(backend: Backend) -> str:
     """Bin the table, boost two rounds and predict, and return a hash of all the results."""
     inputs, trees, results = _inputs(backend), [], []
-    rows, grower = inputs.rows, backend.grower(inputs, WholeTable(ROWS))
+    rows, (grower, other) = inputs.rows, (backend.grower(inputs, WholeTable(ROWS)) for _ in "ab")
     grower.use(inputs.widest)
+    other.use(inputs.widest)
+    other.trees.state["seed"] = 2
     state, *by_leaf = (array[0] for array in grower.trees)
     for seed in range(2):
         state["seed"] = seed
-        for step in (backend.loss_step(binary_log_loss, rows), *grower.growing()):
-            step()
+        backend.loss_step(binary_log_loss, rows)()
+        # A GPU has other kernels for a batch, so the first tree grows beside another.
+        backend.together(grower.growing() + ([] if seed else other.growing()))()
         splits, leaves, sums, values = (array[: state["splits"] + 1] for array in by_leaf)
         with np.errstate(all="ignore"):  # a faulty GPU may give anything
             unit = float(state["leaf_h_scale"] / state["leaf_g_scale"])
@@ -89,6 +92,7 @@ def fingerprint(backend: Backend) -> str:
         trees.append(FittedTree(0, *map(np.copy, own)))
         results += [*(trees[-1].splits[name] for name in splits.dtype.names or ()), *trees[-1][2:]]
         rows.weights[:3] = 1e6  # which widens the next tree's sums
+    results.append(other.trees.leaf_sums[..., :COUNT])
     backend.add_trees(forest_of(trees), inputs.X_binned, rows.scores)
     results.append(backend.download(rows.scores)[:, :ROWS])
     return hashlib.sha256(b"".join(array.tobytes() for array in results)).hexdigest()[:32]
@@ -114,7 +118,7 @@ def ensure_trusted(ordinal: int, threads: int, again: bool = False) -> None:
     with _checking:
         if ordinal in _trusted and not again:
             return
-        backend = CudaBackend(ordinal, threads, pool_bytes=1 << 24)
+        backend = CudaBackend(ordinal, threads, pool_bytes=1 << 25)
         backend.device.start()
         name = f"verdict-{cubins.digest(ordinal, gpu, backend.xp.__version__)}"
         if again or not (verdict := cubins.read(name)):

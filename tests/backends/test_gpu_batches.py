@@ -2,16 +2,17 @@
 
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 from gbdt_gpu.backends import open_backend
-from gbdt_gpu.training import search, trainer
-from support import problem, saved_bytes
+from gbdt_gpu.model.model_file import Saved, to_bytes
+from gbdt_gpu.training import trainer
+from support import problem
 
+SET_UP = trainer.Trainer.__init__
 SMALL = {"n_estimators": 2, "min_samples_leaf": 3, "levels": 12, "missing": 0.05}
 
 
@@ -33,10 +34,11 @@ class SetUp(Exception):
 def trainer_for(backend, model, X, y, monkeypatch):
     """Take the trainer that a fit sets up, with its training rows as a validation set."""
 
-    def stop(trainers):
-        raise SetUp(trainers[0])
+    def stop(own, *arguments, **options):
+        SET_UP(own, *arguments, **options)
+        raise SetUp(own)
 
-    monkeypatch.setattr(search, "Batch", stop)
+    monkeypatch.setattr(trainer.Trainer, "__init__", stop)
     monkeypatch.setattr("gbdt_gpu.training.fitting.open_backend", lambda *_: nullcontext(backend))
     with pytest.raises(SetUp) as caught:
         model.set_params(device=backend.name).fit(X, y, eval_set=[(X, y)])
@@ -45,16 +47,15 @@ def trainer_for(backend, model, X, y, monkeypatch):
 
 @pytest.mark.parametrize("pool_bytes", [1 << 30, 300_000])
 def test_unlike_models_grow_together(gpu, monkeypatch, pool_bytes):
-    cases = list(unlike_models(gpu))
-    expected = [saved_bytes(model.fit(X, y, eval_set=[(X, y)])) for model, X, y in cases]
-    with open_backend("cuda:0", 1, pool_bytes) as backend:
-        trainers = [trainer_for(backend, *case, monkeypatch) for case in cases]
-        for part in (trainers, trainers[1:], trainers[:1]):  # as when some drop out
-            trainer.Batch(part).step()
-        found = [each.result() for each in trainers]
-    for (model, _, _), result, wanted in zip(cases, found, expected, strict=True):
-        model._fit = replace(result, stage=model._fit.stage)
-        assert saved_bytes(model) == wanted
+    def files(device, batches):
+        with open_backend(device, 1, pool_bytes) as backend:
+            trainers = [trainer_for(backend, *case, monkeypatch) for case in unlike_models(gpu)]
+            for part in batches(trainers):
+                trainer.Batch(part).step()
+            return [to_bytes(Saved("", {}, each.result(), None, {})) for each in trainers]
+
+    alone = files("cpu", lambda trainers: [[each] for each in trainers] * 2)
+    assert files("cuda:0", lambda trainers: [trainers, trainers[1:], trainers[:1]]) == alone
 
 
 def test_a_batch_has_the_launches_and_copies_of_one_tree(machine, monkeypatch):
