@@ -28,6 +28,7 @@ from gbdt_gpu.training.callbacks import CallbackRunner, Progress
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import TEXTBOOK
 from gbdt_gpu.training.fitting import Job, fit_models
+from gbdt_gpu.training.progress import report_fit
 from gbdt_gpu.training.resolving import drawn_seed
 
 
@@ -186,10 +187,13 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
             parameters, callbacks = self._fit_parameters(stops), CallbackRunner(self.callbacks)
             tables = X, y, _entries(eval_set), others
-            return self._adopt(*fit_on_cluster(self, parameters, callbacks, *tables))
-        job, adopt = self._job(X, y, eval_set, stops, **others)
-        (fit,), device = fit_models([job])
-        return adopt(fit, device)
+            self._adopt(*fit_on_cluster(self, parameters, callbacks, *tables))
+        else:
+            job, adopt = self._job(X, y, eval_set, stops, **others)
+            (fit,), device = fit_models([job])
+            adopt(fit, device)
+        report_fit(self._fitted, self.device_, self.verbose)
+        return self
 
     @property
     def _earlier(self) -> FitResult | None:
@@ -315,8 +319,16 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
     @property
     def history_(self) -> History:
-        """`history_["validation_0"][metric]` lists a metric after each round that was run."""
-        return self._fitted.history
+        """`history_["validation_0"][metric]` lists a metric after each round that was run.
+
+        A default fit with no `eval_set` has "held_out": its leading candidate's mean on the folds.
+        """
+        return self._fitted.learning_curves[0]
+
+    @property
+    def best_score_(self) -> float | None:
+        """The held-out score at the round that validation chose, or None if it chose none."""
+        return self._fitted.best_score
 
     @property
     def feature_importances_(self) -> np.ndarray:

@@ -50,12 +50,11 @@ class Explaining(Fitted):
 
     def plot_learning_curve(self, metric: str | None = None, ax: Any = None) -> Any:
         """Draw a metric of `history_`, by default the first, and return the Matplotlib axes."""
-        fit = self._fitted
-        if not (recorded := plots.metrics_in(fit.history)):
+        curves, chosen = self._fitted.learning_curves
+        if not (recorded := plots.metrics_in(curves)):
             raise ValueError("There is no learning curve. Fit with an eval_set or early stopping.")
         check("metric", metric, [NONE, *map(exactly, recorded)])
-        ax, kept = axes_or_new(ax), fit.model.n_rounds if fit.params.early_stopping else None
-        plots.learning_curve(ax, fit.history, metric or recorded[0], kept)
+        plots.learning_curve(ax := axes_or_new(ax), curves, metric or recorded[0], chosen)
         return ax
 
     def plot_importance(self, kind: str = "gain", top: int = 20, ax: Any = None) -> Any:

@@ -125,8 +125,9 @@ n_jobs : int or None, default=None
     The number of CPU threads. None or -1 is every core that the process may use.
 random_state : int, Generator, RandomState or None, default=0
     The seed for sampling and for internal splits.
-verbose : bool or "auto", default="auto"
-    Show a progress bar. "auto" shows it after a second, at a terminal or in a notebook.
+verbose : bool, int or "auto", default="auto"
+    True or 1 shows a progress bar with the validation score, and "auto" shows it after a second,
+    at a terminal or in a notebook. A larger number gives a line of scores every so many rounds.
 """
 
 

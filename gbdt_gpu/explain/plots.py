@@ -19,12 +19,12 @@ def metrics_in(history: History) -> list[str]:
     return list(next(iter(history.values()), ()))
 
 
-def learning_curve(ax: Any, history: History, metric: str, kept: int | None) -> None:
-    """Draw a metric by round for each validation set, and mark the rounds that were `kept`."""
+def learning_curve(ax: Any, history: History, metric: str, chosen: int | None) -> None:
+    """Draw a metric by round for each validation set, and mark the round that was `chosen`."""
     for name, scores in history.items():
         ax.plot(np.arange(len(scores[metric])) + 1, scores[metric], label=literal(name))
-    if kept is not None:
-        ax.axvline(kept, color=GREY, linestyle="--", label=f"{kept:,} rounds kept")
+    if chosen is not None:
+        ax.axvline(chosen, color=GREY, linestyle="--", label=f"{chosen:,} rounds chosen")
     ax.set(xlabel="round", ylabel=literal(metric))
     ax.locator_params(axis="x", integer=True)
     ax.legend(frameon=False)

@@ -115,10 +115,11 @@ def _sections(estimator: Any, fit: FitResult, outcomes: Outcomes, sample: Sample
         f"The rows in up to {GROUPS} groups of equal weight, by rising prediction.",
         plots.actual_against_expected, outcomes,
     )  # fmt: skip
-    if metrics := plots.metrics_in(fit.history):
+    curves, chosen = fit.learning_curves
+    if metrics := plots.metrics_in(curves):
         yield _section(
             "Learning curve", "The validation score after each round of the fit.",
-            plots.learning_curve, fit.history, metrics[0], estimator.best_iteration_,
+            plots.learning_curve, curves, metrics[0], chosen,
         )  # fmt: skip
     else:
         yield "<section><h2>Learning curve</h2><p>The fit had no validation rows.</p></section>"

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,17 @@ LACKS = {
 }
 
 
-def model_text(model: Model, task: Task, categorical_features: Any, float_input: bool) -> str:
-    """The content of the file. `float_input` is that of `to_lightgbm`."""
+def model_text(
+    model: Model,
+    task: Task,
+    categorical_features: Any,
+    float_input: bool,
+    names: Sequence[str] | None = None,
+) -> str:
+    """The content of the file. `float_input` is that of `to_lightgbm`.
+
+    `names` are for the columns, in place of their own.
+    """
     schema = model.schema
     outputs = 1 if model.link == links.normal_mean else model.n_outputs  # the spread is left out
     if (model.link, outputs > 1) not in OBJECTIVES:
@@ -68,7 +77,7 @@ def model_text(model: Model, task: Task, categorical_features: Any, float_input:
         "label_index": 0,
         "max_feature_idx": len(schema.columns) - 1,
         **({"objective": objective.format(outputs)} if objective else {}),
-        "feature_names": _names(schema),
+        "feature_names": _names(names or [column.name for column in schema.columns]),
         "feature_infos": _infos(model, codes, needed),
         "tree_sizes": [len(block) for block in blocks],
     }
@@ -91,11 +100,11 @@ def _lines(fields: dict[str, Any]) -> str:
     return "".join(f"{name}={text(value)}\n" for name, value in fields.items())
 
 
-def _names(schema: Schema) -> list[str]:
+def _names(given: Sequence[str | None]) -> list[str]:
     """Make the names safe: LightGBM parts them at spaces, and dumps them to JSON unescaped."""
     names: dict[str, None] = {}
-    for index, column in enumerate(schema.columns):
-        name = re.sub(r'[\s\x00-\x1f",:\[\]{}\\=]', "_", column.name or f"Column_{index}")
+    for index, own in enumerate(given):
+        name = re.sub(r'[\s\x00-\x1f",:\[\]{}\\=]', "_", own or f"Column_{index}")
         names[decisions.unused_name(name, names)] = None
     return list(names)
 

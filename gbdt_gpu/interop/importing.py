@@ -56,7 +56,18 @@ def import_model(
                 f"feature_names must be {foreign.n_columns} different names, not {feature_names}."
             )
     with damage_refused() if is_file else contextlib.nullcontext():
-        model = _model(foreign, feature_names or foreign.names)
+        return _estimator(foreign, feature_names)
+
+
+def import_lightgbm_text(content: bytes) -> Any:
+    """As `import_model`, from the content of a LightGBM file."""
+    foreign = lightgbm_reader.from_bytes(content, None)
+    with damage_refused():
+        return _estimator(foreign, None)
+
+
+def _estimator(foreign: ForeignModel, feature_names: Sequence[str] | None) -> Any:
+    model = _model(foreign, feature_names or foreign.names)
     estimator = ESTIMATORS[type(foreign.task)](
         n_estimators=model.n_rounds,
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,

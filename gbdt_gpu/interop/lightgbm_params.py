@@ -30,7 +30,7 @@ OBJECTIVES = {
 METRICS = {
     **{name: "rmse" for name, (_, loss) in OBJECTIVES.items() if loss == "squared_error"},
     **{name: "mae" for name, (_, loss) in OBJECTIVES.items() if loss == "absolute_error"},
-    "auc": "auc",
+    **{name: name for name in ("auc", "average_precision", "r2", "gamma_deviance")},
     "binary_error": "accuracy",
     "multi_error": "accuracy",
 }
@@ -45,16 +45,22 @@ DEFAULTS = {
     "min_sum_hessian_in_leaf": 1e-3, "min_gain_to_split": 0.0, "lambda_l1": 0.0, "lambda_l2": 0.0,
     "max_bin": 255, "feature_fraction": 1.0, "feature_fraction_bynode": 1.0, "seed": 0,
 }  # fmt: skip
+# Ours, and LightGBM's default, at which our own rule for small tables applies.
+CATEGORY_SPLITS = {
+    "cat_smooth": ("category_smoothing", 10.0),
+    "cat_l2": ("category_l2", 10.0),
+    "min_data_per_group": ("min_samples_category_split", 100),
+}
 # Settings with no counterpart, which are accepted at LightGBM's default.
 FIXED = {
     "boosting": "gbdt", "pos_bagging_fraction": 1,
     "neg_bagging_fraction": 1, "bagging_by_query": False,
-    "early_stopping_min_delta": 0, "max_delta_step": 0, "min_data_per_group": 100,
-    "max_cat_threshold": 32, "cat_l2": 10, "cat_smooth": 10, "max_cat_to_onehot": 4,
+    "early_stopping_min_delta": 0, "max_delta_step": 0,
+    "max_cat_threshold": 32, "max_cat_to_onehot": 4,
     "monotone_constraints_method": "basic", "monotone_penalty": 0, "cegb_tradeoff": 1,
     "cegb_penalty_split": 0, "path_smooth": 0, "use_quantized_grad": False, "linear_tree": False,
     "min_data_in_bin": 3, "bin_construct_sample_cnt": 200_000, "use_missing": True,
-    "zero_as_missing": False, "num_machines": 1, "sigmoid": 1, "boost_from_average": True,
+    "zero_as_missing": False, "num_machines": 1, "sigmoid": 1,
     "reg_sqrt": False, "task": "train",
     "lambdarank_position_bias_regularization": 0, "multi_error_top_k": 1,
 }  # fmt: skip
@@ -68,28 +74,101 @@ IGNORED = """
     linear_lambda drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop
     refit_decay_rate num_grad_quant_bins quant_train_renew_leaf stochastic_rounding fair_c
 """
+# These have no counterpart, and no default to accept.
+UNSUPPORTED = """
+    forcedsplits_filename forcedbins_filename max_bin_by_feature feature_contri auc_mu_weights
+    cegb_penalty_feature_lazy cegb_penalty_feature_coupled machines machine_list_filename
+    label_column weight_column group_column ignore_column input_model output_model data valid
+    fs forced_splits forced_splits_file forced_splits_filename feature_contrib fc fp feature_penalty
+"""
+# Those that are read here, and are in none of the tables above or in `MAIN_NAMES`.
+OTHERS = """
+    data_sample_strategy top_rate other_rate alpha label_gain scale_pos_weight class_weight
+    first_metric_only gpu_device_id poisson_max_delta_step boost_from_average
+"""
+
+
+class Settings(dict[str, Any]):
+    """LightGBM's settings under their main names, and the reasons why some cannot be honoured."""
+
+    def __init__(self) -> None:
+        self.refusals: list[str] = []
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any], is_strict: bool) -> "Settings":
+        """Give each setting one value. If it has two, LightGBM's rule picks, unless `is_strict`.
+
+        LightGBM takes any value as text too, and None or an empty value as absent.
+        """
+        given = cls()
+        for name in sorted(params, key=_precedence):
+            value = params[name]
+            value = _parsed(value.tolist() if hasattr(value, "tolist") else value)
+            if value not in (None, "", [], ()):
+                main = MAIN_NAMES.get(name, name)
+                if given.setdefault(main, value) != value and is_strict:
+                    raise ValueError(
+                        f"{main} is set to {given[main]!r}, and to {value!r} as {name}."
+                    )
+        return given
+
+    def refuse(self, name: str, value: Any, reason: str) -> None:
+        self.refusals.append(f"{name}={value!r}: {reason}.")
+
+    def number(self, name: str, default: float) -> Any:
+        """Take a setting out, as the type of its default."""
+        value = self.pop(name, default)
+        if not isinstance(value, int | float) or (isinstance(default, int) and value % 1):
+            self.refuse(name, value, f"it must be a number like {default}")
+            return default
+        return type(default)(value)
+
+    def listed(self, name: str) -> list[Any]:
+        """Take a setting out as a list, whether it is one, text with commas, or one item."""
+        value = self.pop(name, [])
+        if isinstance(value, str):
+            return [_parsed(item.strip()) for item in value.split(",")]
+        if isinstance(value, set):  # whose own order changes from run to run
+            return sorted(value)
+        return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def is_lightgbms(name: str) -> bool:
+    """Whether LightGBM has a setting of this main name."""
+    if name in (*DEFAULTS, *FIXED, *CATEGORY_SPLITS, *MAIN_NAMES):
+        return True
+    is_xgboosts = name in ("gamma", "min_split_loss", "feature_types", "quantile_alpha")
+    return name in (IGNORED + UNSUPPORTED + OTHERS).split() or (name in OURS and not is_xgboosts)
 
 
 def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
     """The unfitted estimator that trains as LightGBM would with these parameters.
 
-    Whatever is not given takes LightGBM's default. A setting that gbdt_gpu cannot honour gets a
-    ValueError that names it.
+    Whatever is not given takes LightGBM's default. The settings that gbdt_gpu cannot honour get
+    one ValueError that lists them.
     """
-    given = _by_main_name(params)
+    # An estimator's parameters hold its defaults beside any other name that the user chose. In a
+    # dictionary that someone wrote, two values are a mistake.
+    given = Settings.of(params, is_strict="subsample_for_bin" not in params)
     if "objective" not in given and "importance_type" in given:
         raise ValueError(
             "A LightGBM estimator's get_params() does not say what it predicts. Add 'objective'."
         )
+    return estimator_for(given)
+
+
+def estimator_for(given: Settings) -> Any:
+    """Use up the settings, and raise all their refusals if there are any."""
     objective = given.pop("objective", "regression")
     if objective not in OBJECTIVES:
-        raise _refusal("objective", objective, f"It can be one of {list(OBJECTIVES)}")
-    estimator, loss = OBJECTIVES[objective]
+        losses = dict.fromkeys(loss for _, loss in OBJECTIVES.values())
+        given.refuse("objective", objective, f"it must be LightGBM's name for one of {[*losses]}")
+    estimator, loss = OBJECTIVES.get(objective, OBJECTIVES["regression"])
     ours = {
         "loss": loss,
         "target_encoding": False,
         "derived_features": (),
-        **{OURS[name]: _number(given, name, default) for name, default in DEFAULTS.items()},
+        **{OURS[name]: given.number(name, default) for name, default in DEFAULTS.items()},
         **_trees(given),
         **_sampling(given),
         **_target(given, objective, loss),
@@ -97,41 +176,26 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
         **_columns(given),
         **_running(given),
     }
-    damping = _number(given, "poisson_max_delta_step", 0.7)
+    ours["min_samples_leaf"] = ours["min_samples_leaf"] or 1  # no leaf is empty anyway
+    ours["random_state"] %= 2**32
+    damping = given.number("poisson_max_delta_step", 0.7)
     if loss == "poisson":
         ours |= _damped(ours, math.exp(damping))
-    unknown = {
-        name: value
-        for name, value in given.items()
-        if name not in IGNORED.split() and not (name in FIXED and value == FIXED[name])
-    }
-    if unknown:
-        raise ValueError(f"gbdt_gpu cannot honour these LightGBM parameters: {unknown}.")
-    check_parameters(ours)
+    for name, value in given.items():
+        if name in FIXED and value != FIXED[name]:
+            given.refuse(name, value, f"only {FIXED[name]!r} is supported")
+        elif name not in (*FIXED, *IGNORED.split()):
+            given.refuse(name, value, "there is no such setting here")
+    theirs = {own: name for name, own in OURS.items() if name in DEFAULTS}
+    for name, value in ours.items():
+        try:
+            check_parameters({name: value})
+        except ValueError as error:
+            given.refuse(theirs.get(name, name), value, str(error).rpartition(", not ")[0])
+    if given.refusals:
+        lines = "".join(f"\n  {line}" for line in given.refusals)
+        raise ValueError(f"gbdt_gpu cannot honour these LightGBM settings:{lines}")
     return estimator(**ours)
-
-
-def _refusal(name: str, value: Any, reason: str) -> ValueError:
-    return ValueError(f"gbdt_gpu cannot honour LightGBM's {name}={value!r}. {reason}.")
-
-
-def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Give each setting one value, under its main name.
-
-    LightGBM takes any value as text too, and None or an empty value as absent. An estimator's
-    parameters hold its defaults beside any other name that the user chose, so there LightGBM's rule
-    picks the winner. In a dictionary that someone wrote, two values are a mistake.
-    """
-    from_estimator = "subsample_for_bin" in params  # as both `get_params` and its booster have
-    given: dict[str, Any] = {}
-    for name in sorted(params, key=_precedence):
-        value = params[name]
-        value = _parsed(value.tolist() if hasattr(value, "tolist") else value)
-        if value not in (None, "", [], ()):
-            main = MAIN_NAMES.get(name, name)
-            if given.setdefault(main, value) != value and not from_estimator:
-                raise ValueError(f"{main} is set to {given[main]!r}, and to {value!r} as {name}.")
-    return given
 
 
 def _precedence(name: str) -> tuple[bool, bool, int, str]:
@@ -148,22 +212,6 @@ def _parsed(value: Any) -> Any:
         return value
 
 
-def _number(given: dict[str, Any], name: str, default: float) -> Any:
-    """Take a setting out of `given`, as the type of its default."""
-    value = given.pop(name, default)
-    if not isinstance(value, int | float) or (isinstance(default, int) and value % 1):
-        raise ValueError(f"{name} must be a number like {default}, not {value!r}.")
-    return type(default)(value)
-
-
-def _list(given: dict[str, Any], name: str) -> list[Any]:
-    """Take a setting out of `given` as a list, whether it is one, text with commas, or one item."""
-    value = given.pop(name, [])
-    if isinstance(value, str):
-        return [_parsed(item.strip()) for item in value.split(",")]
-    return list(value) if isinstance(value, list | tuple | set) else [value]
-
-
 def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
     """The settings that grow the trees that LightGBM grows with every hessian times `factor`."""
     return {
@@ -174,67 +222,73 @@ def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
     }
 
 
-def _trees(given: dict[str, Any]) -> dict[str, Any]:
+def _trees(given: Settings) -> dict[str, Any]:
     """The depth, and the choice of thresholds."""
-    depth = _number(given, "max_depth", -1)
+    depth = given.number("max_depth", -1)
     splitter = "random" if given.pop("extra_trees", False) else "best"
     return {"max_depth": depth if depth > 0 else None, "splitter": splitter}
 
 
-def _sampling(given: dict[str, Any]) -> dict[str, Any]:
+def _sampling(given: Settings) -> dict[str, Any]:
     """The rows that each tree gets. GOSS becomes sampling by gradient, with as many rows."""
     strategy = given.pop("data_sample_strategy", "bagging")
     if strategy not in ("bagging", "goss"):
-        raise _refusal("data_sample_strategy", strategy, "It can be 'bagging' or 'goss'")
+        given.refuse("data_sample_strategy", strategy, "it can be 'bagging' or 'goss'")
+    if given.get("boosting") == "gbrt":
+        del given["boosting"]
     if given.get("boosting") == "goss":
         strategy = given.pop("boosting")
-    goss_share = round(_number(given, "top_rate", 0.2) + _number(given, "other_rate", 0.1), 12)
-    share, period = _number(given, "bagging_fraction", 1.0), _number(given, "bagging_freq", 0)
+    goss_share = round(given.number("top_rate", 0.2) + given.number("other_rate", 0.1), 12)
+    share, period = given.number("bagging_fraction", 1.0), given.number("bagging_freq", 0)
     if strategy == "goss":
         if share < 1 and period > 0:
-            raise _refusal("bagging_fraction", share, "LightGBM does not allow it with GOSS either")
+            given.refuse("bagging_fraction", share, "LightGBM does not allow it with GOSS either")
         return {"sampling_method": "gradient", "subsample": goss_share}
-    if share < 1 and period > 1:
-        raise _refusal("bagging_freq", period, "Rows are drawn for every tree, so set it to 1")
-    return {"subsample": share if period > 0 else 1.0}  # LightGBM ignores the fraction alone
+    if period < 1 or share == 1:  # LightGBM ignores either without the other
+        return {"subsample": 1.0}
+    return {"subsample": share, "subsample_period": period}
 
 
-def _target(given: dict[str, Any], objective: str, loss: str) -> dict[str, Any]:
+def _target(given: Settings, objective: str, loss: str) -> dict[str, Any]:
     """The loss's options and the class weights. As in LightGBM, another loss's do nothing."""
     ours: dict[str, Any] = {
-        "quantile": {"quantile": _number(given, "alpha", 0.9)},
-        "tweedie": {"power": _number(given, "tweedie_variance_power", 1.5)},
+        "quantile": {"quantile": given.number("alpha", 0.9)},
+        "tweedie": {"power": given.number("tweedie_variance_power", 1.5)},
         "lambdarank": {
-            "truncation": _number(given, "lambdarank_truncation_level", 30),
-            "label_gain": _list(given, "label_gain") or None,
+            "truncation": given.number("lambdarank_truncation_level", 30),
+            "label_gain": given.listed("label_gain") or None,
             "normalize": bool(given.pop("lambdarank_norm", True)),
         },
     }.get(loss, {})
-    balanced, factor = given.pop("is_unbalance", False), _number(given, "scale_pos_weight", 1.0)
+    if not given.pop("boost_from_average", True):
+        ours["initial_score"] = 0.0
+    balanced, factor = given.pop("is_unbalance", False), given.number("scale_pos_weight", 1.0)
     weights = [given.pop("class_weight")] if "class_weight" in given and loss == "log_loss" else []
     if objective == "binary":
         weights += ["balanced"] * bool(balanced) + [{0: 1.0, 1: factor}] * (factor != 1)
     if len(weights) > 1:
-        raise ValueError("Give only one of class_weight, is_unbalance and scale_pos_weight.")
+        given.refuse(
+            "class_weight", weights, "give only one of it, is_unbalance and scale_pos_weight"
+        )
     return ours | {"class_weight": weights[0]} if weights else ours
 
 
-def _stopping(given: dict[str, Any], loss: str) -> dict[str, Any]:
+def _stopping(given: Settings, loss: str) -> dict[str, Any]:
     """The metrics, and early stopping."""
-    metrics, cutoffs = [], _list(given, "eval_at") or [1, 2, 3, 4, 5]
-    for name in _list(given, "metric") or ["ndcg"] * (loss == "lambdarank"):
+    metrics, cutoffs = [], given.listed("eval_at") or [1, 2, 3, 4, 5]
+    for name in given.listed("metric") or ["ndcg"] * (loss == "lambdarank"):
         if loss == "lambdarank" and name in ("ndcg", "map"):
             metrics += [f"{name}@{cutoff}" for cutoff in cutoffs]
         elif name in METRICS or LOSS_METRICS.get(name) == loss:
             metrics.append(METRICS.get(name, "loss"))
         elif name not in ("None", "na", "custom"):
-            raise _refusal("metric", name, "Leave it out, and set eval_metric to a function")
+            given.refuse("metric", name, "leave it out, and set eval_metric to a function")
     metrics = list(dict.fromkeys(metrics))
-    patience = _number(given, "early_stopping_round", 0)
+    patience = given.number("early_stopping_round", 0)
     first_only = given.pop("first_metric_only", 0)
     if patience > 0 and len(metrics) > 1 and not first_only:
-        raise _refusal(
-            "first_metric_only", False, f"Only the first of {metrics} can stop a fit, so set it"
+        given.refuse(
+            "first_metric_only", False, f"only the first of {metrics} can stop a fit, so set it"
         )
     return {
         "eval_metric": metrics or "auto",
@@ -243,25 +297,30 @@ def _stopping(given: dict[str, Any], loss: str) -> dict[str, Any]:
     }
 
 
-def _columns(given: dict[str, Any]) -> dict[str, Any]:
+def _columns(given: Settings) -> dict[str, Any]:
     """The categorical columns, and the constraints."""
-    listed = _list(given, "categorical_feature")
+    listed = given.listed("categorical_feature")
     if listed and isinstance(listed[0], str):
         listed = [] if listed == ["auto"] else [listed[0].removeprefix("name:"), *listed[1:]]
     groups = given.pop("interaction_constraints", None)
     if groups is not None:
         groups = _parsed(f"[{groups}]") if isinstance(groups, str) else groups
         groups = [groups] if isinstance(groups[0], int) else groups  # the text of a single group
-    return {
+    splits = {
+        own: value
+        for name, (own, default) in CATEGORY_SPLITS.items()
+        if (value := given.number(name, default)) != default
+    }
+    return splits | {
         "categorical_features": listed or None,
-        "monotonic_cst": _list(given, "monotone_constraints") or None,
+        "monotonic_cst": given.listed("monotone_constraints") or None,
         "interaction_cst": groups and {"only": groups},  # LightGBM never uses the other columns
     }
 
 
-def _running(given: dict[str, Any]) -> dict[str, Any]:
+def _running(given: Settings) -> dict[str, Any]:
     """The device and the threads."""
-    device, ordinal = given.pop("device_type", "auto"), _number(given, "gpu_device_id", -1)
+    device, ordinal = given.pop("device_type", "auto"), given.number("gpu_device_id", -1)
     if device in ("gpu", "cuda"):
         device = "cuda" if ordinal < 0 else f"cuda:{ordinal}"
-    return {"device": device, "n_jobs": _number(given, "num_threads", 0) or None}
+    return {"device": device, "n_jobs": given.number("num_threads", 0) or None}

@@ -117,6 +117,8 @@ def to_bytes(saved: Saved) -> bytes:
         header["derived_features"] = list(families)
     if blend:
         header["blend"] = to_plain(list(blend))
+    if saved.fit.best_score is not None:
+        header["best_score"] = to_plain(saved.fit.best_score)
     if saved.fit.trials:
         header["trials"] = to_plain(list(saved.fit.trials))
     if model.refuses_unseen:
@@ -176,7 +178,8 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
             blend, trials = (tuple(from_plain(header.get(key, []))) for key in ("blend", "trials"))
             check_parameters({"blend": blend or None})
             params = dataclasses.replace(params, blend=blend or None)
-            fit = FitResult(model, task, params, history, loss_state, stage, trials)
+            best_score = from_plain(header.get("best_score"))
+            fit = FitResult(model, task, params, history, loss_state, stage, trials, best_score)
             parameters = {name: from_plain(value) for name, value in header["parameters"].items()}
             metadata = from_plain(header["metadata"])
             return Saved(header["estimator"], parameters, fit, header["target_name"], metadata)

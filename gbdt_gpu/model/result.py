@@ -89,6 +89,22 @@ class FitResult:
     loss_state: dict[str, Any] = field(default_factory=dict)
     stage: Stage | None = None
     trials: tuple[Trial, ...] = ()
+    best_score: float | None = None  # on held-out rows, if those chose the rounds
+
+    @property
+    def leader(self) -> Trial | None:
+        """The candidate with the most weight in the model, if there was a race."""
+        return max(self.trials, key=lambda trial: trial["weight"], default=None)
+
+    @property
+    def learning_curves(self) -> tuple[History, int | None]:
+        """The scores by round, and the round that they chose, if any.
+
+        A fit that raced on its own folds has no validation set, and gives its leader's.
+        """
+        if self.history or not (leader := self.leader):
+            return self.history, self.model.n_rounds if self.params.early_stopping else None
+        return {"held_out": {leader["metric"]: list(leader["curve"])}}, leader["best_round"]
 
     def predictions(self, arithmetic: Arithmetic, scores: Array) -> Array:
         """From scores to what `predict` gives. Like the next two, it is a `Finish`."""

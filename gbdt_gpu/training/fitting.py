@@ -74,13 +74,13 @@ def _fit(job: Job, backend: Backend) -> Boosting[FitResult]:
     binned = data._binned(backend, settings, context.earlier.model if context.earlier else None)
     if backend.name == "cpu":
         check_host_memory(context, binned, bool(eval_sets))
-    own, *others = (_prepared(context, backend, each) for each in (binned, *eval_sets))
+    own, *others = (prepared(context, backend, each) for each in (binned, *eval_sets))
     context = with_scale(context, own)
     fit = yield from train_stage(context, backend, own, others, observe)
     return with_curves(context, backend, own, fit)
 
 
-def _prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
+def prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
     """Drop the rows of zero weight, and encode `y` once for every fold."""
     if (rows := weighted_rows(data.sample_weight)) is not None:
         data = data._take(backend, rows)

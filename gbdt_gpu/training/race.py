@@ -100,7 +100,13 @@ def _run_heat(
     running: list[Entrant], rivals: Sequence[Entrant], verbose: str | int
 ) -> Boosting[None]:
     most = max(each.params.n_estimators for each in running)
-    for _ in with_progress(range(most), "Searching", verbose):
+    metric = running[0].metrics[-1]
+
+    def best_so_far() -> dict[str, float]:
+        least = min(each.least(most) for each in rivals)
+        return {f"best {metric.name}": -least if metric.greater_is_better else least}
+
+    for _ in with_progress(range(most), "Searching", verbose, best_so_far):
         yield [trainer for each in running for trainer in each.trainers.values()]
         for each in running:
             each.record()

@@ -1,5 +1,6 @@
 """From binned rows to a model: choose its settings and rounds, and then boost."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.folds import internal_splits
 from gbdt_gpu.training.lockstep import Boosting
 from gbdt_gpu.training.overlap import deciding_set
-from gbdt_gpu.training.progress import with_progress
+from gbdt_gpu.training.progress import latest_scores, with_progress
 from gbdt_gpu.training.resolving import resolve
 from gbdt_gpu.training.stopping import EarlyStopping
 from gbdt_gpu.training.stopping_metrics import check_metric, stopping_metrics
@@ -99,7 +100,11 @@ def train(
     if calibrates and params.early_stopping and deciding is not None:
         judging, scores = trainer.validation.scored(deciding, trainer.result(rounds).model)
         calibrate(context, loss, held_out([judging], scores, [data, judging]), rounds)
-    return result(rounds)
+    fit = result(rounds)
+    if params.early_stopping and deciding is not None:
+        name = trainer.validation.stopping_metrics[0].name
+        return replace(fit, best_score=fit.history[f"validation_{deciding}"][name][rounds - 1])
+    return replace(fit, best_score=fit.leader["score"]) if fit.leader else fit
 
 
 def _boost(
@@ -115,7 +120,8 @@ def _boost(
     """
     validation, first = trainer.validation, trainer.rounds
     remaining = range(first, params.n_estimators)
-    rounds = with_progress(remaining, "Boosting", context.parameters["verbose"])
+    scores = functools.partial(latest_scores, validation.history, deciding)
+    rounds = with_progress(remaining, "Boosting", context.parameters["verbose"], scores)
     if deciding is None or not params.early_stopping:
         for _ in rounds:
             if (yield from step()):

@@ -7,23 +7,25 @@ from collections.abc import Sequence
 class _Best:
     """Tracks the round with the least value. Until a value is finite, that is the latest round."""
 
-    def __init__(self, tolerance: float) -> None:
-        self.round, self._tolerance = 1, tolerance
+    def __init__(self, tolerance: float, least_gain: float) -> None:
+        self.round, self._tolerance, self._least_gain = 1, tolerance, least_gain
         self.least = self._first = math.nan
 
     def update(self, round_: int, value: float) -> None:
         if not math.isfinite(self.least):
             self.round, self._first, self.least = round_, value, value
-        elif value < self.least - self._tolerance * (self._first - self.least):
+        elif value < self.least - self._tolerance * (self._first - self.least) - self._least_gain:
             self.round, self.least = round_, value
 
 
 class EarlyStopping:
     """Follows one or more values that should fall. The best round is the latest of their bests."""
 
-    def __init__(self, n_values: int, patience: int, tolerance: float = 0.0) -> None:
-        """An improvement counts if it is over `tolerance` times all those before it."""
-        self._bests = [_Best(tolerance) for _ in range(n_values)]
+    def __init__(
+        self, n_values: int, patience: int, tolerance: float = 0.0, least_gain: float = 0.0
+    ) -> None:
+        """An improvement counts if it is over `least_gain`, plus `tolerance` times those before."""
+        self._bests = [_Best(tolerance, least_gain) for _ in range(n_values)]
         self._rounds, self._patience = 0, patience
 
     def update(self, values: Sequence[float]) -> None:

@@ -37,7 +37,7 @@ def test_the_defaults_beat_the_textbook_and_can_be_passed_back():
     model = GBDTRegressor().fit(X, y)
     assert error(model, *test) < error(GBDTRegressor(n_estimators=100).fit(X, y), *test)
     assert model.best_iteration_ == model.chosen_params_["n_estimators"]
-    assert model.history_ == {}
+    assert list(model.history_) == ["held_out"]
     assert model._fit.model.base_scores[0] == pytest.approx(y.mean())  # all the rows were used
     again = clone(model).set_params(**model.chosen_params_).fit(X, y)
     np.testing.assert_array_equal(again.predict(test[0]), model.predict(test[0]))
