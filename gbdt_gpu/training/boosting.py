@@ -160,7 +160,7 @@ class Booster:
 
     def trees_of(self, round_: int) -> list[FittedTree]:
         """The trees of one of the rounds that it has grown."""
-        return list(self._latest.trees(*self._kept[round_]))
+        return self._rounds.trees(round_ + 1, first=round_)
 
     def _grow_on_drawn_features(self) -> None:
         count = int(self._settings["tree_features"][0])

@@ -31,9 +31,9 @@ class Rounds:
             self.hessians[:leaves].tobytes(),
         ))  # fmt: skip
 
-    def trees(self, rounds: int | None) -> list[FittedTree]:
-        """The trees of the first rounds, or of all."""
-        if not (copies := self._copies[:rounds]):
+    def trees(self, rounds: int | None, first: int = 0) -> list[FittedTree]:
+        """The trees from the `first` round, up to this many rounds or to the end."""
+        if not (copies := self._copies[first:rounds]):
             return []
         joined = [b"".join(own) for own in zip(*copies, strict=True)]
         first_split, counts = (np.frombuffer(joined[part], np.int64) for part in (0, 3))
