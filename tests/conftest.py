@@ -12,6 +12,7 @@ from gbdt_kernels.cuda import cubins, discovery
 # Tests start other interpreters, which must import this checkout too.
 ROOT = Path(__file__).parents[1]
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # no test may reach the network
 
 
 class Gpu(NamedTuple):

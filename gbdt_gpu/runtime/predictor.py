@@ -64,13 +64,15 @@ class Predictor:
         The name, kind and categories of each column.
     metadata_ : dict
         The estimator's `metadata_` when it was saved.
+    uses_offset_ : bool
+        Whether the model was fitted with an offset, and so needs one.
     """
 
     def __init__(self, saved: model_file.Saved) -> None:
         self._saved, self._fit, self._walker = saved, saved.fit, Walker(saved.fit.model)
         self._shorter: tuple[int | None, Walker] = None, self._walker  # for the last `n_rounds`
         self.schema_: Schema = saved.fit.model.schema
-        self.metadata_ = saved.metadata
+        self.metadata_, self.uses_offset_ = saved.metadata, saved.fit.model.uses_offset
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (model_file.to_bytes(self._saved),)
