@@ -40,6 +40,8 @@ def test_page(page):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))
+        if "import mlflow" in block[1]:  # which only the extra test-heavy installs
+            pytest.importorskip("mlflow")
         exec(compile(lines_above + block[1], page, "exec"), namespace)
 
 
