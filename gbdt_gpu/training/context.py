@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
@@ -10,6 +11,7 @@ from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.result import FitResult
 from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.training.splits import Split
+from gbdt_gpu.training.target_encoding import LearnedFeatures
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class TrainingContext:
     prior: FitResult | None = None
     # Those of `cv`, once they are drawn. A fit that starts again must not draw others.
     folds: list[Split] = field(default_factory=list)
+    # The families of derived features by the rows that gave them, which every candidate shares.
+    learned: WeakKeyDictionary[Dataset, dict[str, LearnedFeatures]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
     def judged_by(self, eval_metric: list[Any]) -> "TrainingContext":
         """The same fit, with other metrics."""

@@ -1,6 +1,6 @@
 """Learning the features that a model derives from the user's columns.
 
-A new kind needs a `Derived` class, which computes it at prediction time, and a learner here.
+A new kind needs a `Formula` class, which computes it at prediction time, and a learner here.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from gbdt_gpu.training.learners.text import learn_text
 from gbdt_gpu.training.pilot import steps_by_output
 from gbdt_gpu.training.target_encoding import LearnedFeatures, large_columns, learn_encodings
 
-# By the names in `derived_features`.
+# By the names in `derived_features`. None depends on a model's seed or on the shape of its trees.
 LEARNERS: dict[str, Callable[[LearnerInputs], LearnedFeatures]] = {
     "projections": learn_projections,
     "pairs": learn_pairs,
@@ -27,8 +27,12 @@ LEARNERS: dict[str, Callable[[LearnerInputs], LearnedFeatures]] = {
 
 def learn_features(inputs: LearnerInputs) -> LearnedFeatures:
     """Run the learners that the parameters ask for, and join their features in order."""
-    asked = [LEARNERS[family] for family in inputs.params.derived_features]
-    return LearnedFeatures.joined(*(learner(inputs) for learner in (_target_encodings, *asked)))
+    known, asked = (
+        inputs.context.learned.setdefault(inputs.data, {}),
+        inputs.params.derived_features,
+    )
+    known |= {family: LEARNERS[family](inputs) for family in asked if family not in known}
+    return LearnedFeatures.joined(_target_encodings(inputs), *(known[family] for family in asked))
 
 
 def _target_encodings(inputs: LearnerInputs) -> LearnedFeatures:

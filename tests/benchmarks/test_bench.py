@@ -104,7 +104,7 @@ def test_distributions(bench, folder, monkeypatch):
 def test_text(bench, folder):
     X, _ = derivable(200)
     pd.DataFrame({"text": X.note, "label": X.note.str.contains("w1")}).to_csv("notes.csv")
-    assert min(last_cells(bench("text.py notes.csv --models gbdt_gpu tf-idf"), "notes")) > 0.8
+    assert min(last_cells(bench("text.py notes.csv"), "notes")) > 0.8
 
 
 def test_predict(bench):

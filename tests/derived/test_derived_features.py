@@ -21,6 +21,7 @@ from gbdt_gpu.explain.trees import features_of
 from gbdt_gpu.model.merging import merged
 from gbdt_gpu.prediction import predict
 from gbdt_gpu.tables.derived import Pair, Projection
+from gbdt_gpu.training.feature_learning import LEARNERS
 from support import PROBLEMS, derivable, outputs, problem, saved_bytes
 
 FAMILIES = ["projections", "pairs", "crosses", "calendar", "text"]
@@ -52,6 +53,16 @@ def test_each_family_is_used_and_shown(family):
     assert model._fit.model.derived_in_use
     assert model.chosen_params_["derived_features"] == (family,)
     assert clone(model).set_params(**model.chosen_params_).fit(*derivable()).n_iter_ == 12
+
+
+def test_a_default_fit_learns_each_family_once_for_each_set_of_rows(monkeypatch):
+    (X, y), learn, tables = derivable(500), LEARNERS["text"], []
+    monkeypatch.setitem(LEARNERS, "text", lambda own: tables.append(own.data) or learn(own))
+    model = GBDTRegressor(learning_rate=0.5, device="cpu").fit(X, y)
+    assert 1 < len(tables) == len(set(tables))
+    assert model._fit.model.text_columns == [9]
+    again = GBDTRegressor(**model.chosen_params_, device="cpu").fit(X, y)
+    assert_array_equal(again.predict(X), model.predict(X))
 
 
 def test_auto_and_bad_values():

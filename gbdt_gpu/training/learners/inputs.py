@@ -85,7 +85,7 @@ class LearnerInputs:
 
     def folds_of(self, rows: np.ndarray) -> np.ndarray:
         """Deal some rows into FOLDS folds, with each group whole."""
-        return draw(draw(self.params.random_state, FOLD_DRAWS), self.group_ids[rows]) % FOLDS
+        return draw(draw(0, FOLD_DRAWS), self.group_ids[rows]) % FOLDS
 
     def targets(self, rows: np.ndarray, label: str) -> Targets:
         """Some rows' Newton steps for the outputs that weigh most, scaled to a size of 1."""
