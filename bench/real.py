@@ -26,6 +26,11 @@ import timing
 from cases import Case, Rows
 from peers import LightGBM, Product, queries
 
+WARM_UP = {
+    "n_estimators": 1,
+    "early_stopping": True,
+    "derived_features": ["projections", "pairs", "crosses", "calendar", "text"],
+}
 FRAMES = {
     "pandas": lambda frame: frame,
     "polars": lambda frame: importlib.import_module("polars").from_pandas(frame),
@@ -112,10 +117,9 @@ def at_effort(
     losses, times = [], []
     for name in names:
         case, catboost = load(args, name), recorded[name]
-        product, rows, few = Product(case), case.train, case.warm_up().train
+        product, rows = Product(case), case.train
         with warnings.catch_warnings(action="ignore"):  # the kernels are loaded before the timing
-            quick = {"learning_rate": 1.0, "n_iter_no_change": 1}
-            product.estimator(**quick).fit(few.X, few.y, **queries(few))
+            product.estimator(**WARM_UP).fit(rows.X, rows.y, **queries(rows))
             estimator = product.estimator(effort=effort)
             seconds, model = cpu_seconds(estimator.fit, rows.X, rows.y, **queries(rows))
         loss = case.test_loss(product.predict(model, case.test.X))

@@ -1,10 +1,11 @@
 """The candidates that each `effort` races. They differ in kind, since tables want unlike models."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gbdt_gpu.model.result import ResolvedParams
-from gbdt_gpu.training.defaults import TINY_ROWS, DatasetStats
+from gbdt_gpu.training.defaults import TINY_ROWS, DatasetStats, rounds_for
 from gbdt_gpu.training.resolving import member_seed, resolve
 
 RACED = (
@@ -12,6 +13,8 @@ RACED = (
     "derived_features",
 )  # fmt: skip
 FASTEST_RATE = 0.3  # past this, a few rounds no longer foretell what many smaller ones would do
+# Columns. In a wider table few matter and most are sparse, so random thresholds do poorly.
+WIDE = 1000
 LEARNED = ("projections", "pairs", "crosses")
 
 
@@ -31,9 +34,11 @@ RECIPES = {
     "derived": Recipe(columns=0.3, features=LEARNED),
     "small plain": Recipe(leaves=0.15, vector_leaves=False),
     "small random": Recipe(leaves=0.25, splitter="random", features=LEARNED),
-    "random derived": Recipe(splitter="random", features=LEARNED, vector_leaves=False),
+    "random derived": Recipe(splitter="random", features=LEARNED),
     "medium": Recipe(leaves=0.5, columns=0.3, features=LEARNED[1:], vector_leaves=False),
-    "large random": Recipe(leaves=2.0, splitter="random", columns=1.0),
+    "thorough random": Recipe(
+        splitter="random", columns=1.0, features=LEARNED[:2], vector_leaves=False
+    ),
 }
 
 
@@ -43,14 +48,14 @@ class Effort(NamedTuple):
     recipes: tuple[str, ...]
     held_rows: int  # that its folds should hold out in all
     most_members: int
-    rate: float  # of the final model, over the tuned one
-    haste: float  # the race's learning rate, over the final model's
+    racing_rate: float  # times the tuned learning rate
+    final_rate: float  # likewise, for a winner that has all the weight
 
 
 EFFORTS = {
-    "fast": Effort(("random",), held_rows=1000, most_members=1, rate=2.0, haste=3.0),
-    "auto": Effort(("small", "random", "derived"), 2000, most_members=3, rate=2.0, haste=3.0),
-    "best": Effort(tuple(RECIPES), held_rows=8000, most_members=6, rate=1.0, haste=4.0),
+    "fast": Effort(("random derived",), 1000, most_members=1, racing_rate=8, final_rate=2.4),
+    "auto": Effort(("small", "random", "derived"), 2000, 3, racing_rate=6, final_rate=1.3),
+    "best": Effort(tuple(RECIPES), 8000, most_members=6, racing_rate=4, final_rate=0.5),
 }
 
 
@@ -63,7 +68,18 @@ class Candidate(NamedTuple):
 
     name: str
     racing: ResolvedParams
-    final: ResolvedParams
+    final: ResolvedParams  # if it wins alone
+
+    def as_member(self, weight: float, racing_rounds: float) -> ResolvedParams:
+        """Its parameters in the final model, which goes as far as this many rounds of the race.
+
+        A light member's errors count for little, so it takes larger steps, and fewer trees.
+        """
+        final, racing_rate = self.final, self.racing.learning_rate
+        rate = round(final.learning_rate / math.sqrt(weight), 3)
+        rate = min(max(rate, final.learning_rate), racing_rate)  # a given rate is both bounds
+        steps = min(racing_rounds * racing_rate, final.n_estimators * final.learning_rate)
+        return replace(final, learning_rate=rate, n_estimators=rounds_for(steps, rate))
 
 
 def candidates_for(
@@ -74,10 +90,12 @@ def candidates_for(
         return [Candidate("tiny", tuned, tuned)]
     effort, chosen = EFFORTS[parameters["effort"]], dict[ResolvedParams, Candidate]()
     final_rate = racing_rate = tuned.learning_rate
-    if not stats.has_spread:  # whose rate is high already, and whose spread a higher one upsets
-        final_rate = round(min(final_rate * effort.rate, FASTEST_RATE), 3)
-        racing_rate = round(min(final_rate * effort.haste, FASTEST_RATE), 3)
-    for name in effort.recipes:
+    # A distribution's rate is high already, and a schedule is written for rounds of one size.
+    if not stats.has_spread and parameters["learning_rate_schedule"] is None:
+        final_rate = round(min(final_rate * effort.final_rate, FASTEST_RATE), 3)
+        racing_rate = round(min(racing_rate * effort.racing_rate, FASTEST_RATE), 3)
+    names = [n for n in effort.recipes if stats.columns <= WIDE or RECIPES[n].splitter == "best"]
+    for name in names or ["small"]:
         values = _values(RECIPES[name], parameters, tuned, stats)
         final, racing = (
             _resolved(parameters, values | {"learning_rate": rate}, stats)

@@ -76,7 +76,10 @@ def choose(
         longer = 1.0
     elif len(weights) > 1 and not calibrates:
         longer *= LONGER_IN_BLEND
-    members = [_with_rounds(candidates[n], entrants[n], longer) for n in weights]
+    members = [
+        candidates[number].as_member(weight, longer * entrants[number].stopping.best_round)
+        for number, weight in weights.items()
+    ]
     trials = tuple(
         _trial(candidate, entrant, weights.get(number, 0.0))
         for number, (candidate, entrant) in enumerate(zip(candidates, entrants, strict=True))
@@ -140,13 +143,6 @@ def _weights(
     judge = judge_of(context, backend, used, leader.metrics[-1].name, leader.scores)
     weights = greedy_weights([entrants[number].scores for number in ranked], judge, most)
     return {ranked[place]: weight for place, weight in weights.items()}
-
-
-def _with_rounds(candidate: Candidate, entrant: Entrant, longer: float) -> ResolvedParams:
-    """The candidate's final parameters, with the rounds that go as far as its best round did."""
-    final = candidate.final
-    rounds = entrant.stopping.best_round * (candidate.racing.learning_rate / final.learning_rate)
-    return replace(final, n_estimators=min(round(rounds * longer), final.n_estimators))
 
 
 def _blended(

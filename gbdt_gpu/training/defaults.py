@@ -38,6 +38,7 @@ class DatasetStats(NamedTuple):
 
     rows: int = TINY_ROWS
     classes: int = 0  # of a target that has one class a row
+    columns: int = 1
     outputs: int = 1
     classifies: bool = False
     has_spread: bool = False  # a distribution, which gains little from small steps

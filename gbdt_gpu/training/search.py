@@ -149,6 +149,7 @@ def _stats(
     return defaults.DatasetStats(
         rows=len(data),
         classes=labels.n_classes,
+        columns=data.shape[1],
         outputs=loss.n_outputs,
         classifies=context.task.classes is not None,
         has_spread=loss.link.is_distribution,
