@@ -13,6 +13,7 @@ from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
 from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.pickling import Pickling
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
@@ -21,6 +22,7 @@ from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model import parameters
 from gbdt_gpu.tables import Schema, Table, as_source, labels, learn_table, read_table
 from gbdt_gpu.tables.derived import host_column
+from gbdt_gpu.tables.sources import NoRowsError
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import ranknet
 from gbdt_kernels.rules.records import Rows
@@ -101,6 +103,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
     n_jobs: int | None = None
     random_state: Any = 0
 
+    @advising
     def fit(self, X: Any, y: Any, qid: Any = None, sample_weight: Any = None) -> Self:
         """Fit the network. The arguments are as for `GBDTRanker.fit`."""
         parameters.check_parameters(self.get_params())
@@ -171,7 +174,11 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """A score for each row, plus its `offset` if there is one."""
         check_is_fitted(self)
-        inputs = _standardised(_encode(read_table(as_source(X), self.schema_)), *self.scaling_)
+        try:
+            table = read_table(as_source(X), self.schema_)
+        except NoRowsError:
+            return np.zeros(0)
+        inputs = _standardised(_encode(table), *self.scaling_)
         scores = forward(np, self.layers_, inputs)[-1].astype(np.float64)
         offset = labels.check_offset(offset, len(scores))
         return scores if offset is None else scores + offset[:, 0]

@@ -274,10 +274,19 @@ def test_predicting_with_an_offset_and_with_text_classes(client):
     for offset in y, da.from_array(y, 41), dd.from_pandas(pd.Series(y), 4):
         predicted = model.predict(spread(client, X), offset).compute()
         np.testing.assert_array_equal(predicted, model.predict(X, y))
+    shorter = model.predict_raw(spread(client, X), offset=0, n_rounds=2).compute()
+    np.testing.assert_array_equal(shorter, model.predict_raw(X, offset=0, n_rounds=2))
     with pytest.raises(ValueError, match="X has 300 rows"):
         model.predict(spread(client, X), y[1:])
     with pytest.raises(ValueError, match="needs one to predict"):
         model.predict(spread(client, X)).compute()
+
+
+def test_validation_rows_may_come_as_x_val(client):
+    model, X, y = problem("squared_error", handle_unknown="error")
+    together = clone(model).fit(spread(client, X[:200]), y[:200], X_val=X[200:], y_val=y[200:])
+    alone = model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
+    assert saved_bytes(together) == saved_bytes(alone)
 
 
 def test_a_fault_on_one_worker_is_the_error_and_the_cluster_carries_on(client):

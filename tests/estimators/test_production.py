@@ -13,7 +13,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, runtime
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, RankNet, runtime
 from support import outputs, problem, saved_bytes, table
 
 
@@ -79,6 +79,11 @@ def test_an_empty_batch_gives_an_empty_result(name):
         for empty in (X[:0], [], pd.DataFrame(), pl.DataFrame(X)[:0], csr_array(X)[:0]):
             assert_array_equal(each.predict(empty), model.predict(X)[:0], strict=True)
             assert_array_equal(outputs(each, empty, offset=[]), outputs(model, X)[:0], strict=True)
+
+
+def test_the_network_takes_an_empty_batch():
+    X, y = table(40, kind="classes")
+    assert RankNet(epochs=1).fit(X, y, np.arange(40) // 10).predict(X[:0]).shape == (0,)
 
 
 def shops(first, rows=400):

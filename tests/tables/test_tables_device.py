@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu.tables import as_source, learn_table, read_table
+from gbdt_gpu.tables import Column, Schema, as_source, learn_table, read_table
 
 
 class OnDevice(np.ndarray):
@@ -86,3 +86,15 @@ def test_tensors_are_read_in_place_and_results_match_them():
         table = learn_table(as_source(Tensor(X, is_cuda)))
         assert np.shares_memory(blocks(table, slice(0, 5))[0], X)
         assert type(table.like_input(np.zeros(5))) is result_type
+
+
+def test_a_closed_column_refuses_an_unseen_category():
+    schema = Schema((Column(None, "category", (3, 5), is_closed=True),))
+
+    def read(*values):
+        table = read_table(as_source(Foreign(np.array([values]).T)), schema)
+        return next(table.blocks(slice(None), slice(0, 1)))[1].ravel()
+
+    assert_array_equal(read(5, np.nan, 3), [1, np.nan, 0])
+    with pytest.raises(ValueError, match="Column 0 holds the category 4"):
+        read(5, 4)
