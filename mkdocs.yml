@@ -18,6 +18,7 @@ nav:
       - insurance.md
       - forecasting.md
       - ranking.md
+      - survival.md
       - deploying.md
       - from-lightgbm.md
   - Topics:
