@@ -20,7 +20,9 @@ from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, load, runtime
 from gbdt_gpu.explain.trees import features_of
 from gbdt_gpu.model.merging import merged
 from gbdt_gpu.prediction import predict
-from gbdt_gpu.tables.derived import Pair, Projection
+from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.derived import CategoryLookup, Derivations, Pair, Projection, category_keys
+from gbdt_gpu.tables.derived.inputs import GivenInputs
 from gbdt_gpu.training.feature_learning import LEARNERS
 from support import PROBLEMS, derivable, outputs, problem, saved_bytes
 
@@ -238,12 +240,33 @@ def test_features_that_no_tree_uses_are_not_computed(monkeypatch):
     assert len(computed) <= 1 < len(model._fit.model.derived)
 
 
+def test_lookups_give_the_same_by_index_as_by_search():
+    rng = np.random.default_rng(0)
+    schema = Schema(tuple(Column(None, "category", tuple(range(n))) for n in (5, 9, 3)))
+    inputs = GivenInputs({c: rng.integers(-1, n, 200) for c, n in enumerate((5, 9, 3))}, 200)
+    lookups = [
+        CategoryLookup(columns, np.array(keys), rng.normal(size=len(keys)), default)
+        for columns, keys, default in [
+            ((1,), [2, 5], 7),
+            ((2, 0), [0, 8, 15], np.nan),
+            ((0, 1), [31], 0),
+        ]
+    ]
+    assert [each.batch for each in lookups] == [None] * 3
+    expected = [
+        each.at(category_keys(schema, each.columns, inputs.floats(np.array(each.columns))))
+        for each in lookups
+    ]
+    assert_array_equal(Derivations(schema, lookups)(inputs), expected)
+
+
 DAMAGE = {
     "projection": [
         {"columns": [0]}, {"columns": [0.0]}, {"kind": "spline"},
         {"slopes": lambda a: a * np.nan}, {"effects": lambda a: a[1:]}, {"shares": lambda a: 2 * a},
     ],
     "pair": [{"columns": [0]}, {"operation": "+"}, {"share": 2}, {"typical": [1]}],
+    None: [{"columns": [0]}, {"keys": lambda a: -a}],
     "calendar": [{"columns": [0]}, {"part": "week"}, {"changes": lambda a: a[::-1]}],
     "text": [{"columns": [0]}, {"measure": "word"}, {"hashes": lambda a: -a}],
 }  # fmt: skip

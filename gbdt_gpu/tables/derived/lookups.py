@@ -11,6 +11,7 @@ from gbdt_gpu.tables.derived.base import ArrayReader, Derived, Stored, expect
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
 
 ENCODING, CROSS = "encoding", "cross"  # labels
+SMALL_TABLE = 2048  # entries, which cost little however few of them have a key
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,14 @@ class CategoryLookup(Derived):
 
     @property
     def batch(self) -> Hashable:
-        return self.columns
+        """None if it can be held as a table, with an entry for every key up to its last."""
+        is_compact = self.keys[-1] < max(SMALL_TABLE, 4 * len(self.keys))
+        return None if is_compact and len(self.columns) <= 2 else self.columns
 
     @classmethod
     def together(cls, features: Sequence[Self], schema: Schema) -> Computation:
+        if features[0].batch is None:
+            return _by_index(features, schema)
         columns = features[0].columns
         numbers = np.array(columns)
 
@@ -89,7 +94,32 @@ class CategoryLookup(Derived):
         expect(schema.categorical[list(columns)], "a lookup is of a column with no categories")
         keys = array("keys", "i8", None)
         values = array("values", "f8", max(len(keys), 1))
+        expect(
+            len(keys) and keys[0] >= 0 and (keys[1:] > keys[:-1]).all(),
+            "a lookup's keys are out of order",
+        )
         return cls(columns, keys, values, float(entry["default"]), entry.get("label", ENCODING))
+
+
+def _by_index(lookups: Sequence[CategoryLookup], schema: Schema) -> Computation:
+    """Lay the lookups' tables end to end, each with its default last, and read them all at once."""
+    lasts = np.array([each.keys[-1] + 1 for each in lookups])
+    starts = np.cumsum(lasts + 1) - (lasts + 1)
+    table = np.repeat([float(each.default) for each in lookups], lasts + 1)
+    for start, each in zip(starts, lookups, strict=True):
+        table[start + each.keys] = each.values
+    ends = np.array([(each.columns[0], each.columns[-1]) for each in lookups])
+    columns = np.unique(ends)
+    first, second = columns.searchsorted(ends.T)
+    sizes = np.array([len(schema.columns[column].categories) + 1 for column in ends[:, 1]])
+    units = np.where(first == second, 0, sizes)[:, None]  # of a pair's first digit
+
+    def compute(inputs: Inputs) -> np.ndarray:
+        digits = digits_of(inputs.floats(columns))
+        keys = np.minimum(digits[first] * units + digits[second], lasts[:, None])
+        return table.take(starts[:, None] + keys)
+
+    return compute
 
 
 def digits_of(codes: np.ndarray) -> np.ndarray:
