@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
@@ -20,6 +20,7 @@ from gbdt_gpu.cli.output import (
 )
 from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.reading import read_for, read_model
+from gbdt_gpu.explain.reasons import reasons_of
 from gbdt_gpu.losses.registry import Family, traits_of
 from gbdt_gpu.model.links import identity
 from gbdt_gpu.model.model_file import Saved
@@ -39,6 +40,14 @@ def predict(
         float | None,
         typer.Option(help=f"For a distribution, its interval's share [default: {COVERAGE}]."),
     ] = None,
+    reasons: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Add the N columns that move each row's score most."),
+    ] = None,
+    direction: Annotated[
+        Literal["both", "up", "down"] | None,
+        typer.Option(help="Give only the reasons that raise the score, or only that lower it."),
+    ] = None,
     offset: options.Offset = None,
     device: options.Device = "auto",
     encoding: options.Encoding = "utf-8",
@@ -49,6 +58,8 @@ def predict(
 ) -> None:
     """Write a prediction for each row, with its probabilities, quantiles or interval."""
     check_output(output, file, model_file, suffixes=TABLE_SUFFIXES)
+    if direction and not reasons:
+        raise ValueError("--direction applies only with --reasons.")
     saved, trained = read_model(model_file, device)
     distribution = _calibrated_distribution(saved, model_file)
     if coverage is not None and distribution is None:
@@ -67,6 +78,9 @@ def predict(
     if distribution is not None:
         ends = distribution.predict_interval(X, COVERAGE if coverage is None else coverage, offsets)
         columns += zip(("lower", "upper"), ends.T, strict=True)
+    if reasons:
+        choices, running = (reasons, direction or "both", None), (device, None)
+        columns += reasons_of(saved.fit.model, X, offsets, *choices, *running).items()
     write_columns(columns, output)
     if sheet.n_skipped_rows:
         say(f"The {sheet.n_skipped_rows:,} empty rows at the end of {file} get no prediction.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gbdt_gpu import GBDTRanker
+from gbdt_gpu import GBDTRanker, GBDTSurvival
 from gbdt_gpu.cli import options
 from gbdt_gpu.cli.examples import Examples
 from gbdt_gpu.cli.options import column_option, say
@@ -42,6 +42,8 @@ class Labelled:
         """The model, the rows, and the name of the column that weighs them."""
         saved, trained = read_model(self.model_file, self.device)
         model = estimator_of(saved, self.model_file)
+        if isinstance(model, GBDTSurvival):
+            raise ValueError("A survival model's target is two columns, so score it from Python.")
         rules = options.conventions(self.decimal, self.dates, self.first_year, self.missing)
         target, ranks = self.target or model.target_name_, isinstance(model, GBDTRanker)
         expected = [*filter(None, [target]), *(model.schema_.names or ())]

@@ -8,6 +8,9 @@ import numpy as np
 from gbdt_gpu.estimators.fitted import Fitted
 from gbdt_gpu.explain import plots, trees
 from gbdt_gpu.explain.canvas import axes_or_new
+from gbdt_gpu.explain.explanation import explanation_of
+from gbdt_gpu.explain.outcomes import output_names
+from gbdt_gpu.explain.reasons import reasons_of
 from gbdt_gpu.explain.report import Report, make_report
 from gbdt_gpu.explain.sample import Sample
 from gbdt_gpu.explain.shap import Attribution
@@ -36,6 +39,48 @@ class Explaining(Fitted):
         """
         attribution = Attribution(self._fitted.model, X, self.device, self.n_jobs)
         return attribution.values(offset, interactions=True)
+
+    def explain(self, X: Any, offset: Any = None) -> Any:
+        """The `shap_values` as a `shap.Explanation`, for the plots of the `shap` package."""
+        fit = self._fitted
+        outputs = output_names(self, fit)
+        return explanation_of(fit.model, X, offset, outputs, self.device, self.n_jobs)
+
+    def reasons(
+        self,
+        X: Any,
+        top: int = 3,
+        direction: str = "both",
+        output: int | None = None,
+        offset: Any = None,
+        backend: Any = "pandas",
+    ) -> Any:
+        """The columns that move each row's raw score most, by their SHAP values.
+
+        The result has a row for each of `X`. `reason_1` names the strongest column, `value_1` is
+        its cell as text, `shap_1` is what it adds, and so on. Where fewer columns have an effect,
+        the name and the cell are null.
+
+        Parameters
+        ----------
+        top : int, default=3
+            How many reasons each row gets.
+        direction : "both", "up" or "down", default="both"
+            "up" lists only the columns that raise the score, and "down" those that lower it.
+        output : int, optional
+            Which of several scores to explain. By default it is that of the row's predicted class,
+            or else the first.
+        backend : "pandas", "polars" or "pyarrow", default="pandas"
+            The kind of frame.
+        """
+        model, choices = self._fitted.model, (top, direction, output)
+        table = reasons_of(model, X, offset, *choices, self.device, self.n_jobs)
+        kinds: dict[str, Any] = {
+            name: narwhals.String() if own.dtype == object else narwhals.Float64()
+            for name, own in table.items()
+        }
+        lists = {name: own.tolist() for name, own in table.items()}
+        return narwhals.from_dict(lists, kinds, backend=backend).to_native()
 
     def importance(self, kind: str = "gain") -> np.ndarray:
         """For each column, the total "gain" of its splits, or with "split" their number."""

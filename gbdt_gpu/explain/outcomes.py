@@ -1,39 +1,53 @@
 """What happened beside what a model expected, and the metrics that compare them."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 from sklearn import metrics
 
+from gbdt_gpu.explain.lifetimes import Cohort, cohorts_of
+from gbdt_gpu.model import links
 from gbdt_gpu.model.result import FitResult
-from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking
+from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Survival
 from gbdt_gpu.tables import labels
 
 GROUPS = 10
 
 
 class Series(NamedTuple):
-    """One predicted quantity: a mean of `actual`, or its quantile at `level`."""
+    """One predicted quantity: a mean of `actual`, its quantile at `level`, or its `expectile`."""
 
     name: str
     actual: np.ndarray
     expected: np.ndarray
     level: float | None = None
+    expectile: float | None = None
+    rates: np.ndarray | None = None  # what is expected with no offset, if that is a factor
 
     def grouped(self, weights: np.ndarray) -> np.ndarray:
-        """Sort the rows into groups of about equal weight. Return [group, (expected, actual)]."""
+        """Sort the rows into groups of about equal weight. Return [group, (expected, actual)].
+
+        An offset model's are rates, or the groups would show little but the rows' exposures.
+        """
+        if self.rates is not None:
+            exposure = self.expected / self.rates
+            return Series(self.name, self.actual / exposure, self.rates).grouped(weights * exposure)
         cuts = _quantile(self.expected, np.arange(1, GROUPS) / GROUPS, weights)
         groups, points = np.searchsorted(cuts, self.expected), []
         for rows in (groups == group for group in np.unique(groups)):
-            actual, own = self.actual[rows], weights[rows]
-            found = (
-                np.average(actual, weights=own)
-                if self.level is None
-                else _quantile(actual, self.level, own)
-            )
-            points.append((np.average(self.expected[rows], weights=own), found))
+            expected = np.average(self.expected[rows], weights=weights[rows])
+            points.append((expected, self._summary(self.actual[rows], weights[rows])))
         return np.array(points)
+
+    def _summary(self, actual: np.ndarray, weights: np.ndarray) -> float:
+        if self.level is not None:
+            return _quantile(actual, self.level, weights)
+        if self.expectile is not None and np.ptp(actual):
+            return stats.expectile(actual, self.expectile, weights=weights)
+        return np.average(actual, weights=weights)
 
 
 def _quantile(values: np.ndarray, levels: Any, weights: np.ndarray) -> Any:
@@ -43,11 +57,12 @@ def _quantile(values: np.ndarray, levels: Any, weights: np.ndarray) -> Any:
 class Outcomes(NamedTuple):
     """A model's predictions beside the truth, for the rows of non-zero weight."""
 
-    kind: str  # "classes", "amounts" or "ranks"
+    kind: str  # "classes", "amounts", "rates", "ranks" or "times"
     series: list[Series]
     weights: np.ndarray
     nonzero_weight_rows: np.ndarray | None  # None for all
     metrics: dict[str, float]
+    cohorts: Sequence[Cohort] = ()  # of "times", in place of series
 
 
 def output_names(estimator: Any, fit: FitResult) -> list[str]:
@@ -76,6 +91,14 @@ def outcomes_of(
     nonzero_weight_rows = labels.weighted_rows(weights)
     rows = slice(None) if nonzero_weight_rows is None else nonzero_weight_rows
     weights = np.ones(count) if weights is None else weights[rows]
+    if isinstance(fit.task, Survival):
+        bounds = fit.task.encode(given)
+        cohorts = cohorts_of(estimator, X, offset, bounds, rows, weights)
+        found = {
+            "concordance": estimator.score(X, y, sample_weight, offset),
+            "share with an event": float(np.average(bounds[1, rows] < np.inf, weights=weights)),
+        }
+        return Outcomes("times", [], weights, nonzero_weight_rows, found, cohorts)
     labels.check_present(given[rows])
     actual, expected = fit.task.encode(given[rows]), expected.reshape(count, -1)[rows].T
     names = output_names(estimator, fit)
@@ -93,11 +116,16 @@ def outcomes_of(
     traits = estimator._loss_traits
     levels = itertools.cycle(traits.quantiles or [None])
     series = list(map(Series, names, np.broadcast_to(actual, expected.shape), expected, levels))
+    series = [one._replace(expectile=traits.expectile) for one in series]
     found = {
         name if len(series) == 1 else f"{name}, {one.name}": value
         for one in series
         for name, value in _of_amounts(one, weights, traits.tweedie_power).items()
     }
+    if offset is not None and fit.model.link in (links.exp, links.lognormal_mean):
+        rates = labels.to_host(predict(X, offset=np.zeros(count))).reshape(count, -1)[rows].T
+        series = [one._replace(rates=own) for one, own in zip(series, rates, strict=True)]
+        return Outcomes("rates", series, weights, nonzero_weight_rows, found)
     return Outcomes("amounts", series, weights, nonzero_weight_rows, found)
 
 
@@ -133,7 +161,11 @@ def _of_amounts(series: Series, weights: np.ndarray, power: float | None) -> dic
     if series.level is not None:
         found["pinball loss"] = metrics.mean_pinball_loss(*pair, alpha=series.level, **weighted)
         found["share at or below"] = np.average(series.actual <= series.expected, weights=weights)
-    if series.level in (None, 0.5):
+    if (level := series.expectile) is not None:
+        misses = series.actual - series.expected
+        sides = 2 * np.where(misses > 0, level, 1 - level)
+        found["expectile loss"] = np.average(sides * misses**2, weights=weights)
+    if {series.level, series.expectile} <= {None, 0.5}:
         found["RMSE"] = metrics.root_mean_squared_error(*pair, **weighted)
         found["MAE"] = metrics.mean_absolute_error(*pair, **weighted)
         if series.actual.min() < series.actual.max():

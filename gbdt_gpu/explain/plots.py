@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from gbdt_gpu.explain.canvas import BLUE, GREY, RED, literal, matplotlib_module
-from gbdt_gpu.explain.outcomes import Outcomes
+from gbdt_gpu.explain.outcomes import Outcomes, Series
 from gbdt_gpu.explain.sample import Sample, largest
 from gbdt_gpu.explain.trees import in_words, number_in_words
 from gbdt_gpu.model.result import History
 
 MOST_CATEGORIES = 10
 MOST_SERIES = 10  # Matplotlib has this many colours
+CHANCE = {"color": GREY, "linestyle": "--", "linewidth": 1, "zorder": 0}  # a line to compare with
 DOTS = {"s": 9, "linewidths": 0, "rasterized": True}
 
 
@@ -98,21 +100,78 @@ def dependence(ax: Any, sample: Sample, column: int, output: int, label: str) ->
     ax.set(xlabel=literal(str(own.name)), ylabel=literal(label))
 
 
+def _largest_series(outcomes: Outcomes) -> list[Series]:
+    sizes = np.array([outcomes.weights @ series.actual for series in outcomes.series])
+    return [outcomes.series[at] for at in sorted(largest(sizes, MOST_SERIES))]
+
+
+def separable_series(outcomes: Outcomes) -> list[Series]:
+    """The largest of the classes that some rows have, and some have not."""
+    shown = _largest_series(outcomes) if outcomes.kind == "classes" else []
+    return [series for series in shown if series.actual.min() < series.actual.max()]
+
+
+def roc(ax: Any, outcomes: Outcomes) -> None:
+    """Draw each class's true against its false positive rate."""
+    for name, actual, expected, *_ in separable_series(outcomes):
+        false, true, _ = metrics.roc_curve(actual, expected, sample_weight=outcomes.weights)
+        ax.plot(false, true, label=f"{literal(name)}, AUC {metrics.auc(false, true):.3f}")
+    ax.plot([0, 1], [0, 1], **CHANCE)
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
+
+
+def precision_recall(ax: Any, outcomes: Outcomes) -> None:
+    """Draw each class's precision against its recall."""
+    for name, actual, expected, *_ in separable_series(outcomes):
+        weights = outcomes.weights
+        precision, recall, _ = metrics.precision_recall_curve(
+            actual, expected, sample_weight=weights
+        )
+        label = f"{literal(name)}, average precision {-np.diff(recall) @ precision[:-1]:.3f}"
+        (line,) = ax.plot(recall, precision, drawstyle="steps-post", label=label)
+        ax.axhline(np.average(actual, weights=weights), **CHANCE | {"color": line.get_color()})
+    ax.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
+    ax.legend(frameon=False, fontsize="small", loc="lower left")
+
+
+def lift(ax: Any, outcomes: Outcomes) -> None:
+    """Draw how many times as common each class is among the rows that score highest for it."""
+    depths = np.linspace(0.01, 1, 100)
+    for name, actual, expected, *_ in separable_series(outcomes):
+        false, true, _ = metrics.roc_curve(actual, expected, sample_weight=outcomes.weights)
+        share = np.average(actual, weights=outcomes.weights)
+        found = np.interp(depths, share * true + (1 - share) * false, true)
+        ax.plot(100 * depths, found / depths, label=literal(name))
+    ax.axhline(1, **CHANCE)
+    ax.set(xlabel="% of rows, from the highest score", ylabel="lift", ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small", loc="upper right")
+
+
+def survival(ax: Any, outcomes: Outcomes) -> None:
+    """Draw the share of each cohort that survived, and dashed, the share that was expected to."""
+    for name, times, expected, actual in outcomes.cohorts:
+        (line,) = ax.plot(times, actual, label=name)
+        ax.plot(times, expected, linestyle="--", linewidth=1, color=line.get_color())
+    ax.set(xlabel="time", ylabel="share with no event", ylim=(0, 1.03))
+    ax.legend(frameon=False, fontsize="small")
+
+
 def actual_against_expected(ax: Any, outcomes: Outcomes) -> None:
     """Draw the actual against the expected value, for groups of rows with like predictions."""
-    sizes = np.array([outcomes.weights @ series.actual for series in outcomes.series])
-    shown = [outcomes.series[at] for at in sorted(largest(sizes, MOST_SERIES))]
+    shown = _largest_series(outcomes)
     points = [series.grouped(outcomes.weights) for series in shown]
     for series, own in zip(shown, points, strict=True):
         ax.plot(*own.T, marker="o", markersize=4, label=literal(series.name))
     if outcomes.kind != "ranks":
         ends = [np.concatenate(points).min(), np.concatenate(points).max()]
-        ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, zorder=0)
+        ax.plot(ends, ends, **CHANCE)
     if len(shown) > 1 or outcomes.kind == "classes":
         ax.legend(frameon=False, fontsize="small")
     expected, actual = {
         "classes": ("predicted probability", "observed share"),
         "amounts": ("expected", "actual"),
+        "rates": ("expected rate", "actual rate"),
         "ranks": ("score", "mean relevance"),
     }[outcomes.kind]
     ax.set(xlabel=expected, ylabel=actual)

@@ -13,6 +13,7 @@ from gbdt_gpu.explain import plots
 from gbdt_gpu.explain.canvas import matplotlib_module
 from gbdt_gpu.explain.outcomes import GROUPS, Outcomes, outcomes_of, output_names
 from gbdt_gpu.explain.sample import Sample, largest
+from gbdt_gpu.explain.settings import settings_of
 from gbdt_gpu.explain.trees import column_names
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.result import FitResult
@@ -26,6 +27,28 @@ LOOK = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+BY_PREDICTION = f"The rows in up to {GROUPS} groups of equal weight, by rising prediction."
+# Each chart's title, its note, and the function that draws it. These are by the kind of outcomes.
+FIRST_CHARTS = {
+    "classes": ("Calibration", BY_PREDICTION, plots.actual_against_expected),
+    "amounts": ("Actual against expected", BY_PREDICTION, plots.actual_against_expected),
+    "ranks": ("Relevance by score", BY_PREDICTION, plots.actual_against_expected),
+    "rates": (
+        "Actual against expected rate",
+        f"The rows in up to {GROUPS} groups of equal exposure, by their prediction with no offset.",
+        plots.actual_against_expected,
+    ),
+    "times": (
+        "Survival by risk",
+        "Kaplan-Meier's curve for each quarter of the rows, and dashed, the model's.",
+        plots.survival,
+    ),
+}
+CLASS_CHARTS = (
+    ("ROC curve", "The trade between hits and false alarms, over all thresholds.", plots.roc),
+    ("Precision and recall", "A dashed line is what guessing would give.", plots.precision_recall),
+    ("Lift", "How many times as common a class is among the top rows as among all.", plots.lift),
+)
 PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -43,9 +66,12 @@ main, .small {{ display: grid; gap: 0 24px }}
 main {{ grid-template-columns: repeat(auto-fit, minmax(min(400px, 100%), 1fr)) }}
 .small {{ grid-template-columns: repeat(auto-fill, minmax(min(280px, 100%), 1fr)) }}
 img {{ width: 100% }}
+th, td {{ font-size: 13px; text-align: left; vertical-align: top; padding: 2px 16px 2px 0 }}
+th {{ white-space: nowrap }}
 </style></head><body>
 <h1>{title}</h1><p>{facts}</p>
 <dl>{metrics}</dl>
+<table>{settings}</table>
 <main>{sections}</main>
 <h2>Dependence</h2>
 <p>What each of the strongest columns adds to a row's raw score, against its value.</p>
@@ -97,6 +123,10 @@ def make_report(
                 f"<div><dt>{html.escape(name)}</dt><dd>{_figure(value)}</dd></div>"
                 for name, value in outcomes.metrics.items()
             ),
+            settings="".join(
+                f"<tr><th>{name}</th><td>{html.escape(words)}</td></tr>"
+                for name, words in settings_of(estimator, fit).items()
+            ),
             sections="\n".join(_sections(estimator, fit, outcomes, sample)),
             dependence="\n".join(_dependence(sample, output_names(estimator, fit))),
         )
@@ -108,21 +138,16 @@ def _figure(value: float) -> str:
 
 
 def _sections(estimator: Any, fit: FitResult, outcomes: Outcomes, sample: Sample) -> Iterator[str]:
-    """Yield the HTML of the four large charts."""
-    title = {"classes": "Calibration", "amounts": "Actual against expected"}
-    yield _section(
-        title.get(outcomes.kind, "Relevance by score"),
-        f"The rows in up to {GROUPS} groups of equal weight, by rising prediction.",
-        plots.actual_against_expected, outcomes,
-    )  # fmt: skip
+    """Yield the HTML of the large charts."""
+    yield _section(*FIRST_CHARTS[outcomes.kind], outcomes)
+    if plots.separable_series(outcomes):
+        yield from (_section(*chart, outcomes) for chart in CLASS_CHARTS)
     curves, chosen = fit.learning_curves
     if metrics := plots.metrics_in(curves):
         yield _section(
             "Learning curve", "The validation score after each round of the fit.",
             plots.learning_curve, curves, metrics[0], chosen,
         )  # fmt: skip
-    else:
-        yield "<section><h2>Learning curve</h2><p>The fit had no validation rows.</p></section>"
     names = column_names(fit.model.schema)
     yield _section(
         "Importance", "How far each column's splits lowered the training loss.",

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.dataset.dataset import Dataset
+from gbdt_gpu.explain.cells import ShownCells
 from gbdt_gpu.explain.shap import Attribution
 from gbdt_gpu.explain.trees import features_of
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.tables import as_source, read_table
-from gbdt_gpu.tables.derived import host_column
 
 DRAWN_ROWS = 2000  # more dots would only cover each other
 
@@ -23,10 +22,8 @@ class Sample:
     def __init__(
         self, model: Model, X: Any, n_jobs: int | None, among: np.ndarray | None = None
     ) -> None:
-        if isinstance(X, Dataset):
-            raise TypeError("Plots show the columns' values, so pass the table and not a Dataset.")
-        self._table = read_table(as_source(X), model.schema)
-        self._rows = np.arange(self._table.n_rows) if among is None else among
+        self._cells = ShownCells(model.schema, X)
+        self._rows = np.arange(self._cells.n_rows) if among is None else among
         if len(self._rows) > DRAWN_ROWS:
             self._rows = np.sort(np.random.default_rng(0).choice(self._rows, DRAWN_ROWS, False))
         count, self.columns = len(self._rows), features_of(model)[: len(model.schema.columns)]
@@ -36,8 +33,7 @@ class Sample:
 
     def values(self, column: int) -> np.ndarray:
         """Read a column as floats, with NaN for missing and a category as its code."""
-        floats = host_column(self._table, self._rows, column).astype(np.float64)
-        return floats + self.columns[column].origin
+        return self._cells.floats(self._rows, column).astype(np.float64)
 
     @property
     def effects(self) -> np.ndarray:

@@ -12,13 +12,26 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn import metrics
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import partial_dependence, permutation_importance
 
-from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu import (
+    Dataset,
+    GBDTClassifier,
+    GBDTRanker,
+    GBDTRegressor,
+    GBDTSurvival,
+    __version__,
+    import_model,
+)
 from gbdt_gpu.cli import main
-from gbdt_gpu.explain.outcomes import Series
+from gbdt_gpu.explain import plots
+from gbdt_gpu.explain.outcomes import Series, outcomes_of
+from gbdt_gpu.explain.settings import settings_of
+from support import censored
 
 matplotlib.use("agg")
 SMALL = {"n_estimators": 4, "learning_rate": 0.5, "max_leaf_nodes": 8, "device": "cpu"}
@@ -169,6 +182,71 @@ def test_a_report_of_counts_with_an_offset(table):
     assert found["deviance"] == weighted(metrics.mean_poisson_deviance, y, expected)
     assert found["actual / expected"] == pytest.approx((WEIGHTS @ y) / (WEIGHTS @ expected))
     assert found["R2"] == weighted(model.score, X, y, offset=offset)
+
+
+def drawn(chart, model, X, y, weights=None, offset=None):
+    _, ax = pyplot.subplots()
+    chart(ax, outcomes_of(model, model._fit, X, y, weights, offset, None))
+    return ax
+
+
+def test_a_classifiers_curves_show_its_auc_precision_and_lift(table):
+    X, y = table[0][["size"]], table[1] > 3
+    model = GBDTClassifier(**SMALL).fit(X, y)
+    chances = model.predict_proba(X)[:, 1]
+    for chart, metric in [
+        (plots.roc, metrics.roc_auc_score),
+        (plots.precision_recall, metrics.average_precision_score),
+    ]:
+        label = drawn(chart, model, X, y, WEIGHTS).lines[0].get_label()
+        assert label.endswith(f"{metric(y, chances, sample_weight=WEIGHTS):.3f}")
+    lifts, best = drawn(plots.lift, model, X, y).lines[0].get_ydata(), chances == chances.max()
+    assert_allclose(lifts[[0, -1]], [y[best].mean() / y.mean(), 1])
+    assert len(re.findall("<h2>(ROC|Precision|Lift)", model.report(X, y).html)) == 3
+    assert "<h2>ROC" not in model.report(X[y], y[y]).html
+
+
+def test_an_offset_models_rows_are_grouped_by_rate():
+    rng = np.random.default_rng(0)
+    X, years = rng.integers(2, size=(400, 1)), rng.lognormal(0, 2, 400)
+    y, offset = rng.poisson(years * (1 + X[:, 0])), np.log(years)
+    model = GBDTRegressor(**SMALL, loss="poisson").fit(X, y, offset=offset)
+    points = drawn(plots.actual_against_expected, model, X, y, None, offset).lines[0].get_xydata()
+    assert_allclose(points[:, 0], model.predict([[0], [1]], np.zeros(2)))
+    assert_allclose(points[:, 1], np.bincount(X[:, 0], y) / np.bincount(X[:, 0], years))
+
+
+def test_a_report_states_how_the_model_was_fitted(table):
+    rules = {"monotonic_cst": {"size": 1, "day": -1}, "interaction_cst": [["size", ODD]]}
+    model = GBDTRegressor(**SMALL, loss="expectile", quantile=0.7, **rules).fit(*table)
+    report = model.report(*table)
+    stated = dict(re.findall("<th>(.*?)</th><td>(.*?)</td>", report.html))
+    assert stated["Loss"] == "expectile, quantile=0.7"
+    assert {"n_estimators=4", "min_samples_leaf=20"} <= set(stated["Parameters"].split(", "))
+    assert stated["Constraints"].startswith("Never falls with size. Never rises with day. Inter")
+    assert "&lt;b&gt;" in stated["Constraints"]
+    assert stated["Version"].endswith(__version__)
+    history = model.fit(*table, eval_set=[table]).history_["validation_0"]["loss"]
+    assert report.metrics == {"expectile loss": pytest.approx(history[-1])}
+
+
+def test_an_imported_models_report_claims_no_parameters():
+    X, y = censored(100)
+    theirs = HistGradientBoostingRegressor(max_iter=2, learning_rate=0.3).fit(X, y[:, 0])
+    model = import_model(theirs)
+    stated = settings_of(model, model._fit)
+    assert (stated["Parameters"], stated["Constraints"]) == ("n_estimators=2", "None recorded")
+
+
+def test_a_survival_models_report_has_kaplan_meier_curves():
+    X, y = censored(400)
+    model = GBDTSurvival(**SMALL).fit(X, y)
+    assert model.report(X, y, WEIGHTS).metrics["concordance"] == weighted(model.score, X, y)
+    times, shares = drawn(plots.survival, model, X, y).lines[0].get_data()
+    risks = model.predict(X)
+    lower, upper = y[risks <= np.sort(risks)[99]].T
+    curve = stats.ecdf(stats.CensoredData.right_censored(lower, np.isinf(upper))).sf
+    assert_allclose(shares, curve.evaluate(times))
 
 
 def test_a_report_of_quantiles(table):

@@ -189,6 +189,8 @@ def test_every_form_of_the_rows_gives_one_model(name):
     assert_array_equal(model.predict(X), clone(model).fit(sparse.csr_array(X), y).predict(X))
     folds = [gbdt_gpu.cross_validate(model, X, own, cv=2).scores for own in (y, structured(y))]
     assert_allclose(*folds, atol=0.05)
+    traced = gbdt_gpu.cross_validate(model, X, y, cv=2, scoring="concordance")
+    assert_allclose(traced.curves["concordance"][:, -1], folds[0])
     assert cross_val_score(model, X, structured(y), cv=2).min() > 0.65
 
 
