@@ -192,6 +192,8 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
             job, adopt = self._job(X, y, eval_set, stops, **others)
             (fit,), device = fit_models([job])
             adopt(fit, device)
+            if job.data.store.partition.is_distributed:  # a worker's client reports for it
+                return self
         report_fit(self._fitted, self.device_, self.verbose)
         return self
 

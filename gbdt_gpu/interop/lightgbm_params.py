@@ -22,6 +22,7 @@ OBJECTIVES = {
         (GBDTRegressor, "poisson", "poisson"),
         (GBDTRegressor, "gamma", "gamma"),
         (GBDTRegressor, "tweedie", "tweedie"),
+        (GBDTRegressor, "cross_entropy", "cross_entropy xentropy"),
         (GBDTClassifier, "log_loss", "binary multiclass softmax"),
         (GBDTRanker, "lambdarank", "lambdarank"),
     )
@@ -36,6 +37,7 @@ METRICS = {
 }
 LOSS_METRICS = {  # the loss that each one measures
     **dict.fromkeys(["binary_logloss", "binary", "multi_logloss", "multiclass"], "log_loss"),
+    **dict.fromkeys(["cross_entropy", "xentropy"], "cross_entropy"),
     **{name: name for name in ("quantile", "poisson", "gamma", "tweedie")},
 }
 
@@ -161,8 +163,7 @@ def estimator_for(given: Settings) -> Any:
     """Use up the settings, and raise all their refusals if there are any."""
     objective = given.pop("objective", "regression")
     if objective not in OBJECTIVES:
-        losses = dict.fromkeys(loss for _, loss in OBJECTIVES.values())
-        given.refuse("objective", objective, f"it must be LightGBM's name for one of {[*losses]}")
+        given.refuse("objective", objective, "there is no such loss here")
     estimator, loss = OBJECTIVES.get(objective, OBJECTIVES["regression"])
     ours = {
         "loss": loss,

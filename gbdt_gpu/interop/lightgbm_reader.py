@@ -77,7 +77,7 @@ def from_bytes(content: bytes, category_columns: Sequence[str | int] | None) -> 
 def _read(
     text: str, category_columns: Sequence[str | int] | None, classes: Any, regressor: bool
 ) -> ForeignModel:
-    header, blocks, footer = _sections(text)
+    header, blocks, footer = sections(text)
     objective, *options = header.get("objective", "custom").split()
     if "sqrt" in options:
         raise RefusalError("gbdt_gpu has no link that squares the scores (reg_sqrt)")
@@ -96,7 +96,7 @@ def _read(
     expect(n_outputs == int(header["num_class"]), "the number of classes is wrong")
     expect(0 < n_outputs <= len(blocks), "an output has no tree")
     scale = factor / (len(blocks) // n_outputs if "average_output" in header else 1)
-    trees = [_tree(_fields(block), t % n_outputs, scale) for t, block in enumerate(blocks)]
+    trees = [_tree(fields_of(block), t % n_outputs, scale) for t, block in enumerate(blocks)]
 
     names, infos = header["feature_names"].split(" "), header["feature_infos"].split(" ")
     n_columns = int(header["max_feature_idx"]) + 1
@@ -142,7 +142,7 @@ def _loss(objective: str, footer: str) -> dict[str, Any]:
     return loss
 
 
-def _sections(text: str) -> tuple[dict[str, str], list[str], str]:
+def sections(text: str) -> tuple[dict[str, str], list[str], str]:
     """Part a file into its header's fields, the text of each tree, and what follows the trees."""
     # LightGBM 2.0 and 2.1 go straight from the trees to the importances.
     body, ending, footer = (
@@ -156,7 +156,7 @@ def _sections(text: str) -> tuple[dict[str, str], list[str], str]:
     expect(bool(ending) and (closed or never_closed), "it ends too soon")
 
     head, *blocks = re.split(r"(?m)^(?=Tree=)", body + "\n")
-    header = _fields(head)
+    header = fields_of(head)
     expect_known(header, HEADER_FIELDS)
     if not blocks:
         raise RefusalError("it has no trees")
@@ -172,7 +172,7 @@ def _sections(text: str) -> tuple[dict[str, str], list[str], str]:
     return header, blocks, footer
 
 
-def _fields(text: str) -> dict[str, str]:
+def fields_of(text: str) -> dict[str, str]:
     """The lines of the form name=value, and those that are only a name."""
     return dict(line.partition("=")[::2] for line in text.split("\n") if line)
 

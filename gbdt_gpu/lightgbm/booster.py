@@ -15,6 +15,7 @@ from gbdt_gpu.estimators.foreign_names import MAIN_NAMES
 from gbdt_gpu.export.lightgbm_writer import model_text
 from gbdt_gpu.interop.importing import import_lightgbm_text
 from gbdt_gpu.lightgbm.dataset import Dataset
+from gbdt_gpu.lightgbm.dumping import dumped, node_table
 from gbdt_gpu.model import links
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
@@ -25,7 +26,6 @@ from gbdt_gpu.model.tasks import Regression
 MISSING = {
     **dict.fromkeys(["update", "add_valid"], "train with init_model, or with callbacks"),
     **dict.fromkeys(["eval", "eval_train", "eval_valid"], "best_score, or record_evaluation"),
-    **dict.fromkeys(["dump_model", "trees_to_dataframe"], "estimator_.trees_to_dataframe()"),
     "refit": "train with init_model",
     "rollback_one_iter": "num_iteration",
 }
@@ -144,6 +144,20 @@ class Booster:
         """Write `model_to_string` to a file, whole or not at all."""
         _write(filename, self.model_to_string(*rounds, **named))
         return self
+
+    def dump_model(
+        self,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> dict[str, Any]:
+        """The model as nested dictionaries, in LightGBM's layout."""
+        text = self.model_to_string(num_iteration, start_iteration)
+        return dumped(text, self.feature_importance(importance_type, num_iteration))
+
+    def trees_to_dataframe(self) -> Any:
+        """A pandas frame with a row for each node, and LightGBM's columns."""
+        return node_table(self.dump_model())
 
     def model_from_string(self, model_str: str) -> Self:
         self._estimator = import_lightgbm_text(model_str.encode())

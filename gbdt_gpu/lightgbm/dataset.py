@@ -154,6 +154,20 @@ class Dataset:
             )
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def _code_columns(self, in_params: list[Any]) -> list[int]:
+        """The positions of the columns that are categorical only because they are listed."""
+        own, names = self.categorical_feature, self.get_feature_name()
+        listed = in_params if own is None or isinstance(own, str) else own
+        listed = [c.removeprefix("name:") if isinstance(c, str) else int(c) for c in listed]
+        if listed == ["auto"] and "auto" not in names:
+            return []
+        known = {*names, *range(len(names))}
+        if absent := [column for column in listed if column not in known]:
+            raise ValueError(f"categorical_feature has {absent}, which are not among the columns.")
+        positions = [names.index(c) if isinstance(c, str) else c for c in listed]
+        types = list(getattr(self.data, "dtypes", ()))
+        return [at for at in positions if not types or str(types[at]) != "category"]
+
     def _labels(self, ranks: bool) -> dict[str, Any]:
         """The labels by our names."""
         labels = {"y": self.get_label(), "sample_weight": self.get_weight()}
@@ -168,9 +182,24 @@ class Dataset:
         key = repr((id(self.data), settings))
         if is_trained_on and key not in self._binned:
             self._binned.clear()
-            self._binned[key] = ours.Dataset(self.data, **settings)
+            data = _without_negative_codes(self.data, settings["categorical_features"] or [])
+            self._binned[key] = ours.Dataset(data, **settings)
         table = self._binned[key] if key in self._binned else ours.Dataset.unbinned(self.data, None)
         return table if self._rows is None else table.subset(self._rows)
+
+
+def _without_negative_codes(data: Any, columns: list[int]) -> Any:
+    """Make negative codes missing, as LightGBM does. A later table has them as unseen ones."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "if" and data.ndim == 2:
+        if (codes := data[:, columns]).size and (codes < 0).any():
+            data = data.astype(np.promote_types(data.dtype, np.float32))
+            data[:, columns] = np.where(codes < 0, np.nan, codes)
+    elif hasattr(data, "isetitem"):  # pandas
+        for at in columns:
+            if (codes := data.iloc[:, at]).dtype.kind in "if" and (codes < 0).any():
+                data = data.copy(deep=False)
+                data.isetitem(at, codes.where(codes >= 0))
+    return data
 
 
 def _checked(field_name: str) -> str:

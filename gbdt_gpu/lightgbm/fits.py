@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +16,10 @@ from gbdt_gpu.lightgbm.booster import Booster
 from gbdt_gpu.lightgbm.callback import early_stopping, reset_parameter
 from gbdt_gpu.lightgbm.dataset import Dataset
 from gbdt_gpu.lightgbm.metrics import Feval, Scoreboard, take_metrics
+from gbdt_gpu.lightgbm.objectives import Objective
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import DeviceLabels
 from gbdt_gpu.model.links import Scores
-from gbdt_gpu.tables.labels import to_host
 
 
 class Fit:
@@ -39,24 +39,15 @@ class Fit:
             raise TypeError("The training set and each validation set must be an lgb.Dataset.")
         given = _settings(params, rounds, train_set, callbacks)
         self.callbacks = [*callbacks, *_take_stopping(given)]
-        self._n_classes = given.number("num_class", 1)
-        objective = given.get("objective", "regression")
-        self._is_custom, self._train_set = callable(objective), train_set
-        if self._is_custom:
-            given["objective"] = "multiclass" if self._n_classes > 1 else "regression"
-            if self._n_classes == 2:
-                given.refuse("num_class", 2, "with your own objective, use one score a row")
-        if self._is_custom or train_set.init_score is not None:
-            given["boost_from_average"] = False
-        self._is_multiclass = given.get("objective") in ("multiclass", "softmax")
-        name = "custom" if self._is_custom else str(objective)
-        kind = OBJECTIVES.get(given.get("objective", name), [GBDTRegressor])[0]
-        metrics = take_metrics(given, name, kind, self._is_multiclass)
+        self._train_set, self._objective = train_set, Objective(given, train_set)
+        objective = self._objective
+        kind = OBJECTIVES.get(given.get("objective", ""), [GBDTRegressor])[0]
+        metrics = take_metrics(given, objective.name, kind, objective.is_multiclass)
 
-        self.booster = booster = Booster(dict(params))
-        booster._names, booster._is_raw = train_set.get_feature_name(), self._is_custom
-        booster._is_multiclass, rate = self._is_multiclass, given.get("learning_rate", 0.1)
-        booster._learning_rate = rate
+        self.booster = booster = Booster({**params, "num_iterations": given["num_iterations"]})
+        booster._names = train_set.get_feature_name()
+        booster._is_raw, booster._is_multiclass = objective.is_custom, objective.is_multiclass
+        booster._learning_rate = rate = given.get("learning_rate", 0.1)
         self.scoreboard = Scoreboard(metrics, fevals, sets, self._predictions)
         self.estimator = estimator_for(given).set_params(
             eval_metric=self.scoreboard.eval_metric,
@@ -64,10 +55,9 @@ class Fit:
             verbose=False,
         )
         self._loss = self.estimator.loss
-        if self._is_custom:
-            self.estimator.loss = self._own_loss(objective)
         self.first_round = self._continue(init_model) if init_model is not None else 0
         self._make_tables([data for _, data in sets])
+        objective.apply(self.estimator, self.data)
 
     def finish(self, rounds: int | None) -> None:
         """Give the booster the fitted estimator, with these rounds, and with no function in it."""
@@ -97,36 +87,23 @@ class Fit:
         # In LightGBM a set with no init_score starts from zeros, whatever the others have.
         if widths := [each.offset.shape[1] for each in tables if each.offset is not None]:
             for each in tables:
-                each.offset = (
-                    np.zeros((len(each), widths[0])) if each.offset is None else each.offset
-                )
-        if self._is_custom:  # LightGBM leaves the weights to the function
-            self.data.sample_weight = None
-        if self._is_multiclass:
-            _check_classes(self._train_set.get_label(), self._n_classes)
+                if each.offset is None:
+                    each.offset = np.zeros((len(each), widths[0]))
 
     def _labelled(self, data: Dataset, is_trained_on: bool) -> ours.Dataset:
         labels = data._labels(ranks=isinstance(self.estimator, GBDTRanker))
         if labels["y"] is None:
             raise ValueError("A Dataset needs a label to be trained on or scored.")
-        if isinstance(self.estimator, GBDTClassifier) and not self._is_multiclass:
+        if isinstance(self.estimator, GBDTClassifier) and not self._objective.is_multiclass:
             labels["y"] = np.where(np.isnan(labels["y"]), np.nan, labels["y"] > 0)
         return data._table(self.estimator, is_trained_on).with_labels(**labels)
-
-    def _own_loss(self, objective: Callable[..., Any]) -> Callable[..., Any]:
-        def loss(y: Any, scores: Any) -> list[np.ndarray]:
-            gradient, hessian = objective(to_host(scores), self._train_set)
-            # A flat result goes class by class.
-            return [to_host(part).reshape(scores.shape, order="F") for part in (gradient, hessian)]
-
-        return loss
 
     def _predictions(self, loss: Loss, labels: DeviceLabels) -> np.ndarray:
         """What a feval gets: the same as `Booster.predict` gives, with any init_score."""
         values = labels.rows.scores
-        if not self._is_custom:
+        if not self._objective.is_custom:
             values = loss.link(labels.backend, values)
-            is_binary = loss.link.scores is Scores.TWO_CLASSES and not self._is_multiclass
+            is_binary = loss.link.scores is Scores.TWO_CLASSES and not self._objective.is_multiclass
             values = values[1:] if is_binary else values
         return copy.copy(labels.backend.download(labels.as_given(values)))
 
@@ -142,15 +119,7 @@ def _settings(
         warnings.warn(f"LightGBM has no parameters {unknown}, so they do nothing.", stacklevel=4)
         for name in unknown:
             del given[name]
-    columns, names = train_set.categorical_feature, train_set.get_feature_name()
-    if columns is not None and not isinstance(columns, str):
-        if absent := [c for c in columns if isinstance(c, str) and c not in names]:
-            raise ValueError(
-                f"categorical_feature names {absent}, which are not among the columns."
-            )
-        given["categorical_feature"] = [
-            names.index(c) if isinstance(c, str) else int(c) for c in columns
-        ]
+    given["categorical_feature"] = train_set._code_columns(given.listed("categorical_feature"))
     for callback in callbacks:
         for name in callback.kwargs if isinstance(callback, reset_parameter) else ():
             if MAIN_NAMES.get(name) != "learning_rate":
@@ -160,18 +129,8 @@ def _settings(
 
 def _take_stopping(given: Settings) -> list[early_stopping]:
     """Take early stopping out of the settings, as a callback."""
-    patience, first_only = (
-        given.number("early_stopping_round", 0),
-        given.pop("first_metric_only", 0),
-    )
+    patience = given.number("early_stopping_round", 0)
+    first_only = given.pop("first_metric_only", False)
     least = given.number("early_stopping_min_delta", 0.0)
     is_verbose = given.get("verbosity", 1) > 0
     return [early_stopping(patience, bool(first_only), is_verbose, least)] * (patience > 0)
-
-
-def _check_classes(labels: np.ndarray, count: int) -> None:
-    if not np.array_equal(found := np.unique(labels), range(count)):
-        raise ValueError(
-            f"With num_class={count}, the labels must run from 0 to {count - 1} and include each, "
-            f"but they are {found}."
-        )

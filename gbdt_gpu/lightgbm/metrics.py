@@ -71,6 +71,7 @@ def _formulas(given: Settings) -> dict[str, Callable[..., float]]:
     Each is a function of the labels, the predictions and the weights.
     """
     alpha, power = given.get("alpha", 0.9), given.get("tweedie_variance_power", 1.5)
+    c = given.get("fair_c", 1.0)
 
     def ln(values: np.ndarray) -> np.ndarray:
         return log(np.maximum(values, LEAST))
@@ -85,6 +86,7 @@ def _formulas(given: Settings) -> dict[str, Callable[..., float]]:
         "mape": lambda y, p: abs(y - p) / np.maximum(abs(y), 1),
         "quantile": lambda y, p: np.maximum(alpha * (y - p), (alpha - 1) * (y - p)),
         "huber": huber,
+        "fair": lambda y, p: c * abs(y - p) - c * c * ln(1 + abs(y - p) / c),
         "poisson": lambda y, p: p - y * ln(p),
         "gamma": lambda y, p: y / p + ln(p),
         "tweedie": lambda y, p: exp((1 - power) * ln(p)) * (p / (2 - power) - y / (1 - power)),

@@ -52,6 +52,9 @@ def run_both(script, *arguments, tolerance=1e-3):
     [
         ("real", {"metric": ["l2", "rmse", "mae", "mape", "huber", "quantile", "r2"]}),
         ("real", {"objective": "rmse", "boost_from_average": "false"}),
+        ("real", {"objective": "huber", "alpha": 0.5}),
+        ("real", {"objective": "fair", "min_data": 1, "fair_c": 3}),
+        ("binary", {"objective": "xentropy"}),
         ("count", {"objective": "poisson"}),
         ("count", {"objective": "tweedie", "tweedie_variance_power": 1.2}),
         ("positive", {"objective": "gamma", "metric": "gamma,gamma_deviance"}),
@@ -241,6 +244,7 @@ def frame():
         {"bagging_fraction": 0.8, "bagging_freq": 5, "feature_fraction": 0.9},
         {"boosting_type": "goss"},
         {"extra_trees": True},
+        {"objective": "mape", "metric": "l2"},
         {"cat_smooth": 1, "cat_l2": 1, "min_data_per_group": 20},
     ],
 )
@@ -257,6 +261,24 @@ def test_common_settings_are_as_accurate_and_the_file_serves_both(params):
         return booster.best_score["valid_0"]["l2"]
 
     assert script(ours) < 1.1 * script(lightgbm)
+
+
+@pytest.mark.parametrize("form", ["array", "codes", "category"])
+def test_categories_as_numbers_survive_the_file_and_dump_alike(form):
+    X, y = frame()
+    X["region"] = X.region.cat.codes - 1  # with -1, which is missing unless it is a category's name
+    X = {"array": X.to_numpy(), "codes": X, "category": X.astype({"region": "category"})}[form]
+    booster = ours.train(SMALL, ours.Dataset(X, y, categorical_feature=[3]), 4)
+    theirs = lightgbm.Booster(model_str=booster.model_to_string())
+    assert_allclose(theirs.predict(X), booster.predict(X))
+    assert_allclose(
+        ours.Booster(model_str=booster.model_to_string()).predict(X), booster.predict(X)
+    )
+    nodes = booster.trees_to_dataframe()
+    pd.testing.assert_frame_equal(nodes, theirs.trees_to_dataframe(), check_dtype=False)
+    assert "==" in set(nodes.decision_type)
+    dumps = booster.dump_model(), theirs.dump_model()
+    assert all(dumps[0][key] == dumps[1][key] for key in dumps[0].keys() - {"tree_info"})
 
 
 @pytest.mark.filterwarnings("ignore:.*eval_set")
@@ -330,7 +352,7 @@ def test_a_dataset_is_binned_once_and_takes_new_labels():
 
 
 def test_one_message_lists_all_that_cannot_be_done():
-    params = {"boosting": "dart", "max_bin": 511, "objective": "fair", "metric": "auc_mu"}
+    params = {"boosting": "dart", "max_bin": 511, "objective": "ova", "metric": "auc_mu"}
     callbacks = [ours.reset_parameter(num_leaves=[3])]
     with pytest.raises(ValueError, match="cannot honour") as raised:
         ours.train(
