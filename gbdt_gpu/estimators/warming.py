@@ -71,6 +71,8 @@ def _compile_for_losses(shared: dict[str, Any]) -> None:
     for loss in LOSSES[Family.REGRESSION]:
         model = GBDTRegressor(**shared, loss=loss, eval_metric=["loss", "rmse", "mae"])
         model.fit(X, y / 3, eval_set=[(X, y / 3)]).predict(X)
+    others = ["mape", "msle", "tweedie_deviance"]  # whose kernels do not depend on the loss
+    GBDTRegressor(**shared, eval_metric=others).fit(X, y, eval_set=[(X, y)])
     two_classes = [(loss, y > 1) for loss in LOSSES[Family.CLASSIFICATION]]
     for loss, classes in [*two_classes, ("log_loss", y)]:
         classifier = GBDTClassifier(**shared, loss=loss, eval_metric=["loss", "accuracy"])
