@@ -125,7 +125,12 @@ class Model:
 
     @cached_property
     def _with_closed_columns(self) -> "Model":
-        columns = (replace(c, is_closed=True) if c.categories else c for c in self.schema.columns)
+        """Free text stays open, in a model's first rounds too, which may not yet use its words."""
+        texts = {each.columns[0] for each in self.derived if isinstance(each, TextFeature)}
+        columns = (
+            replace(column, is_closed=True) if column.categories and index not in texts else column
+            for index, column in enumerate(self.schema.columns)
+        )
         schema = replace(self.schema, columns=tuple(columns))
         return replace(self, schema=schema, refuses_unseen=False)
 

@@ -20,13 +20,14 @@ def merged_schema(models: Sequence[Model]) -> Schema:
     """Join the schemas of models that have the same columns, but each its own categories."""
     needed, used = list(map(needed_categories, models)), [model.used_columns for model in models]
     columns = list(models[0].schema.columns)
+    texts = {column for model in models for column in model.text_columns}
     for index in np.flatnonzero(~np.all([model.schema.plain for model in models], axis=0)).tolist():
         versions = [model.schema.columns[index] for model in models]
         in_use = [column for column, own in zip(versions, used, strict=True) if own[index]]
         column = next((c for c in (*in_use, *versions) if c.kind != "empty"), versions[0])
         if column.kind == "category":
             masks = [own.get(index, ()) for own in needed]
-            if models[0].refuses_unseen:  # which takes the whole list
+            if models[0].refuses_unseen and index not in texts:  # which takes the whole list
                 masks = [np.ones(len(each.categories), bool) for each in versions]
             column = _with_categories(column, versions, masks, bool(in_use))
         columns[index] = column if in_use else replace(column, origin=0)  # which was some cell

@@ -155,7 +155,8 @@ def test_derived_features(gpu):
     model = GBDTRegressor(**TINY, derived_features=["projections"])
     cpu, cuda = fit_on_both(model, X, y + X.sum(axis=1))
     assert cuda._fit.model.derived_in_use
-    assert_array_equal(cuda.shap_values(X[:40]), cpu.shap_values(X[:40]))
+    on_device = pytest.importorskip("cupy").asarray(X[:40])
+    assert_array_equal(cuda.shap_values(on_device).get(), cpu.shap_values(X[:40]))
 
 
 def test_outlier_targets(gpu):

@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from gbdt_gpu import GBDTClassifier, GBDTRegressor, runtime
+from gbdt_gpu.cli import main
 from gbdt_gpu.tables.words import tokenize
 from support import saved_bytes
 
@@ -73,14 +74,15 @@ def test_a_script_with_no_spaces_and_a_sample_of_the_rows(monkeypatch):
     assert roc_auc_score(y[2000:], model.decision_function({"review": texts[2000:]})) > 0.72
 
 
-def test_no_text_is_stored_and_the_runtime_reads_records():
+@pytest.mark.parametrize("parameters", [{}, {"handle_unknown": "error"}])
+def test_no_text_is_stored_and_the_runtime_reads_records(parameters):
     texts, y = reviews(800, 6)
-    model = classifier(target_encoding=True).fit(pd.DataFrame({"review": texts}), y)
+    model = classifier(target_encoding=True, **parameters).fit(pd.DataFrame({"review": texts}), y)
     assert "text(review)" in set(model.trees_to_dataframe()["column"])
     with zipfile.ZipFile(io.BytesIO(content := saved_bytes(model))) as archive:
         assert not any(b"word1" in archive.read(name) for name in archive.namelist() if "_" in name)
     assert runtime.load(content).schema_.columns[0].categories == ("(omitted)",)
-    records = [{"review": text} for text in (*texts[:3], None, "")]
+    records = [{"review": text} for text in (*texts[:2], "word1x is new", None, "")]
     scores = runtime.load(content).decision_function(records)
     assert_array_equal(scores, model.decision_function(pd.DataFrame(records)))
     assert scores[3] == scores[4]
@@ -100,3 +102,26 @@ def test_ids_categories_and_words_that_tell_nothing_are_left_alone():
     }
     model = GBDTRegressor(n_estimators=1, derived_features=["text"])
     assert not model.fit(X, rows // 30 + store)._fit.model.derived
+
+
+def test_the_command_line_reads_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    texts, y = reviews(800, 6)
+    pd.DataFrame({"review": texts, "liked": y}).to_csv("reviews.csv", index=False)
+    with pytest.raises(SystemExit) as stop:
+        main(
+            [
+                "train",
+                "reviews.csv",
+                "--target",
+                "liked",
+                "--learning-rate",
+                "0.5",
+                "-o",
+                "model.gbdt",
+            ]
+        )
+    output = "".join(capsys.readouterr())
+    assert not stop.value.code
+    assert "Read as text: 'review'" in output
+    assert "If it is an id" not in output
