@@ -25,7 +25,7 @@ from gbdt_gpu.training.resolving import members_of
 from gbdt_gpu.training.stopping_metrics import check_metric
 from gbdt_gpu.training.weighing import greedy_weights, judge_of
 
-CALIBRATING_ROWS = 8000  # to hold out, since a calibration is only as exact as they are many
+MANY_HELD = 8000  # rows, which a calibration needs, and a ranking, whose queries are far fewer
 LONGER_IN_BLEND = 1.1  # averaging takes out some of the noise that more rounds add
 
 
@@ -50,7 +50,7 @@ def choose(
     effort = EFFORTS[context.parameters["effort"]]
     candidates = candidates_for(context.parameters, params, stats)
     if eval_set is None:
-        held_rows = max(effort.held_rows, CALIBRATING_ROWS * calibrates)
+        held_rows = MANY_HELD if calibrates or data.qid is not None else effort.held_rows
         folds = internal_folds(context, backend, data, held_rows)
     elif len(candidates) > 1:
         folds = [Fold(data, eval_set)]
@@ -102,7 +102,7 @@ def try_on_folds(
 ) -> Boosting[Choice]:
     """Run all the rounds on each fold, only to calibrate."""
     context = context.judged_by(["auto"])
-    folds = internal_folds(context, backend, data, CALIBRATING_ROWS)
+    folds = internal_folds(context, backend, data, MANY_HELD)
     members, parts = members_of(params), []
     planned = sum(member.params.n_estimators for member in members)
     for own, weight in members:
