@@ -107,7 +107,8 @@ target_encoding : bool or "auto", default="auto"
 derived_features : list or "auto", default="auto"
     The families of features to compute from the columns: "projections" (linear scores), "pairs"
     (differences, products and ratios), "crosses" (of small categories), "calendar" (the parts of
-    dates) and "text" (words and characters). Textbook: none. Tuned: the last two.
+    dates) and "text" (words and characters). Textbook: none. Tuned: the last two, and any
+    others that the race finds to help.
 monotonic_cst : dict, list or None, default=None
     By column, 1 if the prediction may only rise with it, -1 if it may only fall, and 0 for neither.
 interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
