@@ -29,7 +29,9 @@ def explanation_of(
     worded = [column for column in range(len(names)) if not cells.is_number(column)]
     shown: Any = data.astype(object) if worded else None
     for column in worded:
-        shown[:, column] = words = cells.words(rows, column)
+        words = cells.words(rows, column)
+        # Matplotlib would read the text between two dollar signs as mathematics.
+        shown[:, column] = [x.replace("$", r"\$") if x.count("$") > 1 else x for x in words]
         if model.schema.categorical[column]:  # each gets a tick, so a missing one needs a place too
             data[:, column] = np.unique(words, return_inverse=True)[1]
     return shap.Explanation(

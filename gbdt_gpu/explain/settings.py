@@ -28,7 +28,8 @@ def settings_of(estimator: Any, fit: FitResult) -> dict[str, str]:
         values = {n: None if _plain(v) == _plain(getattr(kind, n)) else v for n, v in given.items()}
 
     def listed(names: Any) -> str:
-        return ", ".join(f"{n}={_plain(values[n])}" for n in names if values[n] is not None)
+        typed = {name: _plain(values[name]) for name in names}
+        return ", ".join(f"{k}={v}" for k, v in typed.items() if v not in ("None", "'auto'"))
 
     loss = [_plain(given["loss"]).strip("'"), listed(own), "with an offset" * fit.model.uses_offset]
     return {
@@ -45,7 +46,8 @@ def _plain(value: Any) -> str:
     if isinstance(value, list | tuple):
         is_long = len(value) > LONGEST_LIST
         return f"[{len(value):,} values]" if is_long else f"[{', '.join(map(_plain, value))}]"
-    return f"{value:.6g}" if isinstance(value, float) else getattr(value, "__name__", repr(value))
+    value = float(f"{value:.6g}") if isinstance(value, float) else value
+    return getattr(value, "__name__", repr(value))
 
 
 def _constraints(given: dict[str, Any], fit: FitResult) -> str:

@@ -130,6 +130,8 @@ def test_shaps_plots_take_an_explanation_with_text_dates_and_missing_values(tabl
     assert "2024-01-02" in labels_of(plots.scatter, whole[:, "c"], color=whole[:, "day"])
     arrays = whole.base_values[0], whole.values, whole.display_data, whole.feature_names
     assert "color" in labels_of(plots.decision, *arrays)
+    priced = model.explain(X[:1].assign(color="$5_ or #$"))[0]
+    assert "5_ or #" in labels_of(plots.waterfall, priced, max_display=11)
     pairs = model.shap_interaction_values(X)[:, :-1, :-1]
     assert "interaction" in labels_of(shap.summary_plot, pairs, whole.data, max_display=2)
 

@@ -222,7 +222,9 @@ def test_a_report_states_how_the_model_was_fitted(table):
     report = model.report(*table)
     stated = dict(re.findall("<th>(.*?)</th><td>(.*?)</td>", report.html))
     assert stated["Loss"] == "expectile, quantile=0.7"
-    assert {"n_estimators=4", "min_samples_leaf=20"} <= set(stated["Parameters"].split(", "))
+    assert {"n_estimators=4", "min_samples_leaf=20", "subsample=1.0"} <= set(
+        stated["Parameters"].split(", ")
+    )
     assert stated["Constraints"].startswith("Never falls with size. Never rises with day. Inter")
     assert "&lt;b&gt;" in stated["Constraints"]
     assert stated["Version"].endswith(__version__)

@@ -127,6 +127,16 @@ def test_curves_are_those_of_the_distribution(name):
     assert_allclose(model.predict_survival(X, times), wanted, rtol=1e-9, atol=1e-15)
 
 
+def test_a_baseline_of_many_times_is_thinned_and_stays_close():
+    model, *_ = problem("cox")
+    X, y = censored(2500)
+    risks, times = np.exp(model.fit(X, y).predict(X)), np.linspace(0, 9, 50)
+    events = y[np.isfinite(y[:, 1]), :1]
+    hazards = (1 / ((events <= y[:, 0]) @ risks)) @ (events <= times)
+    assert len(model._fit.loss_state["curves"]["times"]) == 1000 < len(events)
+    assert_allclose(model.predict_survival(X, times), np.exp(-np.outer(risks, hazards)), atol=0.02)
+
+
 TOLERANCE = {"cox": 0.1, "aft": 0.06}  # these hazards are not in proportion
 
 
