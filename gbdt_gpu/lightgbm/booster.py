@@ -1,5 +1,6 @@
 """LightGBM's `Booster`, as a view of a fitted estimator."""
 
+import copy
 import json
 import os
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_matrix, issparse
 
-from gbdt_gpu.estimators import GBDTRegressor
 from gbdt_gpu.estimators.foreign_names import MAIN_NAMES
 from gbdt_gpu.export.lightgbm_writer import model_text
 from gbdt_gpu.interop.importing import import_lightgbm_text
@@ -20,7 +20,6 @@ from gbdt_gpu.model import links
 from gbdt_gpu.model.atomic import atomic_write
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
-from gbdt_gpu.model.tasks import Regression
 
 # LightGBM's methods that are missing here, and what to use.
 MISSING = {
@@ -94,24 +93,22 @@ class Booster:
             raise ValueError(f"gbdt_gpu cannot honour these options of predict: {unknown}.")
         if isinstance(data, Dataset):
             raise TypeError("predict takes the table itself, and not a Dataset.")
-        own, model = self.estimator_, self._model(start_iteration, num_iteration, raw_score)
-        view = GBDTRegressor(device=own.device, n_jobs=options.get("num_threads") or own.n_jobs)
-        view._adopt(
-            replace(own._fitted, model=model, task=Regression(model.n_outputs)), "cpu", None, {}
-        )
+        model = self._model(start_iteration, num_iteration, raw_score)
+        view = self._view(model)
+        view.n_jobs = options.get("num_threads") or view.n_jobs
         if pred_leaf:
             return (leaves := view.apply(data)).reshape(len(leaves), -1)
         if pred_contrib:
             return _by_class(view.shap_values(data), issparse(data))
+        values = view._predict(data, None, model.link)
         is_binary = model.link.scores is links.Scores.TWO_CLASSES and not self._is_multiclass
-        return view.predict(data)[:, 1] if is_binary else view.predict(data)
+        return values[:, -1] if is_binary or values.shape[1] == 1 else values
 
     def feature_importance(
         self, importance_type: str = "split", iteration: int | None = None
     ) -> np.ndarray:
         """Each column's number of splits, or with "gain" their total gain."""
-        fit = replace(self.estimator_._fitted, model=self._model(0, iteration))
-        amounts = GBDTRegressor()._adopt(fit, "cpu", None, {}).importance(importance_type)
+        amounts = self._view(self._model(0, iteration)).importance(importance_type)
         return amounts.round().astype(np.int32) if importance_type == "split" else amounts
 
     def feature_name(self) -> list[str]:
@@ -176,6 +173,11 @@ class Booster:
     def free_dataset(self) -> Self:
         """Do nothing, since a Booster keeps no table."""
         return self
+
+    def _view(self, model: Model) -> Any:
+        """The estimator, with this model in place of its own."""
+        fit, *others = (own := self.estimator_)._fitted_state()
+        return copy.copy(own)._adopt(replace(fit, model=model), *others)
 
     def _model(self, start: int, count: int | None, is_raw: bool = False) -> Model:
         """Some of the rounds: by default up to the best, and with a count under 1 all the rest."""

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 from gbdt_gpu import GBDTRegressor
-from support import problem, saved_bytes, trees
+from support import outputs, problem, saved_bytes, trees
 
 
 @pytest.mark.parametrize("name", ["squared_error", "absolute_error", "multiclass"])
@@ -36,6 +37,18 @@ def test_a_period_shares_its_rows_but_not_its_columns():
         assert rows == [rows[0]] * 6 + [rows[6]] * 6
         assert rows[0] != rows[6]
         assert len({tree.splits["feature"][0] for tree in grown[:6]}) > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("absolute_error", {}), ("multiclass", {"multi_strategy": "multi_output_tree"})],
+)
+def test_a_period_resumes_and_suits_a_sparse_table(name, options):
+    model, X, y = problem(name, levels=6, subsample=0.6, subsample_period=3, **options)
+    expected = outputs(model.set_params(max_features=2).fit(X, y), X)
+    assert_array_equal(outputs(model.fit(csr_array(X), y), X), expected)
+    model.set_params(n_estimators=2).fit(X, y).set_params(n_estimators=5, warm_start=True)
+    assert_array_equal(outputs(model.fit(X, y), X), expected)
 
 
 def test_each_category_setting_can_rule_out_a_rare_category():
