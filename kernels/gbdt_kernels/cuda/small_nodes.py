@@ -21,7 +21,7 @@ from gbdt_kernels.rules.records import BINS, BLOCK, COUNT, MISSING, G, H
 PADDED_BINS = BINS + 1  # so that the same bin of each feature is in another bank
 TURNS = BINS // WARP  # in which a warp visits one feature's bins
 
-Sums = tuple[int, int, int]  # G, H and COUNT, as int32
+Sums = tuple[Number, Number, Number]  # G, H and COUNT, as int32
 # The fields of a CANDIDATE, from `key` to `missing_count`.
 Found = tuple[int, int, int, int, int, int, int]
 
@@ -61,7 +61,7 @@ def _list_bins(cells: Array, with_first: bool) -> int:
     A count gains its bin as a low byte. The first bin may stay though it is empty, since a cut
     there sends the missing left on their own.
     """
-    own, lane, listed = local_array((3, TURNS), int32), cuda.laneid, int32(0)
+    own, lane, listed = local_array((3, TURNS), int32), cuda.laneid, cast(0, int32)
     for turn in range(TURNS):
         for which in range(3):
             own[which, turn] = cells[which, turn * WARP + lane]
@@ -112,7 +112,7 @@ def _scan_feature(
     listed = _list_bins(cells, not is_random)
     each = (listed + WARP - 1) >> 5
     start = cast(cuda.laneid * each, uint32)
-    stop, run = min(start + each, listed), (int32(0), int32(0), int32(0))
+    stop, run = min(start + each, listed), (cast(0, int32), cast(0, int32), cast(0, int32))
     for at in steps(start, stop, 1):
         run = _plus(run, cells[G, at], cells[H, at], cells[COUNT, at] >> 8)
     through = warp_running_total(run[G]), warp_running_total(run[H]), warp_running_total(run[COUNT])
@@ -129,7 +129,7 @@ def _scan_feature(
             start = cast(start + 1, uint32)
         is_last = start + 1 == listed or cells[COUNT, start + 1] & 255 > drawn
         before, stop = left, start + (is_last & (cells[COUNT, start] & 255 <= drawn))
-    top, place, best = ZERO, int32(0), before
+    top, place, best = ZERO, cast(0, int32), before
     for missing_left in range(1 + (missing[COUNT] > 0)):
         left = _plus(before, *missing) if missing_left else before
         for at in steps(start, stop, 1):
