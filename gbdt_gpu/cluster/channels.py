@@ -35,6 +35,7 @@ class Channels(Communicator):
         self._loop, self._running, self._closed = asyncio.new_event_loop(), threading.Lock(), False
         self._comms = {other: self._loop.create_future() for other in range(size) if other != rank}
         self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
+        self.last_round: Callable[[], Any] | None = None  # its snapshot, for the client to resume
 
         async def start() -> Any:
             options = self._security.get_listen_args("worker")

@@ -1,9 +1,11 @@
 """The client's side of a fit: it starts one task on each worker that holds rows, and watches."""
 
+import contextlib
 import copy
+import functools
 import uuid
-from collections import Counter
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 try:
@@ -16,16 +18,12 @@ except ImportError as error:
 from gbdt_gpu.backends.memory import with_cpu_fallback
 from gbdt_gpu.cluster import working
 from gbdt_gpu.cluster.channels import Abandoned, as_known
-from gbdt_gpu.cluster.partitions import by_rows, partitions, persisted
-from gbdt_gpu.tables.containers import is_dask
+from gbdt_gpu.cluster.placing import PATIENCE, Placement, Tables, WorkerLost, have_ended, stopped
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
+from gbdt_gpu.training.resolving import drawn_seed
 from gbdt_gpu.version import __version__
 
-PATIENCE = 0.25  # seconds between looks at which workers are alive
-LOST = (
-    "A Dask worker was lost during the fit, so the fit has stopped. Fit again; with the Checkpoint "
-    "callback and warm_start=True, a fit resumes from its last saved round."
-)
+State = tuple[Any, ...]  # an estimator's `_fitted_state`
 
 
 def fit_on_cluster(
@@ -36,7 +34,7 @@ def fit_on_cluster(
     y: Any,
     eval_sets: Sequence[Any],
     others: dict[str, Any],
-) -> tuple[Any, ...]:
+) -> State:
     """Fit a copy of `estimator` with these `parameters` on the workers. Return its fitted state."""
     try:
         client = distributed.get_client()
@@ -46,152 +44,158 @@ def fit_on_cluster(
             "such as Client(LocalCluster()), or pass X.compute() to fit in this process."
         ) from None
     sets = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in eval_sets]
-    tables = _computed(client, [[X, y, *others.values()], *sets])
-    own_tables = _by_worker(client, tables)
+    placement = Placement(client, [[X, y, *others.values()], *sets])
+    parameters = parameters | {"cv": _seeded(parameters["cv"])}
 
-    def run(device: str) -> tuple[Any, ...]:
+    def run(device: str) -> State:
         remote = copy.copy(estimator)
         vars(remote).update(parameters, device=device, callbacks=None)  # those stay with the client
         if not remote.warm_start:
             vars(remote).pop("_fit", None)
-        return _run_tasks(client, estimator, remote, callbacks, own_tables, list(others))
+        return _Fit(client, estimator, remote, placement, list(others)).follow(callbacks)
 
     return with_cpu_fallback("The fit", run, estimator.device, estimator.device)
 
 
-def _run_tasks(
-    client: Any,
-    estimator: Any,
-    remote: Any,
-    callbacks: CallbackRunner,
-    own_tables: dict[str, list[list[Any]]],
-    others: list[str],
-) -> tuple[Any, ...]:
-    """Connect the workers, fit `remote` on each, and follow them to the end."""
-    name, addresses = f"gbdt-gpu-{uuid.uuid4().hex}", list(own_tables)
-    tasks: list[Any] = []
-    try:
-        _connect(client, name, addresses)
-        relays = bool(estimator.callbacks)
-        for address, own in own_tables.items():
-            tasks.append(
-                client.submit(
-                    working.fit, name, remote, own, others, relays,
-                    key=f"{name}-{len(tasks)}", workers=[address],
+def _seeded(cv: Any) -> Any:
+    """Seed a splitter that has no seed, so that a fit that resumes holds out the same rows."""
+    if getattr(cv, "random_state", 0) is None:
+        cv = copy.copy(cv)
+        cv.random_state = drawn_seed(None)
+    return cv
+
+
+class _Fit:
+    """Runs a fit to its end. When a worker is lost, it resumes on those that then hold the rows."""
+
+    def __init__(
+        self, client: Any, estimator: Any, remote: Any, placement: Placement, others: list[str]
+    ) -> None:
+        """`remote` is the workers' copy of `estimator`."""
+        self._client, self._estimator, self._remote = client, estimator, remote
+        self._placement, self._others = placement, others
+        self._attempt: _Attempt | None = None
+        self._rounds = self._losses = 0  # that are kept; and of workers, since those last grew
+
+    def follow(self, callbacks: CallbackRunner) -> State:
+        """Run the callbacks whenever the first worker asks, until the fit has ended."""
+
+        def advance(attempt: _Attempt) -> State | None:
+            if attempt.question == working.FINISHED:
+                return attempt.result()
+            iteration, history = attempt.question
+            snapshot = functools.partial(self._snapshot, iteration)
+            stop = callbacks.should_stop(Progress(iteration, history, snapshot))
+            assert self._attempt  # which a snapshot may have replaced
+            self._attempt.answer(stop)
+            return None
+
+        try:
+            while not (state := self._surviving(advance)):
+                pass
+            return state
+        finally:
+            if self._attempt:
+                self._attempt.close()
+
+    def _snapshot(self, iteration: int) -> Any:
+        """A callback's snapshot. It waits out a loss, so that no callback has to run again."""
+
+        def fetch(attempt: _Attempt) -> State:
+            while attempt.question[0] < iteration:
+                attempt.answer(False)
+            return attempt.converse(working.SNAPSHOT)
+
+        return copy.copy(self._estimator)._adopt(*self._surviving(fetch))
+
+    def _surviving(self, work: Callable[["_Attempt"], Any]) -> Any:
+        """Do some work with the workers, and again with others if one is lost meanwhile."""
+        while True:
+            try:
+                if not self._attempt:
+                    self._attempt = _Attempt(self._client, self._placement.by_worker())
+                    self._attempt.start(self._remote, self._others, bool(self._estimator.callbacks))
+                return work(self._attempt)
+            except WorkerLost:
+                self._take_stock()
+
+    def _take_stock(self) -> None:
+        """End the broken attempt, and make the next a warm start from its last round."""
+        if attempt := self._attempt:
+            state, self._attempt = attempt.last_round(), None
+            attempt.close()
+            if state and state[0].model.n_rounds > self._rounds:
+                self._rounds, self._losses = state[0].model.n_rounds, 0
+                self._remote._adopt(*state).warm_start = True
+        self._losses += 1
+        if self._losses > dask.config.get("distributed.scheduler.allowed-failures"):
+            raise stopped(f"that made {self._losses} in a row with no round finished between")
+        warnings.warn(
+            f"A Dask worker was lost, so the fit goes on from round {self._rounds + 1} once its "
+            "partitions are rebuilt. The result is the same.",
+            stacklevel=2,
+        )
+
+
+class _Attempt:
+    """One task on each worker that holds rows, as the client sees them."""
+
+    def __init__(self, client: Any, own_tables: dict[str, Tables]) -> None:
+        self._client, self._own_tables, self._addresses = client, own_tables, list(own_tables)
+        self._name, self._tasks = f"gbdt-gpu-{uuid.uuid4().hex}", list[Any]()
+        self.question: Any = working.FINISHED  # or the round and history that await an answer
+
+    def start(self, remote: Any, others: list[str], relays: bool) -> None:
+        """Connect the workers, and fit `remote` on each. With `relays`, wait for a question."""
+        with self._blaming_a_loss():
+            _connect(self._client, self._name, self._addresses)
+        for address, own in self._own_tables.items():
+            self._tasks.append(
+                self._client.submit(
+                    working.fit, self._name, remote, own, others, relays,
+                    key=f"{self._name}-{len(self._tasks)}", workers=[address],
                 )
             )  # fmt: skip
-        return _Watch(client, name, addresses, tasks).follow(estimator, callbacks)
-    finally:
-        client.run(working.close_channels, name, on_error="ignore")
-        client.cancel(tasks)
+        if relays:
+            self.question = self.converse()
 
+    def answer(self, stop: bool) -> None:
+        self.question = self.converse(stop)
 
-def _connect(client: Any, name: str, workers: list[str]) -> None:
-    """Join the workers each to each, within Dask's own time limit for a connection."""
-    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    own = client.run(working.own_address, workers=workers)
-    ranked = [own[worker] for worker in workers]
-    opened = client.run(working.open_channels, name, ranked, __version__, workers=workers)
-    ports = [as_known(opened[worker], worker) for worker in workers]
-    try:
-        missed = client.run(working.join_channels, name, ports, seconds, workers=workers)
-    except OSError as error:
-        raise RuntimeError(LOST) from error
-    for rank, worker in enumerate(workers):
-        if missed[worker]:
-            called, caller = sorted([rank, missed[worker][0]])
-            raise RuntimeError(
-                f"The Dask worker {workers[caller]} could not reach {ports[called]} in {seconds:g} "
-                "seconds. A fit's workers call each other on free ports beside their own, so a "
-                "firewall must allow every port between them."
-            )
-
-
-def _computed(client: Any, tables: list[list[Any]]) -> list[list[Any]]:
-    """Start computing each table: X becomes a list of futures, and each label one future."""
-    tables = [[by_rows(X) if is_dask(X) else X, *labels] for X, *labels in tables]
-    held = iter(persisted([item for table in tables for item in table]))
-
-    def future(item: Any, is_label: bool) -> Any:
-        if not is_dask(item):
-            return None if item is None else client.scatter([item], hash=False)[0]
-        if is_label:
-            return client.compute(item)
-        return client.compute(partitions(item), optimize_graph=False)
-
-    return [[future(next(held), place > 0) for place in range(len(table))] for table in tables]
-
-
-def _by_worker(client: Any, tables: list[list[Any]]) -> dict[str, list[list[Any]]]:
-    """Divide the tables among the workers that hold their partitions."""
-    parts = [part for table in tables if isinstance(table[0], list) for part in table[0]]
-    everything = distributed.futures_of(tables)
-    distributed.wait(everything)
-    for future in everything:
-        if future.status == "error":
-            future.result()
-    copies, loads, homes = client.who_has(parts), Counter[str](), {}
-    for part in parts:
-        if not copies[part.key]:
-            raise RuntimeError(LOST)
-        homes[part.key] = min(sorted(copies[part.key]), key=loads.__getitem__)
-        loads[homes[part.key]] += 1
-
-    def own(X: Any, address: str) -> Any:
-        if not isinstance(X, list):
-            return X
-        numbers = [number for number, part in enumerate(X) if homes[part.key] == address]
-        return working.Partitions(numbers, [X[number] for number in numbers])
-
-    return {address: [[own(X, address), *rest] for X, *rest in tables] for address in sorted(loads)}
-
-
-class _Watch:
-    """Follows the workers' tasks from the client."""
-
-    def __init__(self, client: Any, name: str, addresses: list[str], tasks: list[Any]) -> None:
-        self._client, self._name, self._addresses, self._tasks = client, name, addresses, tasks
-
-    def follow(self, estimator: Any, callbacks: CallbackRunner) -> tuple[Any, ...]:
-        """Run the callbacks whenever the first worker asks, until the tasks have ended."""
-
-        def snapshot() -> Any:
-            return copy.copy(estimator)._adopt(*self._converse(working.SNAPSHOT))
-
-        if estimator.callbacks:
-            question = self._converse()
-            while question != working.FINISHED:
-                iteration, history = question
-                stop = callbacks.should_stop(Progress(iteration, history, snapshot))
-                question = self._converse(stop)
-        return self._until(self._result)
-
-    def _converse(self, *answer: Any) -> Any:
+    def converse(self, *answer: Any) -> Any:
         """Answer the first worker's last question, if any, and wait for its next."""
-        answers, first = [answer], self._addresses[0]
+        answers = [answer]
 
         def hear() -> Any:
             unsent = answers.pop() if answers else ()
-            heard = self._client.run(
-                working.hear_client,
-                self._name,
-                unsent,
-                PATIENCE,
-                workers=[first],
-                on_error="ignore",
-            )
-            return heard.get(first)
+            return self._call(self._addresses[0], working.hear_client, unsent, PATIENCE)
 
         return self._until(hear)
 
-    def _result(self) -> Any:
-        """Wait a moment for the tasks, and return the fitted state if they have all finished."""
-        try:
-            distributed.wait(self._tasks, PATIENCE)
-        except TimeoutError:
-            return None
-        done = all(task.status == "finished" for task in self._tasks)
-        return self._tasks[0].result() if done else None
+    def result(self) -> State:
+        """Wait for the tasks, and return the fitted state."""
+
+        def fetch() -> State | None:
+            done = have_ended(self._tasks) and all(t.status == "finished" for t in self._tasks)
+            return self._tasks[0].result() if done else None
+
+        with self._blaming_a_loss():
+            return self._until(fetch)
+
+    def last_round(self) -> State | None:
+        """The fitted state after the last round that a worker that remains has finished."""
+        alive = self._client.nthreads()
+        states = (self._call(at, working.last_round) for at in self._addresses if at in alive)
+        return next(filter(None, states), None)
+
+    def close(self) -> None:
+        self._client.run(working.close_channels, self._name, on_error="ignore")
+        self._client.cancel(self._tasks)
+
+    def _call(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a function on one worker. It gives None if that is gone."""
+        options = {"workers": [address], "on_error": "ignore"}
+        return self._client.run(function, self._name, *arguments, **options).get(address)
 
     def _until(self, attempt: Callable[[], Any]) -> Any:
         """Poll until `attempt` gives something, or a worker fails."""
@@ -206,7 +210,39 @@ class _Watch:
         for error in failed:
             if not isinstance(error, Abandoned | distributed.KilledWorker):
                 raise error
-        alive = self._client.nthreads()
-        ended = all(task.done() for task in self._tasks)
-        if any(address not in alive for address in self._addresses) or (failed and ended):
-            raise RuntimeError(LOST)
+        if self._has_lost_one() or (failed and all(task.done() for task in self._tasks)):
+            raise WorkerLost
+
+    def _has_lost_one(self) -> bool:
+        return not self._client.nthreads().keys() >= set(self._addresses)
+
+    @contextlib.contextmanager
+    def _blaming_a_loss(self) -> Iterator[None]:
+        """Dask has many errors for a call to a worker that is gone."""
+        try:
+            yield
+        except Exception as error:
+            if self._has_lost_one():
+                raise WorkerLost from error
+            raise
+
+
+def _connect(client: Any, name: str, workers: list[str]) -> None:
+    """Join the workers each to each, within Dask's own time limit for a connection."""
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    own = client.run(working.own_address, workers=workers)
+    ranked = [own[worker] for worker in workers]
+    opened = client.run(working.open_channels, name, ranked, __version__, workers=workers)
+    ports = [as_known(opened[worker], worker) for worker in workers]
+    try:
+        missed = client.run(working.join_channels, name, ports, seconds, workers=workers)
+    except OSError as error:
+        raise WorkerLost from error
+    for rank, worker in enumerate(workers):
+        if missed[worker]:
+            called, caller = sorted([rank, missed[worker][0]])
+            raise RuntimeError(
+                f"The Dask worker {workers[caller]} could not reach {ports[called]} in {seconds:g} "
+                "seconds. A fit's workers call each other on free ports beside their own, so a "
+                "firewall must allow every port between them."
+            )

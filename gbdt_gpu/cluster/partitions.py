@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask
+import numpy as np
+from dask.base import tokenize
 
 from gbdt_gpu.tables.containers import is_dask
 
@@ -33,3 +35,15 @@ def persisted(items: Sequence[Any]) -> list[Any]:
         for place, item in zip(places, dask.persist(*(items[k] for k in places)), strict=True):
             held[place] = item
     return held
+
+
+def digest(part: Any, rows: int) -> str:
+    """Digest a partition's length and some evenly spaced rows, alike in every process."""
+    if not np.ndim(part):
+        return tokenize(repr(part))
+    count = part.shape[0]
+    places = np.linspace(0, count - 1, min(rows, count)).astype(np.intp)
+    if hasattr(part, "iloc"):
+        return tokenize(count, part.iloc[places].to_csv(index=False))
+    sample = part.tocsr()[places].toarray() if hasattr(part, "tocsr") else part[places]
+    return tokenize(count, repr(sample.tolist()) if sample.dtype == object else sample.tobytes())

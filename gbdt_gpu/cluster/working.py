@@ -56,6 +56,15 @@ async def join_channels(
 async def close_channels(name: str, dask_worker: Any) -> None:
     if channels := _channels.pop((name, dask_worker.address), None):
         await asyncio.to_thread(channels.close)
+        channels.last_round = None
+
+
+async def last_round(name: str, dask_worker: Any) -> tuple[Any, ...] | None:
+    """The fitted state after the last round that this worker finished, if there was one."""
+    channels = _channels.get((name, dask_worker.address))
+    if not channels or not channels.last_round:
+        return None
+    return (await asyncio.to_thread(channels.last_round))._fitted_state()
 
 
 async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_worker: Any) -> Any:
@@ -78,10 +87,17 @@ def fit(
     if not (channels := _channels.get((name, worker.address))):
         raise Abandoned  # this worker has restarted, or the fit was called off
     distributed.secede()  # or two fits could each hold a thread that the other waits for
+
+    def after_round(progress: Progress) -> bool:
+        stops = relays and _relay(channels, progress)
+        if not stops:  # every worker has the trees, so nothing is copied until one is lost
+            channels.last_round = progress.snapshot
+        return stops
+
     try:
         (X, y, *labels), *sets = ([_opened(X, channels), *rest] for X, *rest in tables)
         estimator = copy.copy(estimator)
-        estimator.callbacks = [lambda progress: _relay(channels, progress)] * relays
+        estimator.callbacks = [after_round]
         estimator.n_jobs = estimator.n_jobs or worker.state.nthreads
         estimator.verbose = estimator.verbose if channels.rank == 0 else False
         eval_set = [entry[0] if len(entry) == 1 else tuple(entry) for entry in sets]

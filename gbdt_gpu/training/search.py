@@ -94,7 +94,13 @@ def train(
 
     def step() -> Boosting[bool]:
         yield from trainer.step() if isinstance(trainer, Blend) else [[trainer]]
-        return observe(trainer.rounds, trainer.validation.history, backend.name, result)
+        done, state = trainer.rounds, loss.state
+
+        def so_far() -> FitResult:
+            """The fit as it is now, even if the next round has begun by the time of the call."""
+            return replace(result(done), loss_state=dict(state))
+
+        return observe(done, trainer.validation.history, backend.name, so_far)
 
     rounds = yield from _boost(context, params, trainer, deciding, step)
     if calibrates and params.early_stopping and deciding is not None:
