@@ -210,9 +210,20 @@ class Backend(ABC):
         """Copy some rows' bins, and pad them."""
         if isinstance(X_binned, SparseBins):
             return X_binned.take(rows)
-        index = np.zeros(padded(len(rows)), np.intp)
+        return self.xp.take(X_binned, self._padded_index(rows), axis=1)
+
+    def share_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
+        """As `take_rows`, but the result may refer to the table, and so keep it alive."""
+        return self.take_rows(X_binned, rows)
+
+    def with_features(self, X_binned: Array, more: np.ndarray) -> Array:
+        """Dense bins, followed by `more` [feature, padded row] from the host."""
+        return self.xp.concatenate([X_binned, self.upload(more)])
+
+    def _padded_index(self, rows: np.ndarray) -> Array:
+        index = np.zeros(padded(len(rows)), np.int32)
         index[: len(rows)] = rows
-        return self.xp.take(X_binned, self.upload(index), axis=1)
+        return self.upload(index)
 
 
 def tiles(rows: slice, features: int, most_columns: int) -> tuple[list[tuple[slice, slice]], int]:

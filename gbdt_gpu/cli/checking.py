@@ -9,7 +9,7 @@ import numpy as np
 import typer
 from scipy.sparse import csr_array
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
+from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, cross_validate
 from gbdt_gpu.backends.self_check import ensure_trusted
 from gbdt_gpu.cli.about import info
 from gbdt_gpu.cli.racing import race
@@ -37,6 +37,11 @@ def _fit(kind: Any, X: Any, y: Any, parameters: dict[str, Any], device: str, **l
     forest, predict = model._fit.model.forest, getattr(model, "predict_proba", model.predict)
     splits = [forest.splits[name] for name in forest.splits.dtype.names]
     return [*splits, forest.values, *model.history_["validation_0"].values(), predict(X)]
+
+
+def _folds(X: np.ndarray, y: np.ndarray, device: str) -> list[Any]:
+    model = GBDTRegressor(**SMALL, early_stopping=True, derived_features=["pairs"], device=device)
+    return [cross_validate(model, X, y, cv=2).predictions]
 
 
 def _use(X: np.ndarray, y: np.ndarray, method: str, device: str) -> list[Any]:
@@ -96,6 +101,7 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
     yield "very large trees", regression(max_leaf_nodes=1100, min_samples_leaf=1, n_estimators=1)
     yield "wide sums", partial(regression(), sample_weight=np.where(np.arange(rows) < 3, 1e10, 1))
     yield "sparse tables", regression(csr_array(np.tile(np.where(X > 2, X, 0)[:, :-1], 20)))
+    yield "folds", partial(_folds, X, y)
     yield "device arrays", partial(_from_device_arrays, X, y, ordinal)
     for method in ("apply", "shap_values", "shap_interaction_values"):
         yield method, partial(_use, X, y, method)

@@ -49,10 +49,11 @@ class Bins:
         on_host = self.to_device(open_backend("cpu", 1))
         return _unpickled, ([getattr(on_host, each.name) for each in fields(self)], self.device)
 
-    def take(self, backend: Backend, rows: np.ndarray) -> "Bins":
-        """Copy some rows. `backend` is of the device that holds them."""
+    def take(self, backend: Backend, rows: np.ndarray, shared: bool) -> "Bins":
+        """Copy some rows, or share them. `backend` is of the device that holds them."""
         codes = {column: own[rows] for column, own in self.codes.items()}
-        return replace(self, codes=codes, X_binned=backend.take_rows(self.X_binned, rows))
+        select = backend.share_rows if shared else backend.take_rows
+        return replace(self, codes=codes, X_binned=select(self.X_binned, rows))
 
     def serve(self, model: Model) -> bool:
         """Whether these are the bins that a model gives the columns."""
@@ -67,9 +68,7 @@ class Bins:
             codes = csc_array(more.T ^ zero_bins)
             return X_binned.beside(SparseBins(codes, zero_bins, np.zeros(len(more), bool)))
         padding = X_binned.shape[1] - more.shape[1]
-        return backend.xp.concatenate(
-            [X_binned, backend.upload(np.pad(more, ((0, 0), (0, padding))))]
-        )
+        return backend.with_features(X_binned, np.pad(more, ((0, 0), (0, padding))))
 
 
 def _unpickled(values: list[Any], device: str) -> Bins:

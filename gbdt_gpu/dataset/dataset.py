@@ -181,8 +181,7 @@ class Dataset:
             index = np.arange(len(self))[labels.to_host(rows)]
         if index.ndim != 1 or not len(index):
             raise ValueError("A subset needs one or more rows, as positions, a mask or a slice.")
-        with open_backend(self.bins.device if self.bins else "cpu", 1) as backend:
-            return self._take(backend, index)
+        return self._take_at_home(index)
 
     def __getitem__(self, rows: Any) -> "Dataset":
         """As `subset`, in the spelling that scikit-learn's cross-validation uses."""
@@ -190,15 +189,22 @@ class Dataset:
 
     # The methods below are for the rest of the library, and not for users.
 
-    def _take(self, backend: Backend, rows: np.ndarray) -> "Dataset":
-        """Select rows by position, with their bins on the backend's device."""
+    def _take(self, backend: Backend, rows: np.ndarray, shared: bool = False) -> "Dataset":
+        """Select rows by position, with their bins on the backend's device.
+
+        A fold, which does not outlive its table, may have `shared` bins in place of a copy.
+        """
         other = copy.copy(self)
         other.store, own = self.store.subset(rows)
-        other.bins = self.bins and self.bins.to_device(backend).take(backend, own)
+        other.bins = self.bins and self.bins.to_device(backend).take(backend, own, shared)
         for name in (*CHECKS, "start_scores", "is_repeated"):
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[rows])
         return other
+
+    def _take_at_home(self, rows: np.ndarray, shared: bool = False) -> "Dataset":
+        with open_backend(self.bins.device if self.bins else "cpu", 1) as backend:
+            return self._take(backend, rows, shared)
 
     def _choose_device(self, wanted: str, trees: int, n_jobs: int | None) -> str:
         """Decide where to grow this many trees. With "auto", bins stay where they are."""

@@ -185,5 +185,5 @@ def _fitted(estimator: Any, data: Dataset, subsets: Sequence[np.ndarray]) -> Ite
     for span in spans(len(subsets), room_for([data] * models_in_fit)):
         models = [clone(estimator) for _ in subsets[span]]
         pairs = zip(models, subsets[span], strict=True)
-        fit_together([(model, data.subset(rows), []) for model, rows in pairs])
+        fit_together([(m, data._take_at_home(rows, shared=True), []) for m, rows in pairs])
         yield from models

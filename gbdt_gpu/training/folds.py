@@ -47,7 +47,7 @@ def internal_folds(
     if len(data) < defaults.TINY_ROWS:  # every row's verdict is needed
         most = len(data)
     return [
-        Fold(data._take(backend, kept), data._take(backend, held))
+        Fold(data._take(backend, kept, shared=True), data._take(backend, held, shared=True))
         for kept, held in internal_splits(context, data, most)
         if len(kept) and len(held)
     ]

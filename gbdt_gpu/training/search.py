@@ -72,7 +72,7 @@ def train(
             choice = yield from try_on_folds(context, backend, params, data)
     elif params.early_stopping and deciding is None:
         split = splits.hold_out(internal_splits(context, data, most=1))
-        data, held = (data._take(backend, rows) for rows in split)
+        data, held = (data._take(backend, rows, shared=True) for rows in split)
         deciding, eval_sets = len(eval_sets), [*eval_sets, held]
         labels = context.labels_of(data)
         loss = context.make_loss(labels)

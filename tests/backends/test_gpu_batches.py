@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from gbdt_gpu import cross_validate
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.model.model_file import Saved, to_bytes
 from gbdt_gpu.training import trainer
@@ -85,3 +86,21 @@ def counted(method, calls):
         return method(*arguments, **options)
 
     return call
+
+
+def test_folds_read_the_tables_bins_through_lists_of_rows(gpu, monkeypatch):
+    from gbdt_gpu.backends.cuda.backend import CudaBackend
+
+    model, X, y = problem("binary", gpu.size(150, 50_000), max_leaf_nodes=3, **SMALL)
+    model.set_params(early_stopping=True, derived_features=["projections"])
+    expected = cross_validate(model.set_params(device="cpu"), X, y, cv=2)
+    tables, grower = [], CudaBackend.grower
+
+    def watched(backend, inputs, partition):
+        tables.append((inputs.X_binned.table.data.ptr, len(inputs.X_binned.own)))
+        return grower(backend, inputs, partition)
+
+    monkeypatch.setattr(CudaBackend, "grower", watched)
+    found = cross_validate(model.set_params(device="cuda"), X, y, cv=2)
+    np.testing.assert_array_equal(found.predictions, expected.predictions)
+    assert tables == [(tables[0][0], 1)] * 2

@@ -137,6 +137,7 @@ for name in [
     "reshape",
     "sum",
     "swapaxes",
+    "take",
     "view",
 ]:
     setattr(DeviceArray, name, on_device(getattr(np.ndarray, name)))

@@ -25,6 +25,7 @@ from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cuda.device import Device, selected, upload
 from gbdt_kernels.cuda.growth import WARP
+from gbdt_kernels.cuda.listed_rows import ListedRows
 from gbdt_kernels.cuda.signatures import Kernel, Strided
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
 from gbdt_kernels.rules.primitives import Array
@@ -52,7 +53,25 @@ class CudaBackend(Backend):
         return upload(array)
 
     def download(self, array: Array) -> np.ndarray:
-        return array.get()
+        return (array[:] if isinstance(array, ListedRows) else array).get()
+
+    def take_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
+        if isinstance(X_binned, ListedRows):
+            return self.share_rows(X_binned, rows)[:]
+        return super().take_rows(X_binned, rows)
+
+    def share_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
+        if isinstance(X_binned, SparseBins):
+            return X_binned.take(rows)
+        index = self._padded_index(rows)
+        if isinstance(X_binned, ListedRows):
+            X_binned, index = X_binned.table, X_binned.rows[index]
+        return ListedRows(X_binned, index, cupy.zeros((0, len(index)), np.uint8))
+
+    def with_features(self, X_binned: Array, more: np.ndarray) -> Array:
+        if isinstance(X_binned, ListedRows):
+            return X_binned._replace(own=upload(more))
+        return super().with_features(X_binned, more)
 
     def _run(self, items: int, kernel: Kernel, *arguments: Any) -> None:
         self.device.over(items, kernel, *arguments)()
