@@ -49,7 +49,7 @@ class Bins:
         on_host = self.to_device(open_backend("cpu", 1))
         return _unpickled, ([getattr(on_host, each.name) for each in fields(self)], self.device)
 
-    def take(self, backend: Backend, rows: np.ndarray, shared: bool) -> "Bins":
+    def take(self, backend: Backend, rows: np.ndarray, shared: bool = False) -> "Bins":
         """Copy some rows, or share them. `backend` is of the device that holds them."""
         codes = {column: own[rows] for column, own in self.codes.items()}
         select = backend.share_rows if shared else backend.take_rows

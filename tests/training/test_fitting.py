@@ -28,7 +28,7 @@ def test_a_default_fit_sets_up_once_and_builds_a_loss_for_each_fold(monkeypatch)
     count(BinaryLogLoss, "__init__")
     X, y = table(400, kind="binary", levels=30)  # too few rows for a pilot fit
     model = GBDTClassifier(learning_rate=1.0, categorical_features=[0], effort="fast")
-    model.set_params(derived_features=[])  # whose learners run pilot fits
+    model.set_params(derived_features=[], target_encoding=False)  # which have host backends
     model.fit(X, y, weights_for(X))
     assert calls == {Backend: 1, Classification: 1, BinaryLogLoss: 1 + MOST_SPLITS}
 

@@ -40,7 +40,7 @@ class TableStore(Store):
         bin_mapper = fit_bin_mapper(table, rows, settings.max_bins, backend.threads)
         X_binned = self._bin(backend, table, slice(0, table.n_rows), bin_mapper, ())
         bins = Bins(settings, schema, bin_mapper, category_codes(table), X_binned, backend.name)
-        return bins if self._picked is None else bins.take(backend, self._picked, shared=False)
+        return bins if self._picked is None else bins.take(backend, self._picked)
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Read only the span of the source that holds these rows."""
