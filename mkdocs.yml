@@ -36,6 +36,7 @@ nav:
       - exchange.md
   - Reference:
       - parameters.md
+      - api.md
       - command-line.md
       - model-file.md
       - benchmarks.md

@@ -157,6 +157,7 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
         return self.store.shape
 
     @property

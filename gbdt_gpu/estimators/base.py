@@ -284,10 +284,12 @@ class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns in training."""
         return len(self.schema_.columns)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The names of the training columns, if they had any."""
         if self.schema_.names is None:
             raise AttributeError("The training columns had no names.")
         return np.array(self.schema_.names, object)

@@ -47,6 +47,7 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The classes, in the order of the columns of `predict_proba`."""
         classes = self._fitted.task.classes
         assert classes is not None
         return classes

@@ -12,9 +12,11 @@ from gbdt_gpu import Checkpoint, Dataset, GBDTClassifier, GBDTRanker, GBDTRegres
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_page_is_current():
-    written = runpy.run_path(str(DOCS / "parameters.py"))["page"]()
-    assert (DOCS / "parameters.md").read_text("utf-8") == written, "run python docs/parameters.py"
+def test_the_pages_are_current():
+    pages = runpy.run_path(str(DOCS / "parameters.py"))["pages"]()
+    for name, written in pages.items():
+        assert (DOCS / name).read_text("utf-8") == written, "run python docs/parameters.py"
+    assert "` |  |" not in pages["api.md"], "a public name has no docstring"
 
 
 @pytest.mark.parametrize(
