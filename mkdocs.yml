@@ -1,6 +1,9 @@
 site_name: gbdt_gpu
 theme:
   name: readthedocs
+  highlightjs: false # which is fetched from another host
+markdown_extensions:
+  - codehilite: { noclasses: true, guess_lang: false }
 extra_css: [site.css]
 exclude_docs: "*.py\n__pycache__/"
 validation:
@@ -36,7 +39,7 @@ nav:
       - exchange.md
   - Reference:
       - parameters.md
-      - api.md
+      - Methods and functions: api.md
       - command-line.md
       - model-file.md
       - benchmarks.md
