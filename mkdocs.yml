@@ -26,6 +26,7 @@ nav:
       - from-lightgbm.md
   - Topics:
       - training.md
+      - losses.md
       - defaults.md
       - tables.md
       - derived-features.md

@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +17,7 @@ from gbdt_gpu.cli import main
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHELL = re.compile(r"^```sh\n(.*?)^```", re.DOTALL | re.MULTILINE)
+HEAVY = re.compile(r"^import (mlflow|shap)$", re.MULTILINE)  # which only test-heavy installs
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -23,6 +25,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
+    # A reader closes each window, and shap would otherwise draw its next plot over the last.
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    yield
+    plt.close("all")
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
@@ -40,8 +46,8 @@ def test_page(page):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))
-        if "import mlflow" in block[1]:  # which only the extra test-heavy installs
-            pytest.importorskip("mlflow")
+        for package in HEAVY.findall(block[1]):
+            pytest.importorskip(package)
         exec(compile(lines_above + block[1], page, "exec"), namespace)
 
 
