@@ -32,9 +32,9 @@ RECIPES = {
     "small": Recipe(leaves=0.25, features=("projections",)),
     "random": Recipe(splitter="random"),
     "derived": Recipe(columns=0.3, features=LEARNED),
+    "random derived": Recipe(splitter="random", features=LEARNED),
     "small plain": Recipe(leaves=0.15, vector_leaves=False),
     "small random": Recipe(leaves=0.25, splitter="random", features=LEARNED),
-    "random derived": Recipe(splitter="random", features=LEARNED),
     "medium": Recipe(leaves=0.5, columns=0.3, features=LEARNED[1:], vector_leaves=False),
     "thorough random": Recipe(
         splitter="random", columns=1.0, features=LEARNED[:2], vector_leaves=False
@@ -54,7 +54,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(("random derived",), 1000, most_members=1, racing_rate=8, final_rate=2.4),
-    "auto": Effort(("small", "random", "derived"), 2000, 3, racing_rate=6, final_rate=1.3),
+    "auto": Effort(tuple(RECIPES)[:5], 2000, most_members=5, racing_rate=6, final_rate=1.5),
     "best": Effort(tuple(RECIPES), 8000, most_members=6, racing_rate=4, final_rate=0.5),
 }
 

@@ -26,7 +26,7 @@ from gbdt_gpu.training.stopping_metrics import check_metric
 from gbdt_gpu.training.weighing import greedy_weights, judge_of
 
 MANY_HELD = 8000  # rows, which a calibration needs, and a ranking, whose queries are far fewer
-LONGER_IN_BLEND = 1.1  # averaging takes out some of the noise that more rounds add
+LONGER_IN_BLEND = 1.25  # averaging takes out some of the noise that more rounds add
 
 
 class Choice(NamedTuple):

@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,7 +79,10 @@ def test_the_chunks_of_a_prediction_change_nothing(monkeypatch):
     assert_array_equal(model.predict_proba(X, offset), expected)
 
 
-def test_ctrl_c_leaves_no_thread_and_the_earlier_model():
+def test_ctrl_c_leaves_no_thread_and_the_earlier_model(request):
+    # A shell starts a background job with SIGINT ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     model, X, y = problem("squared_error", 20_000, n_jobs=3)
     expected, before = model.fit(X, y).predict(X), set(threading.enumerate())
     interrupter = threading.Timer(0.02, _thread.interrupt_main)

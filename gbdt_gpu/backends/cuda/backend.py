@@ -53,12 +53,13 @@ class CudaBackend(Backend):
         return upload(array)
 
     def download(self, array: Array) -> np.ndarray:
-        return (array[:] if isinstance(array, ListedRows) else array).get()
+        return self._copied(array).get()
 
     def take_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
-        if isinstance(X_binned, ListedRows):
-            return self.share_rows(X_binned, rows)[:]
-        return super().take_rows(X_binned, rows)
+        return self._copied(self.share_rows(X_binned, rows))
+
+    def _copied(self, array: Array) -> Array:
+        return array[:] if isinstance(array, ListedRows) else array
 
     def share_rows(self, X_binned: Array, rows: np.ndarray) -> Array:
         if isinstance(X_binned, SparseBins):

@@ -19,6 +19,7 @@ from gbdt_gpu.tables.words import Tokens, in_runs, tokenize
 from gbdt_gpu.training.learners.inputs import FOLDS, LearnerInputs, Targets
 from gbdt_gpu.training.pilot import drawn_rows
 from gbdt_gpu.training.target_encoding import LEAST_CATEGORIES, LearnedFeatures
+from gbdt_kernels.rules.draws import DRAWS, draw
 from gbdt_kernels.rules.elementary import log64
 
 GLANCE = 2000  # distinct values, which tell whether a column is text
@@ -27,6 +28,8 @@ LEAST_PHRASES = 0.25  # of the values, which have several words
 LEAST_SHARED = 8  # words that recur in different values
 SHORT = 100  # characters; in longer texts their runs add much to the time and little else
 MOST_ROWS, MOST_TOKENS, MOST_HASHES = 200_000, 1 << 22, 1 << 16  # that scores are learned from
+LEAST_MISSING = 0.05  # of the training rows; see `_hidden`
+HIDING_DRAWS = -8  # random stream id; negative, so never a tree's number
 PENALTY, ITERATIONS = 2.0, 10
 LEAST_EVIDENCE, LEAST_WORD_EVIDENCE, MOST_WORDS = 3.0, 6.0, 6  # the first two in standard errors
 
@@ -92,7 +95,18 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     values = np.full((len(derived), len(drawn)), np.nan)
     values[: len(useful), is_present] = np.where(tokens.word_counts[places], unseen[useful], np.nan)
     values[len(useful) :, is_present] = measurer(derived[len(useful) :])(tokens)[:, places]
+    values[:, _hidden(codes[drawn], counts, inputs.group_ids[drawn])] = np.nan
     return inputs.learned(derived, drawn, values)
+
+
+def _hidden(codes: np.ndarray, counts: np.ndarray, group_ids: np.ndarray) -> np.ndarray:
+    """Choose a few rare texts to hide, so that the trees learn what to do when one is missing.
+
+    That is how a new text arrives in a categorical column whose categories are the old ones.
+    """
+    is_rare = (codes >= 0) & (counts[codes] < RARE)
+    share = min((LEAST_MISSING * len(codes) - (codes < 0).sum()) / max(is_rare.sum(), 1), 0.5)
+    return is_rare & (draw(draw(0, HIDING_DRAWS), group_ids) < share * DRAWS)
 
 
 def _joined(runs: list[Tokens]) -> Tokens:

@@ -19,7 +19,7 @@ class ListedRows(NamedTuple):
     def shape(self) -> tuple[int, int]:
         return len(self.table) + len(self.own), len(self.rows)
 
-    def __getitem__(self, features: Any) -> Array:  # type: ignore[override]
+    def __getitem__(self, features: Any) -> Array:
         """Copy the bins of a slice of the table's features."""
         return self.table[features].take(self.rows, axis=1)
 
