@@ -1,10 +1,13 @@
 """Time whole fits on local Dask workers, beside lightgbm.dask, and count what they exchange.
 
 The rows are on the workers before the clock starts. Each worker is a process with one thread.
+The counts do not depend on the machine or its load, and come from workers that are threads.
 """
 
+import itertools
 import pickle
 from typing import Any
+from unittest import mock
 
 import dask.array as da
 import lightgbm
@@ -37,28 +40,30 @@ def theirs(case: Case) -> Any:
     return kind(n_estimators=case.settings.n_estimators, **parameters)
 
 
-def count_exchanges(dask_worker: Any) -> None:
-    """From now on, list the bytes that this worker sends to another in each exchange."""
-    exchange, dask_worker.sent = Channels.exchange, []
+def traffic(client: Client, case: Case, workers: int) -> list[float]:
+    """For a tree: the exchanges, a worker's messages, its mean MB out, and the most MB into one.
 
-    def counted(self: Channels, outgoing: list[Any]) -> list[Any]:
-        dask_worker.sent.append(len(pickle.dumps(outgoing[self.rank - 1])))
-        return exchange(self, outgoing)
+    They are those of a fit, less those of a fit of one round. The workers must be threads.
+    """
+    rows, alltoall = spread(client, case.train, workers), Channels.alltoall
 
-    Channels.exchange = counted
+    def of_fit(rounds: int) -> tuple[int, np.ndarray]:
+        exchanges, sent = np.zeros(workers, int), np.zeros((workers, workers))
 
+        def counted(self: Channels, outgoing: list[Any]) -> list[Any]:
+            exchanges[self.rank] += 1
+            for other in set(range(workers)) - {self.rank}:
+                sent[self.rank, other] += len(pickle.dumps(outgoing[other]))
+            return alltoall(self, outgoing)
 
-def traffic(client: Client, case: Case, rows: list[da.Array]) -> np.ndarray:
-    """The exchanges and the bytes of a tree: those of a fit, less those of a fit of one round."""
-
-    def of_fit(rounds: int) -> np.ndarray:
-        client.run(lambda dask_worker: dask_worker.sent.clear())
-        Product(case.but(n_estimators=rounds)).matched().fit(*rows)
-        sent = client.run(lambda dask_worker: dask_worker.sent)
-        return np.array([len(sent[min(sent)]), sum(sent[min(sent)])])
+        with mock.patch.object(Channels, "alltoall", counted):
+            Product(case.but(n_estimators=rounds)).matched().fit(*rows)
+        return exchanges[0], sent / 1e6
 
     rounds = case.settings.n_estimators
-    return (of_fit(rounds) - of_fit(1)) / ((rounds - 1) * LightGBM(case).classes)
+    trees = (rounds - 1) * LightGBM(case).classes
+    exchanges, sent = ((a - b) / trees for a, b in zip(of_fit(rounds), of_fit(1), strict=True))
+    return [exchanges, exchanges * (workers - 1), sent.sum(axis=1).mean(), sent.sum(axis=0).max()]
 
 
 def race(client: Client, table: timing.Table, label: str, case: Case, repeats: int) -> None:
@@ -87,30 +92,27 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, nargs="+", default=[2], help="for the counts")
+    parser.add_argument("--counts-only", action="store_true", help="time nothing")
     args = parser.parse_args()
     settings = {"device": args.device, "n_jobs": 1, "n_estimators": args.rounds}
     case = cases.synthetic(args.table, args.scale, args.seed, **settings)
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        title = "{} ({:,} x {:,}, {} rounds)".format(args.table, *case.train.X.shape, args.rounds)
-        columns = [
-            "Regime",
-            "No Dask, one thread, s",
-            "One worker, s",
-            "Two, s",
-            "lightgbm.dask on two, s",
-        ]
+    title = "{} ({:,} x {:,}, {} rounds)".format(args.table, *case.train.X.shape, args.rounds)
+    if not args.counts_only:
+        times = ["No Dask, one thread, s", "One worker, s", "Two, s", "lightgbm.dask on two, s"]
         ratios = ["Against one", "Against no Dask", "Against lightgbm.dask", "Loss ratio"]
-        table = timing.Table(f"Fitting {title} on a cluster", columns, ratios)
-        for regime in args.regimes:
-            race(client, table, regime, case.in_regime(regime), args.repeats)
+        with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+            table = timing.Table(f"Fitting {title} on a cluster", ["Regime", *times], ratios)
+            for regime in args.regimes:
+                race(client, table, regime, case.in_regime(regime), args.repeats)
 
-        client.run(count_exchanges)
-        table = timing.Table("What a worker sends for a tree", ["Regime", "Exchanges", "MB"])
-        rows = spread(client, case.train, 2)
-        for regime in args.regimes:
-            exchanges, sent = traffic(client, case.in_regime(regime), rows)
-            table.row(regime, exchanges, sent / 1e6)
+    options |= {"n_workers": max(args.workers), "processes": False, "protocol": "tcp"}
+    counts = ["Exchanges", "Messages from a worker", "MB from a worker", "Most MB to a worker"]
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        table = timing.Table(f"The traffic for a tree of {title}", ["Regime", "Workers", *counts])
+        for regime, workers in itertools.product(args.regimes, args.workers):
+            table.row(regime, workers, *traffic(client, case.in_regime(regime), workers))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,20 @@
-"""Growing a tree on a cluster: each worker sums its own rows, and all search the total."""
+"""Growing a tree on a cluster: each worker sums its own rows, and searches its own features."""
 
 from abc import abstractmethod
 
 import numpy as np
 
-from gbdt_gpu.backends.base import Grower, Step
+from gbdt_gpu.backends.base import Grower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.histogram_sums import HistogramSums
+from gbdt_gpu.backends.exchanges import Exchanging, gathered
+from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
-from gbdt_kernels.rules.records import NO_SLOT
+from gbdt_kernels.rules.records import BLOCK, CANDIDATE
+
+CANDIDATE_WORDS = (
+    CANDIDATE.itemsize // 8
+)  # a split travels as int64s, of which its key is the first
 
 
 class ClusterGrower(Grower):
@@ -17,7 +22,6 @@ class ClusterGrower(Grower):
 
     def __init__(self, partition: RowPartition, settings: np.ndarray) -> None:
         self._communicator, self._all_rows = partition.communicator, partition.n_rows
-        self._sums = HistogramSums(partition.communicator)
         self._samples = samples_rows(settings[0])
         # Whoever holds one of the rows that `middle_gradient` reads sends it to the others.
         anchors = np.array([0, partition.n_rows // 2, partition.n_rows - 1])
@@ -25,27 +29,47 @@ class ClusterGrower(Grower):
         self._holds_anchor = np.searchsorted(partition.rows, anchors, "right") > places
         self._anchor_places = places * self._holds_anchor
 
-    def growing(self) -> list[Step]:
-        return Grower.growing(self)  # each tree in turn, between exchanges
-
-    def grow(self, output: int) -> None:
-        communicator = self._communicator
-        anchors = communicator.allreduce(
-            self._grad_hess_at(output, self._anchor_places) * self._holds_anchor
-        )
-        part_exponent_stats = np.array(communicator.allgather(self._measure(output, anchors)))
+    def _growth(self, output: int, turn: int) -> Exchanging[None]:
+        """Grow one output's tree. `turn` is as in `owned_blocks`."""
+        workers = self._communicator.size
+        own_anchors = self._grad_hess_at(output, self._anchor_places) * self._holds_anchor
+        anchors = (yield from gathered(own_anchors, workers)).sum(axis=0)
+        part_exponent_stats = yield from gathered(self._measure(output, anchors), workers)
         exponent_stats = part_exponent_stats.sum(axis=0)
         exponent_stats[:, TOP] = part_exponent_stats[..., TOP].max(axis=0)
-        held = self._sample(output, exponent_stats)
-        self._plant(sum(communicator.allgather(held)) if self._samples else self._all_rows, held)
-        more = True
-        while more:
-            slots = self._sum_wave(output)
-            self._add_up(slots[slots != NO_SLOT])
-            more = self._scan_wave(output)
+        held, rows = self._sample(output, exponent_stats), self._all_rows
+        if self._samples:
+            rows = int((yield from gathered(np.array([held], np.int64), workers)).sum())
+        self._plant(output, rows, held)
+        yield from self._waves(output, turn)
         self._finish(output)
         sums = self.trees.leaf_sums[output, : self.trees.state["splits"][output] + 1]
-        sums[...] = communicator.allreduce(sums)
+        sums[...] = (yield from gathered(sums, workers)).sum(axis=0)
+
+    def _waves(self, output: int, turn: int) -> Exchanging[None]:
+        """A worker owns the same features throughout a tree, since it subtracts their totals."""
+        rank, workers, first_line = (
+            self._communicator.rank,
+            self._communicator.size,
+            self._first_line,
+        )
+        owned = owned_blocks(first_line, workers, turn)
+        spans = [slice(first_line[blocks.start], first_line[blocks.stop]) for blocks in owned]
+        more = True
+        while more:
+            pool, slots = self._sum_wave(output)
+            pieces = [pool[slots, span].reshape(-1, 3, BLOCK) for span in spans]
+            totals = yield from reduce_scatter(pieces, rank)
+            totals = totals.reshape(len(slots), spans[rank].stop - spans[rank].start, 3, BLOCK)
+            self._keep(output, spans[rank], totals)
+            found = yield from gathered(self._scan_wave(output, owned[rank]), workers)
+            best = found[found[..., 0].argmax(axis=0), np.arange(found.shape[1])]
+            more = self._plan_wave(output, best)
+
+    @property
+    @abstractmethod
+    def _first_line(self) -> np.ndarray:
+        """That of the `Layout` in use, on the host."""
 
     @abstractmethod
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
@@ -60,20 +84,27 @@ class ClusterGrower(Grower):
         """Set the tree's precision, list its rows here, and return how many there are."""
 
     @abstractmethod
-    def _plant(self, rows: int, held: int) -> None:
+    def _plant(self, output: int, rows: int, held: int) -> None:
         """Make the root, which has `rows` rows in all and `held` of them here."""
 
     @abstractmethod
-    def _sum_wave(self, output: int) -> np.ndarray:
-        """Partition the wave's nodes and sum their children. Return each search's slot."""
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """Partition the wave's nodes and sum their children.
+
+        Return a pool [slot, line, sum, lane] on the host, and its slots that have those sums.
+        """
 
     @abstractmethod
-    def _add_up(self, slots: np.ndarray) -> None:
-        """Replace the histograms in these slots by their totals over the workers."""
+    def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
+        """Replace some lines of those sums by their totals over the workers."""
 
     @abstractmethod
-    def _scan_wave(self, output: int) -> bool:
-        """Search the children and plan the next wave. Return whether there is one."""
+    def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
+        """Find each child's best split in some blocks, as [search, CANDIDATE_WORDS]."""
+
+    @abstractmethod
+    def _plan_wave(self, output: int, best: np.ndarray) -> bool:
+        """Adopt each child's best split, and plan the next wave. Return whether there is one."""
 
     @abstractmethod
     def _finish(self, output: int) -> None:

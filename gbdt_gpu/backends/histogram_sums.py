@@ -1,51 +1,66 @@
-"""Adding up the histograms of a cluster's workers."""
+"""Adding up the histograms of a cluster's workers, so that each has the totals of its features."""
+
+import itertools
 
 import numpy as np
 
-from gbdt_gpu.backends.communicator import Communicator
+from gbdt_gpu.backends.exchanges import Exchanging
 from gbdt_kernels.cpu import wire
 from gbdt_kernels.rules.records import BLOCK
 
 
-class HistogramSums:
-    """An allreduce for histograms, which packs them for sending.
+def owned_blocks(first_line: np.ndarray, workers: int, turn: int) -> list[range]:
+    """Give each worker a run of a `Layout`'s blocks, with about as many lines as the others.
 
-    With more than two workers each totals a piece, so none sends over twice the histograms.
+    The runs move on by one worker with each `turn`, which evens out a batch of trees.
     """
+    middles = (first_line[:-1].astype(np.int64) + first_line[1:]) * workers // (2 * first_line[-1])
+    starts = np.searchsorted(middles, np.arange(workers + 1)).tolist()
+    runs = [range(*ends) for ends in itertools.pairwise(starts)]
+    return [runs[(rank + turn) % workers] for rank in range(workers)]
 
-    def __init__(self, communicator: Communicator) -> None:
-        self._communicator = communicator
-        # These are reused, since fresh memory is slow to touch.
-        self._buffers = [np.empty(0, np.uint64)] * communicator.size
 
-    def add_up(self, histograms: np.ndarray) -> None:
-        """Replace the histograms by their totals over the workers."""
-        communicator, lines = self._communicator, histograms.reshape(-1, 3, BLOCK)
-        others = [rank for rank in range(communicator.size) if rank != communicator.rank]
-        pieces = (
-            np.array_split(lines, communicator.size)
-            if len(others) > 1
-            else [lines] * communicator.size
-        )
-        own = pieces[communicator.rank]
-        outgoing = [
-            self._pack(p, rank) if rank in others else None for rank, p in enumerate(pieces)
-        ]
-        incoming = communicator.alltoall(outgoing)
-        for rank in others:
-            wire.add_packed(*_parts(incoming[rank], len(own)), own)
-        if len(others) > 1:
-            totals = communicator.allgather(self._pack(own, communicator.rank))
-            for rank in others:
-                pieces[rank][...] = 0
-                wire.add_packed(*_parts(totals[rank], len(pieces[rank])), pieces[rank])
+def reduce_scatter(pieces: list[np.ndarray], rank: int) -> Exchanging[np.ndarray]:
+    """Total piece k, of lines [line, sum, lane], on worker k. The pieces are overwritten.
 
-    def _pack(self, lines: np.ndarray, rank: int) -> np.ndarray:
-        header = _header(len(lines))
-        if len(self._buffers[rank]) < (most := header + lines.size + 2 * BLOCK):
-            self._buffers[rank] = np.zeros(2 * most, np.uint64)
-        used = wire.pack(lines, *_parts(self._buffers[rank], len(lines)))
-        return self._buffers[rank][: header + used]
+    If few workers have a piece, all first total an equal part, or those few would be swamped.
+    """
+    sizes = list(map(len, pieces))
+    if 2 * np.count_nonzero(sizes) >= len(pieces):
+        return (yield from _reduce_directly(pieces, rank))
+    parts = np.array_split(np.concatenate(pieces), len(pieces))
+    own = yield from _reduce_directly(parts, rank)
+    piece_ends, part_ends = np.cumsum([0, *sizes]), np.cumsum([0, *map(len, parts)])
+    by_owner = np.split(own, (piece_ends[1:-1] - part_ends[rank]).clip(0))
+    incoming = yield list(map(_packed, by_owner))
+    totals = np.zeros_like(pieces[rank])
+    by_sender = np.split(totals, (part_ends[1:-1] - piece_ends[rank]).clip(0))
+    for message, lines in zip(incoming, by_sender, strict=True):
+        _add_packed(message, lines)
+    return totals
+
+
+def _reduce_directly(pieces: list[np.ndarray], rank: int) -> Exchanging[np.ndarray]:
+    incoming = yield [_packed(piece[:0] if k == rank else piece) for k, piece in enumerate(pieces)]
+    for message in incoming:
+        _add_packed(message, pieces[rank])
+    return pieces[rank]
+
+
+def _packed(lines: np.ndarray) -> np.ndarray:
+    if not len(lines):
+        return np.empty(0, np.int64)
+    header = _header(len(lines))
+    message = np.empty(header + lines.size + 2 * BLOCK, np.int64)
+    message[:header] = 0
+    used = header + wire.pack(lines, *_parts(message, len(lines)))
+    message[used - BLOCK : used] = 0  # which the reader only looks ahead to
+    return message[:used]
+
+
+def _add_packed(message: np.ndarray, lines: np.ndarray) -> None:
+    if len(message):
+        wire.add_packed(*_parts(message, len(lines)), lines)
 
 
 def _header(lines: int) -> int:
@@ -55,4 +70,4 @@ def _header(lines: int) -> int:
 
 def _parts(message: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarray]:
     widths = message.view(np.uint8)[: 3 * (lines // wire.GROUP + 1)]
-    return widths.reshape(3, -1), message[_header(lines) :]
+    return widths.reshape(3, -1), message[_header(lines) :].view(np.uint64)

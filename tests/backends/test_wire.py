@@ -1,21 +1,28 @@
-"""Packing histograms for a network."""
+"""Adding up the workers' histograms, which are packed for a network."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu.backends.communicator import Communicator
-from gbdt_gpu.backends.histogram_sums import HistogramSums
+from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
 
 
-class Mirror(Communicator):
-    """One of two workers, of which the other sends back whatever it is sent."""
+def scattered(histograms, cuts):
+    """Run every worker's side. Return their totals, and the most bytes that one was sent."""
+    jobs = [reduce_scatter(np.split(own.copy(), cuts), k) for k, own in enumerate(histograms)]
+    totals, received, sent = [], 0, [next(job) for job in jobs]
 
-    rank, size = 0, 2
+    def answered(job, incoming):
+        try:
+            return job.send(incoming)
+        except StopIteration as end:
+            totals.append(end.value)
 
-    def alltoall(self, outgoing):
-        self.sent = outgoing[1].copy()
-        return [None, self.sent]
+    while not totals:
+        by_receiver = list(zip(*sent, strict=True))
+        received += np.array([sum(message.nbytes for message in own) for own in by_receiver])
+        sent = list(map(answered, jobs, by_receiver))
+    return totals, received.max()
 
 
 @pytest.mark.parametrize("lines", [0, 1, 7, 8, 9, 300])
@@ -25,12 +32,29 @@ def test_sums_of_every_size_arrive_whole(lines, bits):
     histogram = rng.integers(1 - 2**bits, 2**bits, (lines, 3, 8))
     histogram >>= rng.integers(0, bits + 1, (lines // 20 + 1, 3, 1)).repeat(20, axis=0)[:lines]
     histogram[:2, 0] = np.array([[2**bits - 1], [1 - 2**bits]])[:lines]
-    total = histogram.copy()
-    HistogramSums(Mirror()).add_up(total)
-    assert_array_equal(total, 2 * histogram)
+    assert_array_equal(scattered([histogram] * 2, [lines])[0][0], 2 * histogram)
 
 
 def test_a_message_takes_little_more_than_the_bits_of_the_bins():
     histogram = np.random.default_rng(0).integers(0, 2**9, (1000, 3, 8)).cumsum(axis=0)
-    HistogramSums(communicator := Mirror()).add_up(histogram)
-    assert 8 * communicator.sent.nbytes < 10.5 * histogram.size
+    assert 8 * scattered([histogram] * 2, [1000])[1] < 10.5 * histogram.size
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 8, 40])
+@pytest.mark.parametrize("bins", [[3], [256], [256, 256, 30, 2], [256] * 9])
+def test_each_block_is_totalled_on_one_worker(workers, bins):
+    first_line = np.cumsum([0, *bins])
+    owned = owned_blocks(first_line, workers, 0)
+    assert [block for own in owned for block in own] == list(range(len(bins)))
+    assert owned_blocks(first_line, workers, 1) == owned[1:] + owned[:1]
+    histograms = np.random.default_rng(0).integers(-99, 99, (workers, sum(bins), 3, 8))
+    cuts = [first_line[own.start] for own in owned[1:]]
+    expected = np.split(histograms.sum(axis=0), cuts)
+    for total, right in zip(scattered(histograms, cuts)[0], expected, strict=True):
+        assert_array_equal(total, right)
+
+
+def test_the_few_owners_among_many_workers_are_not_swamped():
+    histogram = np.random.default_rng(0).integers(0, 2**9, (2000, 3, 8))
+    one = scattered([histogram] * 2, [2000])[1]
+    assert scattered([histogram] * 16, [2000] * 15)[1] < 3 * one

@@ -136,3 +136,11 @@ def test_many_classes(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["many_classes.py", "--rows", "60", "--classes", "3"])
     runpy.run_path(str(BENCH / "many_classes.py"), run_name="__main__")
     assert len(last_cells(capsys.readouterr().out, "| 60 |")) == 3
+
+
+def test_a_clusters_traffic(bench):
+    pytest.importorskip("distributed")
+    report = bench("cluster.py --counts-only --workers 2 3 --scale 0.0002 --rounds 2")
+    most_received = last_cells(report, "| leaves31 |")
+    assert len(most_received) == 2
+    assert min(most_received) > 0

@@ -22,6 +22,7 @@ import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
 from gbdt_gpu.cluster import working  # noqa: E402
+from gbdt_gpu.cluster.channels import Channels  # noqa: E402
 
 WORKERS = 3
 
@@ -117,6 +118,30 @@ def test_threads_within_each_worker_and_a_sample_for_the_bins(client, monkeypatc
 def test_a_pool_too_small_to_keep_histograms(client, monkeypatch):
     monkeypatch.setattr(workspace, "POOL_BYTES", 1)
     assert_same_fit(client, *problem("binary", 2000, n_estimators=2))
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_workers_divide_wide_and_narrow_features_of_every_kind(client, workers):
+    model, X, y = problem("multiclass", 1500, 43, missing=0.05, n_estimators=2, n_jobs=2)
+    X[:, 20:] = np.abs(X[:, 20:] * np.arange(1, 24)).round()
+    X[:, 5] = X[:, 0]  # a tie
+    y = (y + (X[:, 42] > 15) + (X[:, 21] > 1)) % 3
+    model.set_params(categorical_features=[21, 30], max_features=0.7)
+    assert_same_fit(client, model, X, y, workers=workers)
+
+
+def test_the_trees_of_a_batch_share_their_exchanges(client, monkeypatch):
+    alltoall, calls = Channels.alltoall, []
+    monkeypatch.setattr(Channels, "alltoall", lambda *own: calls.append(0) or alltoall(*own))
+    model, X, _ = problem("multiclass", 900, max_leaf_nodes=2)
+
+    def exchanges(classes, rounds):
+        calls.clear()
+        y = np.argsort(np.argsort(X[:, 0])) * classes // len(X)
+        model.set_params(n_estimators=rounds).fit(spread(client, X), y)
+        return len(calls)
+
+    assert exchanges(6, 2) - exchanges(6, 1) == exchanges(3, 2) - exchanges(3, 1) > 0
 
 
 def test_sampling_by_gradient(client):
@@ -326,6 +351,15 @@ def test_cards_give_the_cpus_model(client, gpu):
     model.set_params(n_estimators=2, max_leaf_nodes=6, min_samples_leaf=4, subsample=0.8)
     model.set_params(categorical_features=[1], early_stopping=True, cv=TimeSeriesSplit(2))
     assert assert_same_fit(client, model, X, y, cuts=(0.3, 0.9)).device_ == "cuda:0"
+
+
+@pytest.mark.parametrize("room", ["for all", "for one"])
+def test_cards_divide_the_features_of_a_batch_of_trees(client, gpu, monkeypatch, room):
+    if room == "for one":
+        monkeypatch.setattr("gbdt_gpu.backends.memory.POOL_BYTES", 1)
+    model, X, y = problem("multiclass", gpu.size(200, 50_000), 11, levels=5, device="cuda")
+    model.set_params(n_estimators=1, max_leaf_nodes=4, min_samples_leaf=4, categorical_features=[1])
+    assert_same_fit(client, model, X[:, ::-1], y, cuts=(0.4,))
 
 
 def test_cards_share_their_vector_leaves(client, gpu):

@@ -20,6 +20,7 @@ from gbdt_gpu.backends.cpu.cluster_grower import CpuClusterGrower
 from gbdt_gpu.backends.cpu.grower import CpuGrower
 from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
 from gbdt_gpu.backends.cpu.vector_passes import CpuVectorPasses
+from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper
@@ -106,7 +107,10 @@ class CpuBackend(Backend):
 
     def together(self, steps: Sequence[Step]) -> Step:
         jobs = [job for step in steps if isinstance(step, Jobs) for job in step.jobs]
-        others = [step for step in steps if not isinstance(step, Jobs)]
+        others = [step for step in steps if not isinstance(step, Jobs | SharedExchanges)]
+        if talking := [step for step in steps if isinstance(step, SharedExchanges)]:
+            trees = [job for step in talking for job in step.jobs]
+            others.append(SharedExchanges(talking[0].communicator, trees))
         return super().together([Jobs(self.thread_pool, jobs), *others] if jobs else others)
 
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:

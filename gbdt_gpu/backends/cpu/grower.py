@@ -22,7 +22,7 @@ class HostGrower(Grower):
     The outputs are dealt to some teams of threads, and each team has its own work space.
     """
 
-    expansions_per_leaf, grows_side_by_side = 1, True
+    expansions_per_leaf = 1
 
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs, work: int) -> None:
         """`work` is that of summing all the rows."""
@@ -32,8 +32,12 @@ class HostGrower(Grower):
         self._thread_pool, self._work = thread_pool, work
         self.leaves = aligned_zeros(self._rows.scores.shape, np.int32)
         self.trees = host_trees(len(self.leaves), self._max_leaves)
-        self._teams = teams_for(len(thread_pool), len(self.leaves) * self.grows_side_by_side, work)
-        self._threads = len(thread_pool) // self._teams
+        self._teams, self._threads = self._form_teams(inputs)
+
+    def _form_teams(self, inputs: GrowerInputs) -> tuple[int, int]:
+        """How many teams there are, and the threads of each."""
+        teams = teams_for(len(self._thread_pool), len(self.leaves), self._work)
+        return teams, len(self._thread_pool) // teams
 
     @cached_property
     def _places(self) -> list[tuple[Tree, workspace.RowSpace]]:

@@ -10,7 +10,7 @@ import numpy as np
 from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step, padded, tiles
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
-from gbdt_gpu.backends.cuda.cluster_grower import CudaClusterGrower
+from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
@@ -112,7 +112,11 @@ class CudaBackend(Backend):
         trees = [job for step in steps if isinstance(step, TreeJobs) for job in step.jobs]
         joined: list[Step] = [Jobs(self.device, jobs)] if jobs else []
         joined += [TreeJobs(self._space, trees)] if trees else []
-        return super().together(joined + [s for s in steps if not isinstance(s, Jobs | TreeJobs)])
+        if talking := [step for step in steps if isinstance(step, ClusterTrees)]:
+            shared = [tree for step in talking for tree in step.trees]
+            joined.append(ClusterTrees(self._space, talking[0].communicator, shared))
+        others = [s for s in steps if not isinstance(s, Jobs | TreeJobs | ClusterTrees)]
+        return super().together(joined + others)
 
     def _step(self, items: int, kernel: Kernel, *arguments: Any, **host_arrays: Any) -> Step:
         """Bind a kernel whose last arguments are the copies of a `Job`'s arrays."""

@@ -130,7 +130,7 @@ class TreeJobs:
     def _turns(self) -> list[Turn]:
         space = self._space
         most = TREES_PER_PROCESSOR * space.device.processors
-        turns = list(_in_turns(self.jobs, space.budget(), most))
+        turns = list(in_turns(self.jobs, space.budget(), most))
         space.take(max(map(_bytes, turns)))
         return [Turn(space, jobs) for jobs in turns]
 
@@ -143,7 +143,7 @@ def _bytes(jobs: Sequence[TreeJob]) -> int:
     return sum(job.bytes for job in jobs)
 
 
-def _in_turns(jobs: Sequence[TreeJob], budget: int, most: int) -> Iterator[list[TreeJob]]:
+def in_turns(jobs: Sequence[TreeJob], budget: int, most: int) -> Iterator[list[TreeJob]]:
     """Fill each turn up to `budget` bytes and `most` trees. A larger tree has a turn to itself."""
     turn, size = list[TreeJob](), 0
     for job in jobs:

@@ -1,32 +1,90 @@
 """A GPU's steps in growing a cluster's trees."""
 
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import GrowerInputs
-from gbdt_gpu.backends.cluster_grower import ClusterGrower
-from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.cuda.batch import PlacedTrees, TreeJob, WorkSpace
+from gbdt_gpu.backends.base import GrowerInputs, Step
+from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower
+from gbdt_gpu.backends.communicator import Communicator, RowPartition
+from gbdt_gpu.backends.cuda.batch import BoundTree, Place, PlacedTrees, TreeJob, WorkSpace, in_turns
 from gbdt_gpu.backends.cuda.grower import CudaGrower
+from gbdt_gpu.backends.exchanges import Exchanging, SharedExchanges
 from gbdt_kernels.cuda.device import compile_together, upload
 from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.rules.records import BLOCK, NO_SLOT
 
 
-class _HalvedWaves(PlacedTrees):
-    """One tree, whose waves stop between the sums and the scan."""
+class _PausingWaves(PlacedTrees):
+    """One tree, whose waves stop after the sums and after the scan."""
 
-    def __init__(self, space: WorkSpace, job: TreeJob) -> None:
-        super().__init__(space, [job])
-        device, (self.tree,) = space.device, self.trees
-        self.slots = cupy.empty(len(self.tree.growth.searches), np.int64)
-        listing = Kernel("histogram.list_summed")
-        summing = [
-            *self.tree.summing,
-            device.over(len(self.slots), listing, self.tree.growth, self.slots),
+    def __init__(self, space: WorkSpace, job: TreeJob, start: int) -> None:
+        """Its part of the work space begins at byte `start`."""
+
+        def bind(place: Place) -> BoundTree:
+            return job.bind(place._replace(memory=place.memory[start:]))
+
+        super().__init__(space, [job._replace(bind=bind, bytes=start + job.bytes)])
+        device, (tree,) = space.device, self.trees
+        self.tree, growth = tree, tree.growth
+        self.slots = cupy.empty(len(growth.searches), np.int64)
+        listing = device.over(len(self.slots), Kernel("histogram.list_summed"), growth, self.slots)
+        stages = [*tree.summing, listing], tree.scanning, tree.planning + tree.closing
+        compile_together([*itertools.chain(*stages[::-1]), *tree.opening], space.cores)
+        self.sum, self.scan, self.plan = map(device.graph, stages)
+        self.pool = growth.pool.memory.view(np.int64).reshape(len(growth.pool), -1, 3, BLOCK)
+        self.best_keys = growth.best_keys.memory.view(np.int64)
+        words = growth.candidates.memory.view(np.int64)
+        self.candidates = words.reshape(*growth.candidates.shape, CANDIDATE_WORDS)
+        self.searches, self.summed = 0, list[int]()  # in this wave
+
+
+class ClusterTree(NamedTuple):
+    """One tree to grow every round, once it has a place."""
+
+    job: TreeJob
+    growth: Callable[[_PausingWaves, int], Exchanging[None]]
+
+
+class ClusterTrees:
+    """Grows some trees whenever it is called. As many as every GPU has room for share messages."""
+
+    def __init__(
+        self, space: WorkSpace, communicator: Communicator, trees: Sequence[ClusterTree]
+    ) -> None:
+        self._space, self.communicator, self.trees = space, communicator, trees
+        # Python 3.11 locks a cached_property for all instances, so one that talks could deadlock.
+        self._turns: list[SharedExchanges] = []
+
+    def _plan_turns(self) -> list[SharedExchanges]:
+        space, own = self._space, [tree.job for tree in self.trees]
+        sizes = [space.budget(), *(job.bytes for job in own)]
+        budgets, *by_job = zip(*self.communicator.allgather(sizes), strict=True)
+        largest = [
+            job._replace(bytes=max(each), goes_alone=False)
+            for job, each in zip(own, by_job, strict=True)
         ]
-        scanning = [*self.tree.scanning, *self.tree.planning, *self.tree.closing]
-        compile_together(scanning + summing + self.tree.opening, space.cores)
-        self.sum, self.scan = device.graph(summing), device.graph(scanning)
+        ends = itertools.accumulate(map(len, in_turns(largest, min(budgets), len(own))), initial=0)
+        turns = [self.trees[slice(*span)] for span in itertools.pairwise(ends)]
+        space.take(max(sum(tree.job.bytes for tree in turn) for turn in turns))
+        return list(map(self._placed, turns))
+
+    def _placed(self, trees: Sequence[ClusterTree]) -> SharedExchanges:
+        starts = itertools.accumulate((tree.job.bytes for tree in trees), initial=0)
+        jobs = [
+            functools.partial(tree.growth, _PausingWaves(self._space, tree.job, start))
+            for tree, start in zip(trees, starts, strict=False)
+        ]
+        return SharedExchanges(self.communicator, jobs)
+
+    def __call__(self) -> None:
+        self._turns = self._turns or self._plan_turns()
+        for turn in self._turns:
+            turn()
 
 
 class CudaClusterGrower(ClusterGrower, CudaGrower):
@@ -35,50 +93,91 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
     def __init__(self, space: WorkSpace, inputs: GrowerInputs, partition: RowPartition) -> None:
         ClusterGrower.__init__(self, partition, inputs.settings)
         CudaGrower.__init__(self, space, inputs)
-        self._by_output = [_HalvedWaves(space, self._job(k)) for k in range(len(self.leaves))]
+        self._placed: dict[int, _PausingWaves] = {}  # by output, while its tree grows
+        self._each_alone = [self._trees([output]) for output in range(len(self.leaves))]
+
+    def _trees(self, outputs: Sequence[int]) -> ClusterTrees:
+        def growth(output: int, waves: _PausingWaves, turn: int) -> Exchanging[None]:
+            self._placed[output] = waves
+            yield from self._growth(output, turn)
+            del self._placed[output]
+
+        trees = [ClusterTree(self._job(k), functools.partial(growth, k)) for k in outputs]
+        return ClusterTrees(self._space, self._communicator, trees)
+
+    def grow(self, output: int) -> None:
+        self._each_alone[output]()
+
+    def growing(self) -> list[Step]:
+        return [self._trees(range(len(self.leaves)))]
 
     def _pool_bytes(self) -> int:
         """The pool decides which nodes are summed, so it has one size on every GPU."""
         return min(self._communicator.allgather(super()._pool_bytes()))
 
+    @property
+    def _first_line(self) -> np.ndarray:
+        return self._layout.host["first_line"]
+
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
         return self._searched[output][upload(places)].get()
 
     def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
-        self._waves, on_device = self._by_output[output], upload(anchors)
-        self._bind_measuring(output, on_device, self._waves.exponent_stats[0])()
-        return self._waves.exponent_stats[0].get()
+        exponent_stats, on_device = self._placed[output].exponent_stats[0], upload(anchors)
+        self._bind_measuring(output, on_device, exponent_stats)()
+        return exponent_stats.get()
 
     def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
-        self._waves.exponent_stats[0].set(exponent_stats)
-        self._waves.orders.send()
-        for launch in self._waves.tree.opening:
+        waves = self._placed[output]
+        waves.exponent_stats[0].set(exponent_stats)
+        waves.orders.send()
+        for launch in waves.tree.opening:
             launch()
-        return int(self._waves.tree.growth.fills.memory.view(np.int64)[0])
+        return int(waves.tree.growth.fills.memory.view(np.int64)[0])
 
-    def _plant(self, rows: int, held: int) -> None:
-        self._sampled = upload(np.array([rows], np.int64))
-        self._bind_plan(self._waves.tree.growth, self._sampled)()
+    def _plant(self, output: int, rows: int, held: int) -> None:
+        waves, sampled = self._placed[output], upload(np.array([rows], np.int64))
+        self._bind_plan(waves.tree.growth, sampled)()
+        self._fetch_plan(waves)
 
-    def _sum_wave(self, output: int) -> np.ndarray:
-        self._waves.sum()
-        return self._waves.slots.get()
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """A slot comes at a time, so that the GPU needs no room for a copy."""
+        waves = self._placed[output]
+        waves.sum()
+        waves.summed = [slot for slot in waves.slots.get().tolist() if slot != NO_SLOT]
+        histograms = np.empty((len(waves.summed), *waves.pool.shape[1:]), np.int64)
+        for slot, histogram in zip(waves.summed, histograms, strict=True):
+            waves.pool[slot].get(out=histogram)
+        return histograms, np.arange(len(histograms))
 
-    def _add_up(self, slots: np.ndarray) -> None:
-        """A slot at a time, so that the GPU needs no room for a copy."""
-        pool = self._waves.tree.growth.pool
-        pool = pool.memory.view(np.int64).reshape(pool.shape)
-        histograms = np.empty((len(slots), pool.shape[1]), np.int64)
-        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
-            pool[slot].get(out=histogram)
-        self._sums.add_up(histograms)
-        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
-            pool[slot].set(histogram)
+    def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
+        """The other workers' features are left with no rows, so the scan finds no split there."""
+        waves = self._placed[output]
+        histogram = np.zeros(waves.pool.shape[1:], np.int64)
+        for slot, own in zip(waves.summed, totals, strict=True):
+            histogram[lines] = own
+            waves.pool[slot].set(histogram)
 
-    def _scan_wave(self, output: int) -> bool:
-        self._waves.scan()
-        self._waves.reports.fetch()
-        return bool(self._waves.controls["tasks"][0])
+    def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
+        waves = self._placed[output]
+        candidates = waves.candidates[: waves.searches]
+        candidates.set(np.zeros(candidates.shape, np.int64))  # the scan writes only what it finds
+        waves.scan()
+        found = candidates.get()
+        return found[np.arange(len(found)), found[..., 0].argmax(axis=1)]
+
+    def _plan_wave(self, output: int, best: np.ndarray) -> bool:
+        """Every column gets the best split, so the plan finds it in that of its feature."""
+        waves = self._placed[output]
+        waves.candidates[: len(best)].set(best[:, None].repeat(waves.candidates.shape[1], axis=1))
+        waves.best_keys[: len(best)].set(best[:, 0].copy())
+        waves.plan()
+        return self._fetch_plan(waves)
+
+    def _fetch_plan(self, waves: _PausingWaves) -> bool:
+        waves.reports.fetch()
+        waves.searches = 2 * int(waves.controls["tasks"][0])
+        return waves.searches > 0
 
     def _finish(self, output: int) -> None:
         """The last wave has found the leaves, and fetched the tree."""

@@ -73,10 +73,10 @@ def _merge_partials(part: int, parts: int, partials: Array, lines: int) -> None:
 @rule
 def _first_word(words: Words, rows: int, part: int, parts: int) -> int:
     """Where a part's words begin, so that all the parts cost about the same."""
-    count = len(words.first_block) - 1
-    twice_target = 2 * (count * rows + _line_of(words, count) * LINE_COST) * part // parts
+    count, top = len(words.first_block) - 1, _line_of(words, 0)
+    twice_target = 2 * (count * rows + (_line_of(words, count) - top) * LINE_COST) * part // parts
     for word in range(count):
-        lines = _line_of(words, word) + _line_of(words, word + 1)
+        lines = _line_of(words, word) + _line_of(words, word + 1) - 2 * top
         if (2 * word + 1) * rows + lines * LINE_COST >= twice_target:
             return word
     return count
@@ -200,4 +200,5 @@ def search_children(
         steps, unbuilt, by_rows,
     )  # fmt: skip
     in_parallel(thread_pool, parts, bind(_search_part, arguments))
-    adopt_best(tree, layout, children, space.best[:parts])
+    if steps == SUM | SCAN:  # a worker of a cluster has only some of the features
+        adopt_best(tree, layout, children, space.best[:parts])

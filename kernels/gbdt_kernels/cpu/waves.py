@@ -8,7 +8,7 @@ from gbdt_kernels.cpu.compiler import kernel
 from gbdt_kernels.cpu.leaves import sum_leaves
 from gbdt_kernels.cpu.partition import partition, sample_rows
 from gbdt_kernels.cpu.rows import measure_exponents
-from gbdt_kernels.cpu.search import SUM, search_children
+from gbdt_kernels.cpu.search import SUM, adopt_best, search_children
 from gbdt_kernels.cpu.words import Words
 from gbdt_kernels.cpu.workspace import Histograms, RowSpace
 from gbdt_kernels.rules.fixed_point import middle_gradient, set_precision
@@ -75,22 +75,47 @@ def _close_task(tree: Tree, parent: int, kept_slots: int) -> None:
     tree.state[0].expansions += 1
 
 
+@rule
+def _take_best(by_thread: Array, found: Array) -> None:
+    """Move each child's best candidate, as words with the key first, from the threads' own."""
+    for thread in range(len(by_thread)):
+        for child in range(2):
+            if by_thread[thread, child, 0] > found[child, 0]:
+                for word in range(found.shape[1]):
+                    found[child, word] = by_thread[thread, child, word]
+            by_thread[thread, child, 0] = 0
+
+
 @kernel
 def work(
     thread_pool: Array, tree: Tree, layout: Layout, words: Words, space: Histograms, rows: RowSpace,
-    X_binned: Array, grad_hess: Array, tasks: Array, kept_slots: int, slots: Array, step: int,
+    X_binned: Array, grad_hess: Array, tasks: Array, kept_slots: int, slots: Array,
+    best_words: Array, found: Array, step: int,
 ) -> None:  # fmt: skip
-    """SUM the tasks' children and write the `slots` that hold them, by search; or SCAN those."""
+    """SUM the tasks' children and write the `slots` that hold them, by search; or SCAN those.
+
+    A scan writes to `found` the best splits of `words`. `best_words` is `space.best` as int64.
+    """
     for task, parent in enumerate(tasks):
         if step == SUM:
             if parent != ORIGIN:
                 partition(thread_pool, tree, parent, X_binned[tree.found[parent].feature], rows)
             _open_task(tree, parent, task, kept_slots, slots)
-        search_children(
-            thread_pool, tree, layout, words, space, X_binned, grad_hess, rows.order, parent, step
-        )
+        if len(words.first_block) > 1:
+            search_children(
+                thread_pool, tree, layout, words, space, X_binned, grad_hess, rows.order, parent,
+                step,
+            )  # fmt: skip
         if step != SUM:
+            _take_best(best_words, found[2 * task :])
             _close_task(tree, parent, kept_slots)
+
+
+@kernel
+def adopt(tree: Tree, layout: Layout, tasks: Array, best: Array) -> None:
+    """Give the tasks' children their `best` splits: CANDIDATE [task, 1, child]."""
+    for task, parent in enumerate(tasks):
+        adopt_best(tree, layout, by_size(tree, parent), best[task])
 
 
 @kernel
