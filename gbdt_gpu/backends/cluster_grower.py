@@ -6,7 +6,7 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Grower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.exchanges import Exchanging, gathered
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, gathered
 from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
@@ -15,6 +15,9 @@ from gbdt_kernels.rules.records import BLOCK, CANDIDATE
 CANDIDATE_WORDS = (
     CANDIDATE.itemsize // 8
 )  # a split travels as int64s, of which its key is the first
+# Under this many lines times leaves, two workers do better to swap a lone tree's whole histograms
+# and spare a message a wave. With 1,024 lines, that saved a quarter at 31 leaves and none at 255.
+SMALL_TREE_LINES = 1 << 17
 
 
 class ClusterGrower(Grower):
@@ -29,8 +32,8 @@ class ClusterGrower(Grower):
         self._holds_anchor = np.searchsorted(partition.rows, anchors, "right") > places
         self._anchor_places = places * self._holds_anchor
 
-    def _growth(self, output: int, turn: int) -> Exchanging[None]:
-        """Grow one output's tree. `turn` is as in `owned_blocks`."""
+    def _growth(self, output: int, seat: Seat) -> Exchanging[None]:
+        """Grow one output's tree."""
         workers = self._communicator.size
         own_anchors = self._grad_hess_at(output, self._anchor_places) * self._holds_anchor
         anchors = (yield from gathered(own_anchors, workers)).sum(axis=0)
@@ -41,29 +44,33 @@ class ClusterGrower(Grower):
         if self._samples:
             rows = int((yield from gathered(np.array([held], np.int64), workers)).sum())
         self._plant(output, rows, held)
-        yield from self._waves(output, turn)
+        yield from self._waves(output, seat)
         self._finish(output)
         sums = self.trees.leaf_sums[output, : self.trees.state["splits"][output] + 1]
         sums[...] = (yield from gathered(sums, workers)).sum(axis=0)
 
-    def _waves(self, output: int, turn: int) -> Exchanging[None]:
+    def _waves(self, output: int, seat: Seat) -> Exchanging[None]:
         """A worker owns the same features throughout a tree, since it subtracts their totals."""
         rank, workers, first_line = (
             self._communicator.rank,
             self._communicator.size,
             self._first_line,
         )
-        owned = owned_blocks(first_line, workers, turn)
+        owned = owned_blocks(first_line, workers, seat.number)
+        is_small = int(first_line[-1]) * self.trees.values.shape[1] < SMALL_TREE_LINES
+        if both_own_all := workers == 2 and seat.jobs == 1 and is_small:
+            owned = [range(len(first_line) - 1)] * workers
         spans = [slice(first_line[blocks.start], first_line[blocks.stop]) for blocks in owned]
         more = True
         while more:
             pool, slots = self._sum_wave(output)
-            pieces = [pool[slots, span].reshape(-1, 3, BLOCK) for span in spans]
-            totals = yield from reduce_scatter(pieces, rank)
-            totals = totals.reshape(len(slots), spans[rank].stop - spans[rank].start, 3, BLOCK)
-            self._keep(output, spans[rank], totals)
-            found = yield from gathered(self._scan_wave(output, owned[rank]), workers)
-            best = found[found[..., 0].argmax(axis=0), np.arange(found.shape[1])]
+            pieces = [pool[slots, span] for span in spans]
+            totals = yield from reduce_scatter([p.reshape(-1, 3, BLOCK) for p in pieces], rank)
+            self._keep(output, spans[rank], totals.reshape(pieces[rank].shape))
+            best = self._scan_wave(output, owned[rank])
+            if not both_own_all:
+                found = yield from gathered(best, workers)
+                best = found[found[..., 0].argmax(axis=0), np.arange(len(best))]
             more = self._plan_wave(output, best)
 
     @property
@@ -88,7 +95,7 @@ class ClusterGrower(Grower):
         """Make the root, which has `rows` rows in all and `held` of them here."""
 
     @abstractmethod
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray | slice]:
         """Partition the wave's nodes and sum their children.
 
         Return a pool [slot, line, sum, lane] on the host, and its slots that have those sums.

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,22 +13,29 @@ Result = TypeVar("Result")
 Exchanging = Generator[list[np.ndarray], list[np.ndarray], Result]
 
 
+class Seat(NamedTuple):
+    """A job's place among those that share their messages."""
+
+    number: int
+    jobs: int
+
+
 def gathered(array: np.ndarray, workers: int) -> Exchanging[np.ndarray]:
     """Stack every worker's int64 array, by rank."""
     parts = yield [array.reshape(-1)] * workers
-    return np.stack(parts).reshape(workers, *array.shape)
+    return np.concatenate(parts).reshape(workers, *array.shape)
 
 
 class SharedExchanges:
-    """A step that takes some jobs to their ends. Each is started with its number among them."""
+    """A step that takes some jobs to their ends. Each is started with its `Seat`."""
 
     def __init__(
-        self, communicator: Communicator, jobs: Sequence[Callable[[int], Exchanging[None]]]
+        self, communicator: Communicator, jobs: Sequence[Callable[[Seat], Exchanging[None]]]
     ) -> None:
         self.communicator, self.jobs = communicator, jobs
 
     def __call__(self) -> None:
-        running = [job(number) for number, job in enumerate(self.jobs)]
+        running = [job(Seat(number, len(self.jobs))) for number, job in enumerate(self.jobs)]
         waiting = {job: next(job) for job in running}
         while waiting:
             answers = self._exchange(list(waiting.values()))
@@ -40,6 +47,8 @@ class SharedExchanges:
     def _exchange(self, by_job: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
         """Send each worker one message: the lengths of the jobs' vectors, and then the vectors."""
         rank, count = self.communicator.rank, len(by_job)
+        if count == 1:  # nothing to join
+            return [self.communicator.alltoall(by_job[0])]
         outgoing = [
             None if other == rank else np.concatenate([list(map(len, vectors)), *vectors])
             for other, vectors in enumerate(zip(*by_job, strict=True))

@@ -9,7 +9,7 @@ from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, Step, divi
 from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.grower import CpuGrower
-from gbdt_gpu.backends.exchanges import Exchanging, SharedExchanges
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_kernels.cpu import waves, workspace
 from gbdt_kernels.cpu.search import SCAN, SUM
 from gbdt_kernels.cpu.words import Words
@@ -33,7 +33,8 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         ClusterGrower.__init__(self, partition, inputs.settings)
         CpuGrower.__init__(self, thread_pool, inputs)
         # By output: the nodes that this wave expands, those of every wave, and the slots it sums.
-        self._tasks, self._expanded, self._summed = (dict[int, np.ndarray]() for _ in range(3))
+        self._tasks, self._expanded = dict[int, np.ndarray](), dict[int, np.ndarray]()
+        self._summed: dict[int, np.ndarray | slice] = {}
 
     def _form_teams(self, inputs: GrowerInputs) -> tuple[int, int]:
         """Teams take turns with all the threads. Each has a whole pool, on every worker alike."""
@@ -44,9 +45,9 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         SharedExchanges(self._communicator, [partial(self._growth, output)])()
 
     def growing(self) -> list[Step]:
-        def grow_in_turn(team: int, turn: int) -> Exchanging[None]:
+        def grow_in_turn(team: int, seat: Seat) -> Exchanging[None]:
             for output in range(team, len(self.leaves), self._teams):
-                yield from self._growth(output, turn)
+                yield from self._growth(output, seat)
 
         jobs = [partial(grow_in_turn, team) for team in range(self._teams)]
         return [SharedExchanges(self._communicator, jobs)]
@@ -94,9 +95,11 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         )  # fmt: skip
         return slots, found
 
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray | slice]:
         slots, _ = self._search(output, self._words, SUM)
-        self._summed[output] = slots[slots != NO_SLOT]
+        self._summed[output] = slots = slots[slots != NO_SLOT]
+        if len(slots) and (np.diff(slots) == 1).all():  # as they are until the pool is full
+            self._summed[output] = slice(slots[0], slots[-1] + 1)  # which spares a copy
         return self._spaces[output % self._teams].pool, self._summed[output]
 
     def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower
 from gbdt_gpu.backends.communicator import Communicator, RowPartition
 from gbdt_gpu.backends.cuda.batch import BoundTree, Place, PlacedTrees, TreeJob, WorkSpace, in_turns
 from gbdt_gpu.backends.cuda.grower import CudaGrower
-from gbdt_gpu.backends.exchanges import Exchanging, SharedExchanges
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_kernels.cuda.device import compile_together, upload
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT
@@ -47,7 +47,7 @@ class ClusterTree(NamedTuple):
     """One tree to grow every round, once it has a place."""
 
     job: TreeJob
-    growth: Callable[[_PausingWaves, int], Exchanging[None]]
+    growth: Callable[[_PausingWaves, Seat], Exchanging[None]]
 
 
 class ClusterTrees:
@@ -97,9 +97,9 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         self._each_alone = [self._trees([output]) for output in range(len(self.leaves))]
 
     def _trees(self, outputs: Sequence[int]) -> ClusterTrees:
-        def growth(output: int, waves: _PausingWaves, turn: int) -> Exchanging[None]:
+        def growth(output: int, waves: _PausingWaves, seat: Seat) -> Exchanging[None]:
             self._placed[output] = waves
-            yield from self._growth(output, turn)
+            yield from self._growth(output, seat)
             del self._placed[output]
 
         trees = [ClusterTree(self._job(k), functools.partial(growth, k)) for k in outputs]
@@ -140,7 +140,7 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         self._bind_plan(waves.tree.growth, sampled)()
         self._fetch_plan(waves)
 
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, slice]:
         """A slot comes at a time, so that the GPU needs no room for a copy."""
         waves = self._placed[output]
         waves.sum()
@@ -148,7 +148,7 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         histograms = np.empty((len(waves.summed), *waves.pool.shape[1:]), np.int64)
         for slot, histogram in zip(waves.summed, histograms, strict=True):
             waves.pool[slot].get(out=histogram)
-        return histograms, np.arange(len(histograms))
+        return histograms, slice(None)
 
     def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
         """The other workers' features are left with no rows, so the scan finds no split there."""
