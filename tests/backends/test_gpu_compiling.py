@@ -62,7 +62,7 @@ def test_every_kernel_assembles_for_every_generation(machine):
         Path(__file__).with_name("assemble.py"), input=pickle.dumps([*builds.values()])
     )
     found = list(map(json.loads, printed.stdout.splitlines()))
-    assert len(found) == 4 * len(builds)
+    assert len(found) == 4 * len({name for name, _ in builds})
     assert [each for each in found if each[2] > MOST_STACK] == []
     for code, build in kernels.builds.items():  # workstation cards are slow in float64
         if re.match("scan|histogram|partition|plan|sparse|leaves.sum", build.kernel.name):

@@ -94,9 +94,11 @@ def test_a_prediction_in_turns_is_the_same(monkeypatch):
     pairs = model.shap_interaction_values(X[:50])
     monkeypatch.setattr(explainer, "LEAVES_PER_TURN", 50)
     assert_array_equal(model.shap_interaction_values(X[:50]), pairs)
-    calls, kernel = [], backend.predict.predict
+    calls, bind = [], backend.predict.predict
     monkeypatch.setattr(backend, "WORK_PER_CALL", 768 * 50)
-    monkeypatch.setattr(backend.predict, "predict", lambda *a: calls.append(kernel(*a)))
+    monkeypatch.setattr(
+        backend.predict, "predict", lambda *a, **k: calls.append(a) or bind(*a, **k)
+    )
     assert_array_equal(model.predict_proba(X), expected[0])
     assert_array_equal(model.apply(X), expected[1])
     assert len(calls) > 5

@@ -47,6 +47,7 @@ def table(seed=0):
 TARGETS = {
     "number": lambda y: y,
     "numbers": lambda y: np.column_stack([y, -(y**2)]),
+    "share": lambda y: 1 / (1 + np.exp(-y / 4)),
     "positive": lambda y: np.exp(y / 3),
     "positives": lambda y: np.exp(np.column_stack([y, -y]) / 3),
     "class": lambda y: np.where(y > 1, "yes", "no"),
@@ -64,6 +65,7 @@ CASES = {
     "ordered": (GBDTRegressor, "number", {"loss": "quantile", "quantile": [0.48, 0.5, 0.52]}),
     "normal_mean": (GBDTRegressor, "number", {"loss": "normal"}),
     "lognormal_mean": (GBDTRegressor, "positive", {"loss": "lognormal"}),
+    "proportion": (GBDTRegressor, "share", {"loss": "cross_entropy"}),
     "two_classes": (GBDTClassifier, "class", {}),
     "doubled_two_classes": (GBDTClassifier, "flag", {"loss": "exponential"}),
     "softmax": (GBDTClassifier, "classes", {}),
