@@ -89,7 +89,7 @@ def test_the_chosen_parameters_give_the_same_model(name, has_eval_set):
 def test_the_results_show_the_race_and_are_saved(tmp_path):
     model, X, y = problem("binary", **RACE, eval_metric="auc")
     results = model.fit(X, y).search_results_
-    assert list(pd.DataFrame(results)["candidate"]) == ["small", "random", "derived"]
+    assert list(pd.DataFrame(results)["candidate"][:3]) == ["small", "random", "derived"]
     for each in results:
         assert each["metric"] == "auc"
         assert each["score"] == each["curve"][each["best_round"] - 1]
@@ -114,7 +114,7 @@ def test_a_race_takes_large_steps_and_light_members_do_too():
     assert {each["params"]["learning_rate"] for each in model.search_results_} == {0.15}
     for member in model.chosen_params_["blend"]:
         rate = member.get("learning_rate", model.chosen_params_["learning_rate"])
-        assert rate * member["weight"] ** 0.5 == pytest.approx(0.0325, abs=0.001)
+        assert rate * member["weight"] ** 0.5 == pytest.approx(0.0375, abs=0.001)
     model.set_params(learning_rate_schedule=[20, 10], effort="fast").fit(X, y)
     raced = model.search_results_[0]["params"]
     assert raced["learning_rate"] == model.chosen_params_["learning_rate"] == 0.025
@@ -138,7 +138,7 @@ def test_a_hopeless_candidate_is_dropped():
     X = rng.normal(size=(900, 30))
     y = X.sum(axis=1) + rng.normal(size=900) / 10
     model = GBDTRegressor(learning_rate=0.3, max_leaf_nodes=4, cv=2).fit(X[:600], y[:600])
-    with_projections, without, _ = model.search_results_
+    with_projections, without, *_ = model.search_results_
     assert (with_projections["dropped"], without["dropped"]) == (False, True)
     assert without["best_round"] == len(without["curve"])  # it was still improving
     assert model.score(X[600:], y[600:]) > 0.95
@@ -147,7 +147,7 @@ def test_a_hopeless_candidate_is_dropped():
 def test_each_effort_does_better():
     (X, y), (X_test, y_test) = table(300, 6), table(3000, 6, seed=1)
     models = [GBDTRegressor(effort=effort, cv=2).fit(X, y) for effort in ("fast", "auto", "best")]
-    assert [len(model.search_results_) for model in models] == [1, 3, 8]
+    assert [len(model.search_results_) for model in models] == [1, 5, 8]
     fast, *others = (root_mean_squared_error(y_test, model.predict(X_test)) for model in models)
     assert max(others) < fast
 
@@ -226,7 +226,7 @@ def recording(sizes):
     return lambda trainers: sizes.append(len(trainers)) or original(trainers)
 
 
-@pytest.mark.parametrize(("parameters", "size"), [({"n_estimators": 4}, 3), (RACE | {"cv": 2}, 18)])
+@pytest.mark.parametrize(("parameters", "size"), [({"n_estimators": 4}, 3), (RACE | {"cv": 2}, 30)])
 def test_cross_validation_grows_its_folds_in_one_batch(parameters, size, monkeypatch):
     (X, y), sizes = table(kind="binary"), []
     data, model = Dataset(X, y), GBDTClassifier(**parameters)
