@@ -16,8 +16,8 @@ CANDIDATE_WORDS = (
     CANDIDATE.itemsize // 8
 )  # a split travels as int64s, of which its key is the first
 # Under this many lines times leaves, two workers do better to swap a lone tree's whole histograms
-# and spare a message a wave. With 1,024 lines, that saved a quarter at 31 leaves and none at 255.
-SMALL_TREE_LINES = 1 << 17
+# and spare a message a wave. With 1,024 lines, that saved a quarter at 31 leaves, a tenth at 255.
+SMALL_TREE_LINES = 1 << 20
 
 
 class ClusterGrower(Grower):
