@@ -291,3 +291,13 @@ def test_a_damaged_feature_is_refused(kind, change):
             archive.writestr(name, content)
     with pytest.raises(ValueError, match="damaged"):
         runtime.load(file.getvalue())
+
+
+def test_every_family_gives_the_cpus_model_on_a_gpu(gpu):
+    X, y = derivable()
+    model = GBDTRegressor(**QUICK | {"n_estimators": 3}, derived_features=FAMILIES)
+    on_cpu, on_gpu = (clone(model).set_params(device=d).fit(X, y) for d in ("cpu", "cuda"))
+    derived = on_gpu._fit.model.derived
+    assert {getattr(each, "family", "crosses") for each in derived} == set(FAMILIES)
+    assert saved_bytes(on_gpu) == saved_bytes(on_cpu)
+    assert_array_equal(on_gpu.predict(odd_rows()), on_cpu.predict(odd_rows()))
