@@ -1,11 +1,14 @@
 """Where a model's trees are kept while it trains."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.model.ensemble import FittedTree
 from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest
+
+_KINDS: tuple[Any, ...] = np.int64, SPLIT, np.float64, np.int64, np.float64  # of a copy's parts
 
 
 class Rounds:
@@ -35,17 +38,15 @@ class Rounds:
         """The trees from the `first` round, up to this many rounds or to the end."""
         if not (copies := self._copies[first:rounds]):
             return []
-        joined = [b"".join(own) for own in zip(*copies, strict=True)]
-        first_split, counts = (np.frombuffer(joined[part], np.int64) for part in (0, 3))
-        splits, values, hessians = (
-            np.frombuffer(joined[1], SPLIT),
-            *map(np.frombuffer, joined[2::2]),
+        first_split, splits, values, counts, hessians = (
+            np.frombuffer(b"".join(parts), kind)
+            for parts, kind in zip(zip(*copies, strict=True), _KINDS, strict=True)
         )
         values = values if self._leaf_width == 1 else values.reshape(-1, self._leaf_width)
         ends = np.diff(first_split.reshape(len(copies), -1)).cumsum().tolist()
         trees, outputs = [], itertools.cycle(self.latest.outputs.tolist())
-        for t, (first, last) in enumerate(itertools.pairwise([0, *ends])):
-            own = slice(first + t, last + t + 1)
+        for t, (start, stop) in enumerate(itertools.pairwise([0, *ends])):
+            own = slice(start + t, stop + t + 1)
             by_leaf = values[own], counts[own], hessians[own]
-            trees.append(FittedTree(next(outputs), splits[first:last], *by_leaf))
+            trees.append(FittedTree(next(outputs), splits[start:stop], *by_leaf))
         return trees

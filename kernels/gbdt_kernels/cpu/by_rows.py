@@ -4,7 +4,7 @@ If it has fewer rows than the features have bins, each bin is replaced by its ra
 so the histogram has a line for each row and not for each bin. A random cut needs three lines.
 """
 
-from numpy import int8, uint8, uint32
+from numpy import int8, int64, uint8, uint32
 
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.histogram import GRAD_HESS, JOINT, PACKED, accumulate, flush, pack
@@ -76,7 +76,7 @@ def _cut_at_random(
         below_least, greatest = min(below_least, own - 1), max(greatest, own)  # the missing wrap
     for lane in range(BLOCK):
         feature, least = layout.features[positions[lane]], below_least[lane] + 1
-        cuts[lane] = drawn_bin(node.path, feature, least, cast(greatest[lane], int8) & 255)
+        cuts[lane] = drawn_bin(node.path, feature, least, cast(greatest[lane], int64))
     last = tiled(cuts[lanes(0, BLOCK)], WIDTH)
     for at in range(0, node.count * BLOCK, WIDTH):
         some = bins[lanes(at, WIDTH)]

@@ -83,9 +83,10 @@ class Jobs:
     @functools.cached_property
     def _tables(self) -> tuple[np.ndarray, ...]:
         rows = [(c.function, c.memory.ctypes.data, c.threads, c.work) for j in self.jobs for c in j]
-        progress, stop = np.zeros((len(self.jobs), MAILBOX), np.int64), 0
-        for own, job in zip(progress, self.jobs, strict=True):
-            own[FIRST : NEXT + 1] = stop, (stop := stop + len(job)), stop - len(job)
+        progress = np.zeros((len(self.jobs), MAILBOX), np.int64)
+        bounds = np.cumsum([0, *map(len, self.jobs)])
+        progress[:, FIRST] = progress[:, NEXT] = bounds[:-1]
+        progress[:, STOP] = bounds[1:]
         threads = len(self._thread_pool)
         count = teams_for(threads, len(self.jobs), max(row[WORK] for row in rows))
         teams = self._thread_pool[: threads - threads % count].reshape(count, -1, MAILBOX)

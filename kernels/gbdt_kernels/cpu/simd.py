@@ -377,12 +377,16 @@ def store_chosen(typing: Any, array: Any, start: Any, vector: Any, mask: Any) ->
     return types.none(array, types.int64, vector, mask), lower
 
 
+def _as_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
 @intrinsic
 def bits_of(typing: Any, mask: Any) -> Any:
     """A bit for each true lane, of at most 32."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
+        return _as_bits(builder, values[0])
 
     return types.int64(mask), lower
 
@@ -392,8 +396,7 @@ def count_true(typing: Any, mask: Any) -> Any:
     """How many of at most 32 lanes are true."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(mask.width))
-        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+        return builder.ctpop(_as_bits(builder, values[0]))
 
     return types.int64(mask), lower
 
