@@ -1,5 +1,8 @@
 """The stand-in for CuPy is as strict as CuPy, and counts its memory."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -34,3 +37,17 @@ def test_a_block_that_a_dropped_pool_had_split_is_lost():
     pool.free_all_blocks()
     del pool, small
     assert heap.heap.taken - before == 4096
+
+
+def test_an_array_is_found_while_another_thread_allocates():
+    kept = [arrays.empty(4) for _ in range(500)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(1) as other:
+            more = other.submit(lambda: [arrays.empty(4) for _ in range(500)])
+            while not more.done():
+                assert arrays.allocation_at(kept[-1].data.ptr + 8)[0] == kept[-1].data.ptr
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(more.result()) == 500

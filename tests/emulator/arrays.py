@@ -61,7 +61,7 @@ class DeviceArray(NDArrayOperatorsMixin):
             owner = owner.base
         if allocations.get(owner.ctypes.data) is not owner:
             weakref.finalize(owner, id, get_allocator()(owner.nbytes))  # holds it until then
-            allocations[owner.ctypes.data], ordinals[owner.ctypes.data] = owner, machine.start()
+            ordinals[owner.ctypes.data], allocations[owner.ctypes.data] = machine.start(), owner
         self.device = SimpleNamespace(id=ordinals[owner.ctypes.data])
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
         self.ndim, self.size, self.flags = array.ndim, array.size, array.flags
@@ -156,9 +156,16 @@ def asarray(array, dtype=None):
     return DeviceArray(np.array(array, dtype))
 
 
+def live_allocations():
+    """Copy `allocations` in one step, since other threads may be allocating and freeing."""
+    owners = {reference.key: reference() for reference in allocations.valuerefs()}
+    return {start: owner for start, owner in owners.items() if owner is not None}
+
+
 def allocation_at(address):
     """The start of the allocation that holds an address, and the array that owns it."""
-    return next(each for each in allocations.items() if 0 <= address - each[0] < each[1].nbytes)
+    owners = live_allocations().items()
+    return next((start, owner) for start, owner in owners if 0 <= address - start < owner.nbytes)
 
 
 def empty(shape, dtype=float):

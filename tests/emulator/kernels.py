@@ -45,7 +45,7 @@ def _extents(kind, words):
 
 
 def _ranges(kinds, words, ordinal):
-    owners = dict(arrays.allocations.items())
+    owners = arrays.live_allocations()
     starts = sorted(owners)
     for start, stop in _extents(kinds, iter(words)):
         origin = starts[bisect.bisect(starts, start) - 1]
