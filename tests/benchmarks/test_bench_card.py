@@ -69,14 +69,40 @@ def test_a_trial_runs_a_real_step(trial, monkeypatch, tmp_path):
     assert (tmp_path / "check.txt").read_text().endswith("cuda:0 did not pass.\n")
 
 
-def test_the_model_gives_each_kernel_its_time(card, machine, monkeypatch, capsys):
+def modelled(command, monkeypatch, capsys):
     import gpu_model
 
-    command = "gpu_model.py 900 9 4 --after 1 --trees 1 --host"
-    monkeypatch.setattr(sys, "argv", command.split())
+    monkeypatch.setattr(sys, "argv", ["gpu_model.py", *command.split()])
     gpu_model.main()
-    *table, _, host = capsys.readouterr().out.splitlines()[1:]
+    return [part.splitlines()[1:] for part in capsys.readouterr().out.split("\n\n")]
+
+
+def test_the_model_gives_each_kernel_its_time(card, machine, monkeypatch, capsys):
+    import gpu_profile
+
+    table, _, (_, host) = modelled("900 9 4 --after 1 --trees 1 --host", monkeypatch, capsys)
     times = {name: float(time) for name, _, time, *_ in map(str.split, table)}
     assert times.pop("all") == pytest.approx(sum(times.values()), abs=len(times) / 2)
-    assert times["histogram.sum_histograms-4"] > gpu_model.LAUNCH_MICROSECONDS
+    assert min(times.values()) > gpu_profile.LAUNCH_MICROSECONDS
     assert host.startswith("Host, measured: ")
+
+
+def test_the_model_gives_each_scenario_a_line(card, machine, monkeypatch, capsys):
+    (lines,) = modelled("900 9 4 --after 1 --scenario upload predict", monkeypatch, capsys)
+    assert [line.split()[0] for line in lines] == ["upload", "predict"]
+    for line in lines:
+        whole, in_kernels, *_, kilobytes, _ = map(float, line.replace(",", "").split()[2:10])
+        assert whole > in_kernels > 0
+        assert kilobytes > 900 * 9 / 1000
+
+
+def test_the_model_counts_what_cupy_does_itself(card, machine):
+    import cupy
+
+    import gpu_profile
+
+    values, profile = cupy.zeros(250, "f4"), gpu_profile.Profile()
+    profile.start(machine)
+    float((values[1:].reshape(-1, 3) + 1).sum())
+    summary = profile.summary()
+    assert [summary[name] for name in ("CuPy's own", "waits", "copies")] == [2, 1, 1]

@@ -36,6 +36,45 @@ def _flushed(array):
     return array
 
 
+def _arrays_in(values):
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from _arrays_in(value)
+        elif isinstance(value, DeviceArray):
+            yield value._array
+
+
+def _launched(name, result, *inputs):
+    """Report the kernel that CuPy runs to make `result`, unless that is a view."""
+    arrays = list(_arrays_in(inputs))
+    if result.size and not any(np.may_share_memory(result._array, each) for each in arrays):
+        machine.report("launch", name, result.nbytes + sum(each.nbytes for each in arrays))
+    return result
+
+
+def _report_index(name, part, index):
+    """Report the kernel that moves `part` of an array. A mask is first counted for the host."""
+    indices = list(_arrays_in([index]))
+    machine.report("launch", name, 2 * part.nbytes + sum(each.nbytes for each in indices))
+    if any(each.dtype == bool for each in indices):
+        machine.report("wait", "for a size")
+
+
+def _report_copy(direction, host, size):
+    while isinstance(host, np.ndarray | memoryview):
+        host = host.base if isinstance(host, np.ndarray) else host.obj
+    machine.report("copy", direction + ", pinned" * isinstance(host, _Pinned), size)
+
+
+class _Pinned(bytearray):
+    pass
+
+
+def alloc_pinned_memory(size):
+    machine.report("allocation", "pinned", size)
+    return _Pinned(size)
+
+
 def on_device(function, copies=0):
     """`copies` of the result are the scratch that CuPy takes while it works."""
 
@@ -45,7 +84,9 @@ def on_device(function, copies=0):
         options = {name: _unwrap(value) for name, value in options.items()}
         result = DeviceArray(np.asarray(function(*_unwrap(arguments), **options)))
         get_allocator()(copies * result.nbytes)
-        return result
+        if function is np.unique:
+            machine.report("wait", "for a size")
+        return _launched(function.__name__, result, *arguments)
 
     return wrapped
 
@@ -78,20 +119,28 @@ class DeviceArray(NDArrayOperatorsMixin):
         with np.errstate(all="ignore"):
             options = {"out": _unwrap(out)} if out else {}
             result = getattr(ufunc, method)(*map(_operand, inputs), **options)
-        return DeviceArray(_flushed(np.asarray(result)))
+        result = DeviceArray(_flushed(np.asarray(result)))
+        size = sum(each.nbytes for each in _arrays_in([result, *inputs]))
+        machine.report("launch", ufunc.__name__, size)
+        return result
 
     def __getitem__(self, index):
-        return DeviceArray(np.asarray(self._array[_unwrap(index, host_allowed=True)]))
+        part = self._array[_unwrap(index, host_allowed=True)]
+        if isinstance(part, np.ndarray) and not np.may_share_memory(part, self._array):
+            _report_index("gather", part, index)
+        return DeviceArray(np.asarray(part))
 
     def __setitem__(self, index, value):
         value = _operand(value)
         if isinstance(value, np.ndarray) and value.dtype != self.dtype:
             value = _flushed(value.astype(self.dtype))
         self._array[_unwrap(index, host_allowed=True)] = value
+        _report_index("assign", self._array[_unwrap(index, host_allowed=True)], index)
 
     def astype(self, dtype, order="K", copy=True):
         result = self._array.astype(dtype, order, copy=copy)
-        return DeviceArray(result if result.dtype == self.dtype else _flushed(result))
+        result = DeviceArray(result if result.dtype == self.dtype else _flushed(result))
+        return _launched("astype", result, self)
 
     def __len__(self):
         return len(self._array)
@@ -100,16 +149,18 @@ class DeviceArray(NDArrayOperatorsMixin):
         return (self[at] for at in range(len(self)))
 
     def __bool__(self):
-        return bool(self._array)
+        return bool(self.get())
 
     def __int__(self):
-        return int(self._array)
+        return int(self.get())
 
     def __float__(self):
-        return float(self._array)
+        return float(self.get())
 
     def get(self, out=None):
         get_allocator()(0 if self.flags.c_contiguous else self.nbytes)
+        _report_copy("to the host", out, self.nbytes)
+        machine.report("wait", "for a copy")
         if out is None:
             return self._array.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
@@ -120,6 +171,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         assert isinstance(array, np.ndarray)
         assert (array.shape, array.dtype) == (self.shape, self.dtype)
         assert self.flags.c_contiguous
+        _report_copy("to the GPU", array, self.nbytes)
         self._array[...] = array
 
     T = property(on_device(np.transpose))
@@ -153,7 +205,9 @@ def asarray(array, dtype=None):
             memory, start = owner.ravel("K").view(np.uint8), array.ctypes.data - origin
             view = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
             return asarray(DeviceArray(view), dtype)
-    return DeviceArray(np.array(array, dtype))
+    array = np.array(array, dtype)
+    _report_copy("to the GPU", array, array.nbytes)
+    return DeviceArray(array)
 
 
 def live_allocations():

@@ -20,6 +20,7 @@ class Graph:
         self.launches = launches
 
     def launch(self):
+        machine.report("graph", "launch")
         for launch in self.launches:
             launch()
 
@@ -33,6 +34,7 @@ class Stream(contextlib.nullcontext):
 
     def synchronize(self):
         assert self not in capturing
+        machine.report("wait", "for a stream")
 
     def begin_capture(self):
         capturing.add(self)
@@ -69,12 +71,13 @@ class Event:
         self.milliseconds = 1000 * time.perf_counter()
 
     def synchronize(self):
-        pass
+        machine.report("wait", "for an event")
 
 
 def _synchronize():
     if capturing:  # by any thread
         raise CudaError(900, "operation not permitted when stream is capturing")
+    machine.report("wait", "for the GPU")
 
 
 def _attribute(number, ordinal):
@@ -108,7 +111,7 @@ vars(cupy).update(
         get_allocator=heap.get_allocator,
         using_allocator=heap.using_allocator,
         memory=SimpleNamespace(OutOfMemoryError=heap.OutOfMemoryError),
-        alloc_pinned_memory=bytearray,
+        alloc_pinned_memory=arrays.alloc_pinned_memory,
         driver=SimpleNamespace(
             CUDADriverError=CudaError,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=8,

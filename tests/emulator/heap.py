@@ -4,6 +4,8 @@ import contextlib
 import threading
 import weakref
 
+from emulator.machine import machine
+
 UNIT = 512  # CuPy rounds every request up to this
 CAPACITY = 8 << 30
 _local = threading.local()
@@ -41,6 +43,8 @@ class Block:
 
     def __init__(self, size):
         heap.count(taken=size)
+        if size:
+            machine.report("allocation", "by the driver", size)
         self.size = size
         weakref.finalize(self, heap.count, taken=-size)
 
@@ -72,6 +76,7 @@ class MemoryPool:
         size = _rounded(size)
         if roomy := [block for block in self.spare if block.size >= size > 0]:
             self.spare.remove(block := min(roomy, key=lambda block: block.size))
+            machine.report("allocation", "from a pool", size)
         else:
             if heap.taken + size > heap.capacity:
                 self.free_all_blocks()

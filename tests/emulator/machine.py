@@ -31,11 +31,19 @@ class Machine:
         self.runs = lambda kernel: True  # by name; a test of memory alone may skip the slow ones
         self.finds_races = True
         self.observer = None  # is given each Kernel that runs, and its counters
+        self.listener = lambda kind, name, size: None  # is given each other call; see `report`
         self._thread = threading.local()
 
     @property
     def current(self):
         return getattr(self._thread, "ordinal", 0)
+
+    def report(self, kind, name, size=0):
+        """Tell of a "launch" by CuPy itself, a "copy", a "wait", an "allocation" or a "graph".
+
+        `size` is the bytes that it reads and writes, moves or takes.
+        """
+        self.listener(kind, name, size)
 
     def count_gpus(self):
         if self.driver_version < 13000:
