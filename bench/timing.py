@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import joblib
 
 from cases import Case
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 from peers import PEERS, Library, LightGBM, Product, QuantizedLightGBM, peers_for
 
 Value = TypeVar("Value")
@@ -155,5 +155,5 @@ class Race(Table):
 
     def save(self, path: Path) -> None:
         """Write the whole fits of the libraries that counted, for `chart.py`."""
-        with atomic_write(path) as temporary:
-            temporary.write_text(json.dumps({"title": self._title, "cases": self._cases}, indent=1))
+        results = {"title": self._title, "cases": self._cases}
+        write_whole(path, json.dumps(results, indent=1).encode())

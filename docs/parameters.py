@@ -8,7 +8,7 @@ import gbdt_gpu as g
 from gbdt_gpu.estimators.base import BaseGBDT
 from gbdt_gpu.estimators.cross_validation import CrossValidation
 from gbdt_gpu.estimators.reference import SHARED
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 from gbdt_gpu.runtime import predictor
 
 DOCS = Path(__file__).parent
@@ -121,5 +121,4 @@ def pages() -> dict[str, str]:
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        with atomic_write(DOCS / name) as temporary:
-            temporary.write_text(text, "utf-8")
+        write_whole(DOCS / name, text.encode())

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 import typer
 
+from gbdt_gpu.model.atomic import STOP_SIGNALS
+
 # Each command's module, and its line in the list of commands.
 COMMANDS = {
     "demo": ("about", "Train on handwritten digits, and print the time and score."),
@@ -45,14 +47,13 @@ def _say(message: str) -> None:
 
 def _exit_on_signals() -> None:
     """Make SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that it removes its files."""
-    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
     def stop(number: int, frame: object) -> None:
-        for each in numbers:  # a second one must not cut the removal short
+        for each in STOP_SIGNALS:  # a second one must not cut the removal short
             signal.signal(each, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
-    for each in numbers:
+    for each in STOP_SIGNALS:
         if signal.getsignal(each) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(each, stop)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from gbdt_gpu.estimators.fitted import Fitted
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 
 
 class Exporting(Fitted, BaseEstimator):
@@ -46,8 +46,7 @@ class Exporting(Fitted, BaseEstimator):
 
         fit = self._fitted
         text = model_text(fit.model, fit.task, self.categorical_features, float_input)
-        with atomic_write(path) as temporary:
-            temporary.write_bytes(text.encode())
+        write_whole(path, text.encode())
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model that takes the columns' own values. It needs the `interop` extra.
@@ -59,6 +58,4 @@ class Exporting(Fitted, BaseEstimator):
         """
         from gbdt_gpu.export.onnx_writer import onnx_model
 
-        content = onnx_model(self._fitted.model, self._fitted.task).SerializeToString()
-        with atomic_write(path) as temporary:
-            temporary.write_bytes(content)
+        write_whole(path, onnx_model(self._fitted.model, self._fitted.task).SerializeToString())

@@ -15,7 +15,7 @@ from gbdt_gpu.explain.outcomes import GROUPS, Outcomes, outcomes_of, output_name
 from gbdt_gpu.explain.sample import Sample, largest
 from gbdt_gpu.explain.settings import settings_of
 from gbdt_gpu.explain.trees import column_names
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 from gbdt_gpu.model.result import FitResult
 
 RANKED_COLUMNS, DEPENDENT_COLUMNS = 12, 6
@@ -88,8 +88,8 @@ class Report:
     html: str = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with atomic_write(path) as temporary:
-            temporary.write_text(self.html, encoding="utf-8", errors="replace")
+        """Write the page to an HTML file, whole or not at all."""
+        write_whole(path, self.html.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
         """Wrap the page in a frame, so that its styles and the notebook's stay apart."""

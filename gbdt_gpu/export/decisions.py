@@ -37,8 +37,11 @@ def plain_categories(schema: Schema, column: int) -> list[Any]:
     return values
 
 
-def used_features(model: Model) -> dict[int, Derived]:
-    """How to compute each feature that a split tests. A column counts as a copy of itself."""
+def derivations(model: Model) -> dict[int, Derived]:
+    """How to compute each feature that a split tests. A column counts as a copy of itself.
+
+    A column with an origin is refused, since neither format can subtract it exactly.
+    """
     schema = model.schema
     used = {f: model.derivation(f) for f in np.unique(model.forest.splits["feature"]).tolist()}
     for column in {column for derived in used.values() for column in derived.columns}:

@@ -17,6 +17,7 @@ from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.derived import CategoryLookup, Formula, families_in
 from gbdt_gpu.tables.derived.lookups import CROSS
+from gbdt_gpu.tables.learning import listed_columns
 from gbdt_gpu.tables.values import kinds_of
 
 CODE_LIMIT = 1 << 17  # a split spells out a bit for each code up to its largest
@@ -112,7 +113,7 @@ def _names(given: Sequence[str | None]) -> list[str]:
 def _infos(model: Model, codes: dict[int, np.ndarray], needed: dict[int, np.ndarray]) -> list[str]:
     """Each column's codes or range, which LightGBM does not use to predict."""
     infos = ["none"] * len(model.schema.columns)
-    for derived in decisions.used_features(model).values():
+    for derived in decisions.derivations(model).values():
         edges = model.bin_mapper.edges_of(derived.columns[0])
         if finite := edges[np.isfinite(edges)].tolist():
             infos[derived.columns[0]] = f"[{finite[0]}:{finite[-1]}]"
@@ -140,7 +141,7 @@ def _check_derived(model: Model) -> None:
 
 def _check_thresholds(model: Model, float_input: bool) -> None:
     """Refuse a model whose splits are finer than LightGBM's reading of the values."""
-    schema, splits, used = model.schema, model.forest.splits, decisions.used_features(model)
+    schema, splits, used = model.schema, model.forest.splits, decisions.derivations(model)
     numeric = [f for f, derived in used.items() if not schema.categorical[derived.columns[0]]]
     splits = splits[np.isin(splits["feature"], numeric)]
     thresholds = decisions.thresholds(model, splits)
@@ -173,22 +174,20 @@ def _check_thresholds(model: Model, float_input: bool) -> None:
 
 
 def _codes(
-    schema: Schema, listed: Any, needed: dict[int, np.ndarray]
+    schema: Schema, categorical_features: Any, needed: dict[int, np.ndarray]
 ) -> tuple[dict[int, np.ndarray], list[Any]]:
     """LightGBM's code for each category, and the lists by which it recodes a pandas frame.
 
     It takes the columns as it would have in training: a listed column of small whole numbers is
     its own code, and any other has the `category` type.
     """
-    listed = [] if listed is None or isinstance(listed, str) else list(listed)
-    if all(isinstance(item, bool | np.bool_) for item in listed):
-        listed = np.flatnonzero(listed).tolist()
+    listed = listed_columns(categorical_features, schema)
     conventions = schema.conventions or Conventions()
     codes, frame_categories = {}, list[Any](conventions.unplaced_categories)
     for index in np.flatnonzero(schema.categorical).tolist():
         column, values = schema.columns[index], decisions.plain_categories(schema, index)
         small = all(isinstance(value, int) and 0 <= value < CODE_LIMIT for value in values)
-        own_codes = small and (column.name is None or index in listed or column.name in listed)
+        own_codes = small and (column.name is None or index in listed)
         if own_codes or index in conventions.code_columns:
             codes[index] = np.array(values)
         elif column.name is None and kinds_of(values) == {"number"}:
@@ -227,7 +226,7 @@ class _TreeWriter:
 
     def __init__(self, model: Model, codes: dict[int, np.ndarray]) -> None:
         self._model, self._codes = model, codes
-        used = decisions.used_features(model)
+        used = decisions.derivations(model)
         self._columns = {feature: derived.columns[0] for feature, derived in used.items()}
         self._bins = {
             feature: sides.bins_by_category(model, feature, derived)

@@ -75,7 +75,7 @@ def onnx_model(model: Model, task: Task) -> Any:
     offset = graph.input("offset", np.float64, *_width(outputs)) if model.uses_offset else None
 
     # A tree with no split still needs a feature to test.
-    used = decisions.used_features(model) or {0: ColumnCopy((0,))}
+    used = decisions.derivations(model) or {0: ColumnCopy((0,))}
     features, positions = inputs.features(used)
     scores = graph.add("TreeEnsemble", features, **_trees(model, used, positions))
     scores = graph.add("Add", scores, model.base_scores)

@@ -12,6 +12,7 @@ from gbdt_gpu.binning.mapper import floor_to_float32
 from gbdt_gpu.model.links import Link
 from gbdt_gpu.model.tasks import Task
 from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.damage import MISREADINGS
 
 LEAF = -1  # in place of a left child
 
@@ -71,18 +72,9 @@ def damage_refused() -> Iterator[None]:
         yield
     except RefusalError:
         raise
-    except (
-        LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError,
-        struct.error,
-    ) as error:  # fmt: skip
+    except (*MISREADINGS, struct.error) as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise RefusalError(f"the file is cut short or damaged ({detail:.200})") from error
-
-
-def expect(condition: Any, fault: str) -> None:
-    """Raise a ValueError that says `fault`, unless all of `condition` holds."""
-    if not np.all(condition):
-        raise ValueError(fault)
 
 
 def expect_known(names: Any, known: set[str]) -> None:

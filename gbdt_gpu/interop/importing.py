@@ -15,11 +15,12 @@ import numpy as np
 
 from gbdt_gpu.estimators.loading import ESTIMATORS
 from gbdt_gpu.interop import lightgbm_reader, xgboost_reader
-from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, damage_refused, expect
+from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, damage_refused
 from gbdt_gpu.interop.nodes import Nodes
 from gbdt_gpu.interop.rebinning import Rebinning
 from gbdt_gpu.model.ensemble import FittedTree, Model
 from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_gpu.training.resolving import resolve
 
@@ -73,9 +74,8 @@ def _estimator(foreign: ForeignModel, feature_names: Sequence[str] | None) -> An
         categorical_features=np.flatnonzero(model.schema.categorical).tolist() or None,
         **foreign.loss,
     )
-    estimator._fit = FitResult(model, foreign.task, resolve(estimator.get_params()), {})
-    estimator.device_, estimator.target_name_, estimator.metadata_ = "cpu", None, {}
-    return estimator
+    fit = FitResult(model, foreign.task, resolve(estimator.get_params()), {})
+    return estimator._adopt(fit, "cpu", None, {})
 
 
 def _read(source: Any, category_columns: Sequence[str | int] | None) -> ForeignModel:

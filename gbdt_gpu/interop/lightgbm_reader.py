@@ -22,13 +22,13 @@ from gbdt_gpu.interop.foreign import (
     ForeignTree,
     RefusalError,
     damage_refused,
-    expect,
     expect_known,
     set_bits,
 )
 from gbdt_gpu.model import links
 from gbdt_gpu.model.tasks import Classification, Ranking, Regression, Task
 from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.values import canonical, kinds_of
 
 RANKING = ("lambdarank", "rank_xendcg")

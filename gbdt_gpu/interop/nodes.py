@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbdt_gpu.interop.foreign import LEAF, ForeignTree, expect
+from gbdt_gpu.interop.foreign import LEAF, ForeignTree
+from gbdt_gpu.tables.damage import expect
 
 
 class Nodes:

@@ -8,15 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.interop.foreign import ForeignModel, RefusalError, expect
+from gbdt_gpu.interop.foreign import ForeignModel, RefusalError
 from gbdt_gpu.interop.nodes import Nodes
+from gbdt_gpu.model.sides import MOST_EDGES, VALUE_BINS
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.conventions import OTHER_CODE
+from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived
 from gbdt_gpu.tables.values import Value, canonical
 from gbdt_kernels.rules.records import BINS, SPLIT
 
-VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2
 MOST_UNLISTED_CODES = 1 << 12  # that get a category of their own; see `_categories`
 
 

@@ -16,13 +16,13 @@ from gbdt_gpu.interop.foreign import (
     ForeignTree,
     RefusalError,
     damage_refused,
-    expect,
     expect_known,
     float32_edges,
 )
 from gbdt_gpu.model import links
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Task
 from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.damage import expect
 
 RANKING = ("rank:pairwise", "rank:ndcg", "rank:map")
 BINARY = ("binary:logistic", "binary:logitraw")

@@ -17,7 +17,7 @@ from gbdt_gpu.interop.importing import import_lightgbm_text
 from gbdt_gpu.lightgbm.dataset import Dataset
 from gbdt_gpu.lightgbm.dumping import dumped, node_table
 from gbdt_gpu.model import links
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
 
@@ -139,7 +139,7 @@ class Booster:
 
     def save_model(self, filename: str | os.PathLike[str], *rounds: Any, **named: Any) -> Self:
         """Write `model_to_string` to a file, whole or not at all."""
-        _write(filename, self.model_to_string(*rounds, **named))
+        write_whole(filename, self.model_to_string(*rounds, **named).encode())
         return self
 
     def dump_model(
@@ -218,7 +218,7 @@ class CVBooster:
         return json.dumps({"boosters": texts, "best_iteration": self.best_iteration})
 
     def save_model(self, filename: str | os.PathLike[str], *rounds: Any, **named: Any) -> Self:
-        _write(filename, self.model_to_string(*rounds, **named))
+        write_whole(filename, self.model_to_string(*rounds, **named).encode())
         return self
 
     def model_from_string(self, model_str: str) -> Self:
@@ -236,8 +236,3 @@ def _by_class(shap_values: Any, is_sparse: bool) -> Any:
     if is_sparse:
         return [csr_matrix(by_class[:, k]) for k in range(by_class.shape[1])]
     return by_class.reshape(len(by_class), -1)
-
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(text.encode())

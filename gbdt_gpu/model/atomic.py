@@ -9,7 +9,13 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+
+def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write a file, or if that fails leave it as it was."""
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
 
 
 @contextlib.contextmanager
@@ -41,7 +47,9 @@ def _removed_afterwards(path: Path) -> Iterator[None]:
         signal.raise_signal(number)
 
     may_handle = threading.current_thread() is threading.main_thread()
-    fatal = [each for each in STOPS if may_handle and signal.getsignal(each) == signal.SIG_DFL]
+    fatal = [
+        each for each in STOP_SIGNALS if may_handle and signal.getsignal(each) == signal.SIG_DFL
+    ]
     try:
         for each in fatal:
             signal.signal(each, remove_and_die)

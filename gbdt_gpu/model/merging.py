@@ -14,6 +14,8 @@ from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.merged_schema import digits_in, merged_schema
 from gbdt_gpu.model.sides import (
+    MOST_EDGES,
+    VALUE_BINS,
     UsedFeature,
     bins_by_category,
     first_columns,
@@ -23,8 +25,6 @@ from gbdt_gpu.model.sides import (
 )
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_kernels.rules.records import BINS, MISSING
-
-VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2
 
 
 def pruned(model: Model) -> Model:

@@ -14,26 +14,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.model.atomic import atomic_write
+from gbdt_gpu.model.atomic import write_whole
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import link_named, proportion
 from gbdt_gpu.model.merging import pruned
 from gbdt_gpu.model.parameters import check_parameters
 from gbdt_gpu.model.plain_data import from_plain, to_plain
 from gbdt_gpu.model.result import FitResult, ResolvedParams, Stage
+from gbdt_gpu.model.sides import MOST_EDGES
 from gbdt_gpu.model.tasks import Classification, Multilabel, Ranking, Regression, Survival, Task
 from gbdt_gpu.tables import Schema
 from gbdt_gpu.tables.conventions import Conventions
+from gbdt_gpu.tables.damage import MISREADINGS, expect
 from gbdt_gpu.tables.derived import Derived, Formula, families_in, kind_of_entry
 from gbdt_gpu.version import __version__
-from gbdt_kernels.rules.records import (
-    BINS,
-    EVERY_OUTPUT,
-    SPLIT,
-    Forest,
-    has_vector_leaves,
-    leaf_width,
-)
+from gbdt_kernels.rules.records import EVERY_OUTPUT, SPLIT, Forest, has_vector_leaves, leaf_width
 
 FORMAT = 2  # the newest; a file is marked with the oldest that can hold its model
 HEADER = "model.json"
@@ -72,61 +67,91 @@ class Saved(NamedTuple):
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
     """Write a model file, whole or not at all."""
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(to_bytes(saved))
+    write_whole(path, to_bytes(saved))
 
 
 def to_bytes(saved: Saved) -> bytes:
     """The content of a model file, which is the same whatever device fitted the model."""
     model = pruned(saved.fit.model)
-    forest = model.forest
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+
+        def add(name: str, content: bytes, compression: int = zipfile.ZIP_DEFLATED) -> None:
+            archive.writestr(zipfile.ZipInfo(name), content, compression, compresslevel=1)
+
+        add(HEADER, json.dumps(_header(saved, model), allow_nan=False).encode())
+        for name, array in _arrays(model).items():
+            np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+            # Floats barely shrink, and trying took most of the time.
+            compression = zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
+            add(f"{name}.npy", buffer.getvalue(), compression)
+    return file.getvalue()
+
+
+def _header(saved: Saved, model: Model) -> dict[str, Any]:
+    """The content of `model.json`. `model` is that of the fit, pruned."""
+    fit = saved.fit
     parameters = {k: _storable(v) for k, v in saved.parameters.items() if k not in RUNNING}
     # A reader of format 1 lacks the newer parameters, and would apply a given spread_factor twice.
     defaults = NEWER | {"spread_factor": "auto"}
     is_newer = any(parameters.get(name, default) != default for name, default in defaults.items())
     if not is_newer:
         parameters = {k: v for k, v in parameters.items() if k not in NEWER}
-    resolved = dataclasses.asdict(saved.fit.params)
-    blend, resolved["blend"] = resolved["blend"], None  # to any reader, its trees are ordinary ones
-    # It has a key of its own, which a reader of format 1 ignores, since it often adds no feature.
-    families, resolved["derived_features"] = resolved["derived_features"], ()
-    is_newer |= any(isinstance(derived, Formula) for derived in model.derived)
-    is_newer |= isinstance(saved.fit.task, Survival) or model.link == proportion
+    # These two have keys of their own, which a reader of format 1 ignores. To it a blend's trees
+    # are ordinary ones, and a family of derived features often adds no feature.
+    resolved = dataclasses.asdict(dataclasses.replace(fit.params, blend=None, derived_features=()))
     for field in dataclasses.fields(ResolvedParams):  # only the newer ones have defaults
         if resolved[field.name] == field.default:
             del resolved[field.name]
         elif field.default is not dataclasses.MISSING:
             is_newer = True
     header = {
-        "format": 2 if model.schema.conventions or is_newer or has_vector_leaves(forest) else 1,
+        "format": 2 if is_newer or _needs_format_2(model, fit.task) else 1,
         "library_version": __version__,
         "estimator": saved.estimator,
         "parameters": parameters,
         "resolved": resolved,
         "schema": model.schema.to_json(),
-        "task": _task_to_plain(saved.fit.task),
+        "task": _task_to_plain(fit.task),
         "link": model.link.name,
         "uses_offset": model.uses_offset,
         "derived": [_derived_to_plain(derived) for derived in model.derived],
-        "history": to_plain(saved.fit.history),
-        "loss_state": to_plain(saved.fit.loss_state),
+        "history": to_plain(fit.history),
+        "loss_state": to_plain(fit.loss_state),
         "target_name": saved.target_name,
         "metadata": to_plain(saved.metadata),
     }
-    if families:
-        header["derived_features"] = list(families)
-    if blend:
-        header["blend"] = to_plain(list(blend))
-    if saved.fit.best_score is not None:
-        header["best_score"] = to_plain(saved.fit.best_score)
-    if saved.fit.trials:
-        header["trials"] = to_plain(list(saved.fit.trials))
+    if fit.params.derived_features:
+        header["derived_features"] = list(fit.params.derived_features)
+    if fit.params.blend:
+        header["blend"] = to_plain(list(fit.params.blend))
+    if fit.best_score is not None:
+        header["best_score"] = to_plain(fit.best_score)
+    if fit.trials:
+        header["trials"] = to_plain(list(fit.trials))
     if model.refuses_unseen:
-        header |= {"format": 2, "refuses_unseen": True}
-    if saved.fit.stage:
-        header["stage"] = dataclasses.asdict(saved.fit.stage)
+        header["refuses_unseen"] = True
+    if fit.stage:
+        header["stage"] = dataclasses.asdict(fit.stage)
     if conventions := model.schema.conventions:
         header["conventions"] = {k: to_plain(v) for k, v in vars(conventions).items()}
+    return header
+
+
+def _needs_format_2(model: Model, task: Task) -> bool:
+    """Whether a reader of format 1 would fail to predict as the model does."""
+    return (
+        model.schema.conventions is not None
+        or model.refuses_unseen
+        or model.link == proportion
+        or isinstance(task, Survival)
+        or has_vector_leaves(model.forest)
+        or any(isinstance(derived, Formula) for derived in model.derived)
+    )
+
+
+def _arrays(model: Model) -> dict[str, np.ndarray]:
+    """The file's arrays, by name."""
+    forest = model.forest
     arrays: dict[str, Any] = {
         "base_scores": model.base_scores,
         "edge_counts": model.bin_mapper.bins.astype(np.int64) - 2,
@@ -140,17 +165,7 @@ def to_bytes(saved: Saved) -> bytes:
     }
     for number, derived in enumerate(model.derived):
         arrays |= {f"derived_{number}_{name}": own for name, own in derived.stored()[1].items()}
-    members = {HEADER: json.dumps(header, allow_nan=False).encode()}
-    for name, array in arrays.items():
-        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-        members[f"{name}.npy"] = buffer.getvalue()
-    floats = {f"{name}.npy" for name, array in arrays.items() if array.dtype.kind == "f"}
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name, content in members.items():
-            # Floats barely shrink, and trying took most of the time.
-            kind = zipfile.ZIP_STORED if name in floats else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(name), content, kind, compresslevel=1)
-    return file.getvalue()
+    return arrays
 
 
 def read(source: str | os.PathLike[str] | bytes) -> Saved:
@@ -159,7 +174,7 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
     with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
         with damage_reported(path):
             # `ZipFile` would find the archive inside a pickle, whose parameters are outside it.
-            _expect(file.read(2) == b"PK", "it is no ZIP archive. If it is a pickle, unpickle it")
+            expect(file.read(2) == b"PK", "it is no ZIP archive. If it is a pickle, unpickle it")
             archive = zipfile.ZipFile(file)
             header = json.loads(archive.read(HEADER))
             is_newer, writer = header["format"] > FORMAT, header["library_version"]
@@ -170,7 +185,7 @@ def read(source: str | os.PathLike[str] | bytes) -> Saved:
             )
         with damage_reported(path):
             model, task = _read_model(archive, header), _task_from_plain(header["task"])
-            _expect(task.fits(model.link, model.n_outputs), "the targets do not match the scores")
+            expect(task.fits(model.link, model.n_outputs), "the targets do not match the scores")
             history, loss_state = from_plain(header["history"]), from_plain(header["loss_state"])
             families = families_in(header.get("derived_features", ()))
             params = ResolvedParams(**header["resolved"], derived_features=families)
@@ -190,10 +205,7 @@ def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn any error from reading a file's content into one that says it is damaged."""
     try:
         yield
-    except (
-        zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError,
-        ValueError, AttributeError, ArithmeticError,
-    ) as error:  # fmt: skip
+    except (*MISREADINGS, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a gbdt_gpu model: {error}") from error
 
 
@@ -235,18 +247,13 @@ def _task_from_plain(data: dict[str, Any]) -> Task:
     return Multilabel(data["labels"]) if "labels" in data else Regression(data["targets"])
 
 
-def _expect(condition: Any, fault: str) -> None:
-    if not np.all(condition):
-        raise ValueError(fault)
-
-
 def _read_stage(header: dict[str, Any], model: Model) -> Stage | None:
     if "stage" not in header:
         return None
     stage = Stage(**header["stage"])
-    _expect(operator.index(stage.first_round) in range(model.n_rounds), "the stage has no rounds")
+    expect(operator.index(stage.first_round) in range(model.n_rounds), "the stage has no rounds")
     in_range = operator.index(stage.repeated_rows) >= 0 and int(stage.ending, 16) in range(2**64)
-    _expect(in_range, "the stage is not valid")
+    expect(in_range, "the stage is not valid")
     return stage
 
 
@@ -256,7 +263,7 @@ def _read_schema(header: dict[str, Any]) -> Schema:
         return schema
     conventions = Conventions(**{k: from_plain(v) for k, v in header["conventions"].items()})
     known = set(conventions.code_columns) <= set(np.flatnonzero(schema.categorical).tolist())
-    _expect(known and np.isfinite(conventions.offset_factor), "the conventions are not valid")
+    expect(known and np.isfinite(conventions.offset_factor), "the conventions are not valid")
     return dataclasses.replace(schema, conventions=conventions)
 
 
@@ -270,7 +277,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         content = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
         dtype = np.dtype(dtype)
         shape = (len(content) if count is None else count, *dtype.shape)
-        _expect(content.shape == shape, f"{name} has the wrong shape")
+        expect(content.shape == shape, f"{name} has the wrong shape")
         return content.astype(dtype.base, casting="equiv")
 
     schema, base_scores = _read_schema(header), array("base_scores", "f8")
@@ -278,44 +285,42 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     def read_derived(number: int, plain: dict[str, Any]) -> Derived:
         entry = {name: from_plain(value) for name, value in plain.items()}
         columns = tuple(map(operator.index, entry["columns"]))
-        _expect(columns and set(columns) <= set(range(len(schema.columns))), "a column is unknown")
+        expect(columns and set(columns) <= set(range(len(schema.columns))), "a column is unknown")
         return kind_of_entry(entry).restored(
             columns, entry, lambda name, *rest: array(f"derived_{number}_{name}", *rest), schema
         )
 
     derived = [read_derived(*each) for each in enumerate(header["derived"])]
     edge_counts = array("edge_counts", "i8", len(schema.columns) + len(derived))
-    _expect((edge_counts >= 0) & (edge_counts <= BINS - 2), "a column has too many bins")
+    expect((edge_counts >= 0) & (edge_counts <= MOST_EDGES), "a column has too many bins")
     edges = array("edges", "f8", edge_counts.sum())
     bin_mapper = BinMapper.counted(edges, edge_counts)
     falls = np.flatnonzero(edges[1:] < edges[:-1]) + 1
     in_order = np.isin(falls, bin_mapper.starts).all() and (edges < np.inf).all()
-    _expect(in_order, "the bin edges are out of order")
+    expect(in_order, "the bin edges are out of order")
 
     sizes, outputs = array("tree_splits", "i8"), len(base_scores)
     n_splits, n_trees = len(array("split_leaf", "i4")), len(sizes)
-    _expect(
-        (sizes >= 0) & (sizes <= n_splits) & (sizes.sum() == n_splits), "a tree's size is wrong"
-    )
+    expect((sizes >= 0) & (sizes <= n_splits) & (sizes.sum() == n_splits), "a tree's size is wrong")
     tree_outputs = array("tree_output", "i8", n_trees)
     widths = leaf_width(tree_outputs, outputs)
-    _expect(n_trees and int(widths.sum()) % outputs == 0, "the last round is incomplete")
+    expect(n_trees and int(widths.sum()) % outputs == 0, "the last round is incomplete")
     lowest = np.where((tree_outputs == EVERY_OUTPUT) & (outputs > 1), 0, tree_outputs)
-    _expect(lowest == (np.cumsum(widths) - widths) % outputs, "a tree adds to the wrong score")
+    expect(lowest == (np.cumsum(widths) - widths) % outputs, "a tree adds to the wrong score")
     splits = np.zeros(n_splits, SPLIT)
     for name in SPLIT_FIELDS:
         splits[name] = array(f"split_{name}", SPLIT[name], n_splits)
     feature = splits["feature"]
-    _expect(
+    expect(
         (feature >= 0) & (feature < len(bin_mapper)), "a split is on a column that does not exist"
     )
-    _expect(splits["missing_right"] <= 1, "a split's missing side is not valid")
+    expect(splits["missing_right"] <= 1, "a split's missing side is not valid")
     first_split = np.cumsum([0, *sizes])
     _link_children(splits, first_split)
 
     n_leaves, n_values = n_splits + n_trees, ((sizes + 1) * widths).sum()
     forest = Forest(splits, array("leaf_value", "f8", n_values), first_split, tree_outputs)
-    _expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
+    expect(np.isfinite(forest.values).all() & np.isfinite(base_scores), "a value is not finite")
     by_leaf = array("leaf_count", "i8", n_leaves), array("leaf_hessian", "f8", n_leaves)
     link, uses_offset = link_named(header["link"]), bool(header["uses_offset"])
     model = Model(
@@ -328,7 +333,7 @@ def _link_children(splits: np.ndarray, first_split: np.ndarray) -> None:
     """Derive the children from the leaf that each split divides, so no file can hold a loop."""
     first = np.repeat(first_split[:-1], np.diff(first_split))
     k, leaf = np.arange(len(splits)) - first, splits["leaf"]
-    _expect((leaf >= 0) & (leaf <= k), "a split divides a leaf that does not exist")
+    expect((leaf >= 0) & (leaf <= k), "a split divides a leaf that does not exist")
     splits["left"], splits["right"] = ~leaf, ~(k + 1)
     # A leaf's first split is the right child of the split that made it; each later one is the left
     # child of the one before.

@@ -9,6 +9,8 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import CategoryLookup, ColumnCopy, Derived, Formula
 from gbdt_kernels.rules.records import BINS, MISSING
 
+VALUE_BINS, MOST_EDGES = BINS - 1, BINS - 2  # of one feature, beside its bin of missing values
+
 
 def bins_of(model: Model, feature: int, values: np.ndarray) -> np.ndarray:
     """The bin of each of a feature's values."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
+from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.derived.inputs import Computation, GivenInputs
 
 # Reads one of a feature's arrays from a model file, given its name, type and length or None.
@@ -92,12 +93,6 @@ class Formula(Derived):
         `digits` gives for a column the present digit of each new one; see `category_keys`.
         """
         return self
-
-
-def expect(condition: Any, fault: str) -> None:
-    """Refuse a feature that a damaged file describes."""
-    if not np.all(condition):
-        raise ValueError(fault)
 
 
 def checked_shares(shares: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
-from gbdt_gpu.tables.derived.base import ArrayReader, Derived, Stored, expect
+from gbdt_gpu.tables.damage import expect
+from gbdt_gpu.tables.derived.base import ArrayReader, Derived, Stored
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
 
 ENCODING, CROSS = "encoding", "cross"  # labels

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
-from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored, checked_shares, expect
+from gbdt_gpu.tables.damage import expect
+from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored, checked_shares
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
 
 OPERATIONS: dict[str, np.ufunc] = {"-": np.subtract, "*": np.multiply, "/": np.divide}

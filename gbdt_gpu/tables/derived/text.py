@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
-from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored, expect
+from gbdt_gpu.tables.damage import expect
+from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
 from gbdt_gpu.tables.words import PRIME, Tokens, in_runs, tokenize
 
