@@ -72,7 +72,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(fitted, path, monkey
         raise OSError("No space left on device")
 
     before = path.read_bytes()
-    monkeypatch.setattr(zipfile.ZipFile, "writestr", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         fitted[0].save(path)
     assert path.read_bytes() == before
