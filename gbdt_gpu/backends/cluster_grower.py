@@ -10,14 +10,13 @@ from gbdt_gpu.backends.exchanges import Exchanging, Seat, gathered
 from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
-from gbdt_kernels.rules.records import BLOCK, CANDIDATE
+from gbdt_kernels.rules.records import CANDIDATE
 
-CANDIDATE_WORDS = (
-    CANDIDATE.itemsize // 8
-)  # a split travels as int64s, of which its key is the first
+# A split travels as int64s, of which its key is the first.
+CANDIDATE_WORDS = CANDIDATE.itemsize // 8
 # Under this many lines times leaves, two workers do better to swap a lone tree's whole histograms
 # and spare a message a wave. With 1,024 lines, that saved a quarter at 31 leaves, a tenth at 255.
-SMALL_TREE_LINES = 1 << 20
+SMALL_TREE_LINES = 1 << 16
 
 
 class ClusterGrower(Grower):
@@ -51,22 +50,18 @@ class ClusterGrower(Grower):
 
     def _waves(self, output: int, seat: Seat) -> Exchanging[None]:
         """A worker owns the same features throughout a tree, since it subtracts their totals."""
-        rank, workers, first_line = (
-            self._communicator.rank,
-            self._communicator.size,
-            self._first_line,
-        )
+        rank, workers = self._communicator.rank, self._communicator.size
+        first_line = self._first_line
         owned = owned_blocks(first_line, workers, seat.number)
         is_small = int(first_line[-1]) * self.trees.values.shape[1] < SMALL_TREE_LINES
         if both_own_all := workers == 2 and seat.jobs == 1 and is_small:
             owned = [range(len(first_line) - 1)] * workers
-        spans = [slice(first_line[blocks.start], first_line[blocks.stop]) for blocks in owned]
+        lines = [range(first_line[blocks.start], first_line[blocks.stop]) for blocks in owned]
         more = True
         while more:
             pool, slots = self._sum_wave(output)
-            pieces = [pool[slots, span] for span in spans]
-            totals = yield from reduce_scatter([p.reshape(-1, 3, BLOCK) for p in pieces], rank)
-            self._keep(output, spans[rank], totals.reshape(pieces[rank].shape))
+            yield from reduce_scatter(pool, slots, lines, rank)
+            self._keep(output, pool, lines[rank])
             best = self._scan_wave(output, owned[rank])
             if not both_own_all:
                 found = yield from gathered(best, workers)
@@ -95,15 +90,15 @@ class ClusterGrower(Grower):
         """Make the root, which has `rows` rows in all and `held` of them here."""
 
     @abstractmethod
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray | slice]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
         """Partition the wave's nodes and sum their children.
 
         Return a pool [slot, line, sum, lane] on the host, and its slots that have those sums.
+        The lines that this worker owns are then totalled in place.
         """
 
-    @abstractmethod
-    def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
-        """Replace some lines of those sums by their totals over the workers."""
+    def _keep(self, output: int, pool: np.ndarray, lines: range) -> None:
+        """Take back the totalled lines, if that pool was a copy."""
 
     @abstractmethod
     def _scan_wave(self, output: int, blocks: range) -> np.ndarray:

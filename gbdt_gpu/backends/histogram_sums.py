@@ -8,6 +8,8 @@ from gbdt_gpu.backends.exchanges import Exchanging
 from gbdt_kernels.cpu import wire
 from gbdt_kernels.rules.records import BLOCK
 
+NOTHING = np.empty(0, np.int64)
+
 
 def owned_blocks(first_line: np.ndarray, workers: int, turn: int) -> list[range]:
     """Give each worker a run of a `Layout`'s blocks, with about as many lines as the others.
@@ -20,54 +22,59 @@ def owned_blocks(first_line: np.ndarray, workers: int, turn: int) -> list[range]
     return [runs[(rank + turn) % workers] for rank in range(workers)]
 
 
-def reduce_scatter(pieces: list[np.ndarray], rank: int) -> Exchanging[np.ndarray]:
-    """Total piece k, of lines [line, sum, lane], on worker k. The pieces are overwritten.
+def reduce_scatter(
+    pool: np.ndarray, slots: np.ndarray, owned: list[range], rank: int
+) -> Exchanging[None]:
+    """In some slots of a pool [slot, line, sum, lane], total the lines `owned[k]` on worker k.
 
-    If few workers have a piece, all first total an equal part, or those few would be swamped.
+    If few workers own any, all first total an equal part, or those few would be swamped.
     """
-    sizes = list(map(len, pieces))
-    if 2 * np.count_nonzero(sizes) >= len(pieces):
-        return (yield from _reduce_directly(pieces, rank))
-    parts = np.array_split(np.concatenate(pieces), len(pieces))
-    own = yield from _reduce_directly(parts, rank)
-    piece_ends, part_ends = np.cumsum([0, *sizes]), np.cumsum([0, *map(len, parts)])
-    by_owner = np.split(own, (piece_ends[1:-1] - part_ends[rank]).clip(0))
-    incoming = yield list(map(_packed, by_owner))
-    totals = np.zeros_like(pieces[rank])
-    by_sender = np.split(totals, (part_ends[1:-1] - piece_ends[rank]).clip(0))
-    for message, lines in zip(incoming, by_sender, strict=True):
-        _add_packed(message, lines)
-    return totals
+    workers = len(owned)
+    if 2 * sum(map(bool, owned)) >= workers:
+        yield from _send_and_add(pool, slots, owned, [owned[rank]] * workers, rank)
+        return
+    n_lines = max(lines.stop for lines in owned)
+    ends = [n_lines * k // workers for k in range(workers + 1)]
+    parts = [range(*both) for both in itertools.pairwise(ends)]
+    yield from _send_and_add(pool, slots, parts, [parts[rank]] * workers, rank)
+    # The rest of this worker's own sums are now in the others' parts.
+    start, stop = owned[rank].start, owned[rank].stop
+    pool[slots, start : min(stop, ends[rank])] = pool[slots, max(start, ends[rank + 1]) : stop] = 0
+    sent = [_shared(lines, parts[rank]) for lines in owned]
+    yield from _send_and_add(pool, slots, sent, [_shared(owned[rank], p) for p in parts], rank)
 
 
-def _reduce_directly(pieces: list[np.ndarray], rank: int) -> Exchanging[np.ndarray]:
-    incoming = yield [_packed(piece[:0] if k == rank else piece) for k, piece in enumerate(pieces)]
-    for message in incoming:
-        _add_packed(message, pieces[rank])
-    return pieces[rank]
+def _shared(some: range, others: range) -> range:
+    return range(max(some.start, others.start), min(some.stop, others.stop))
 
 
-def _packed(lines: np.ndarray) -> np.ndarray:
-    if not len(lines):
-        return np.empty(0, np.int64)
-    header = _header(len(lines))
-    message = np.empty(header + lines.size + 2 * BLOCK, np.int64)
-    message[:header] = 0
-    used = header + wire.pack(lines, *_parts(message, len(lines)))
-    message[used - BLOCK : used] = 0  # which the reader only looks ahead to
-    return message[:used]
+def _send_and_add(
+    pool: np.ndarray, slots: np.ndarray, sent: list[range], received: list[range], rank: int
+) -> Exchanging[None]:
+    """Send each other worker some lines, and add those that it sends."""
+    incoming = yield [
+        _packed(pool, slots, lines) if lines and other != rank else NOTHING
+        for other, lines in enumerate(sent)
+    ]
+    for message, lines in zip(incoming, received, strict=True):
+        if len(message):
+            wire.add_packed(pool, slots, lines.start, lines.stop, *_parts(message, slots, lines))
 
 
-def _add_packed(message: np.ndarray, lines: np.ndarray) -> None:
-    if len(message):
-        wire.add_packed(*_parts(message, len(lines)), lines)
+def _packed(pool: np.ndarray, slots: np.ndarray, lines: range) -> np.ndarray:
+    header = _header(slots, lines)
+    message = np.empty(header + (3 * len(slots) * len(lines) + 2) * BLOCK, np.int64)
+    message[header - 1] = 0  # the widths do not fill it
+    used = wire.pack(pool, slots, lines.start, lines.stop, *_parts(message, slots, lines))
+    return message[: header + used]
 
 
-def _header(lines: int) -> int:
+def _header(slots: np.ndarray, lines: range) -> int:
     """The words that hold a byte for each sum of each group of lines."""
-    return 3 * (lines // wire.GROUP + 1) // 8 + 1
+    return 3 * len(slots) * len(lines[:: wire.GROUP]) // 8 + 1
 
 
-def _parts(message: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarray]:
-    widths = message.view(np.uint8)[: 3 * (lines // wire.GROUP + 1)]
-    return widths.reshape(3, -1), message[_header(lines) :].view(np.uint64)
+def _parts(message: np.ndarray, slots: np.ndarray, lines: range) -> tuple[np.ndarray, np.ndarray]:
+    """A message's widths and words."""
+    widths = np.ndarray((len(slots), len(lines[:: wire.GROUP]), 3), np.uint8, message)
+    return widths, message[_header(slots, lines) :].view(np.uint64)

@@ -1,93 +1,143 @@
-"""The workers of one fit, joined each to each by Dask's own connections."""
+"""The workers of one fit, joined each to each by sockets."""
 
-import asyncio
 import contextlib
-import pickle
 import queue
+import secrets
+import socket
+import ssl
+import struct
 import threading
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-from distributed.comm import connect, get_address_host, listen, parse_address
-from distributed.comm.addressing import get_address_host_port, unparse_host_port
-from distributed.protocol import to_serialize
+from distributed.comm import get_address_host, parse_address
 
 from gbdt_gpu.backends.communicator import Communicator
+from gbdt_gpu.cluster.transfers import (
+    READ,
+    Transfer,
+    framed,
+    interleave,
+    receive,
+    receive_value,
+    send,
+    when_ready,
+)
 
-IN_PROCESS = "inproc://"
-SMALL_BYTES = 1 << 16  # under this, a copy costs less than Dask's way of avoiding one
+ENCRYPTED_PROTOCOLS = "tls", "wss"
+SECRET_BYTES = 32
+GREETING = struct.Struct(f"<{SECRET_BYTES}sI")  # the listener's password, and the caller's rank
 
 
 class Abandoned(ConnectionError):
     """Another worker has failed or is gone, or the client has called the fit off."""
 
 
-class Channels(Communicator):
-    """A communicator over Dask's connections, which also carries talk with the client.
+class Invitation(NamedTuple):
+    """How to call one worker in one fit. It reaches the others only through Dask.
 
-    It has an event loop of its own, which the fit's thread runs while it waits. Through the
-    worker's loop, the handing over between threads made an exchange four times slower.
+    A caller gives the password and is given the countersign, before either unpickles anything.
     """
 
-    def __init__(self, worker: Any, name: str, rank: int, size: int) -> None:
-        self.rank, self.size, self._name, self._security = rank, size, name, worker.security
-        self._loop, self._running, self._closed = asyncio.new_event_loop(), threading.Lock(), False
-        self._comms = {other: self._loop.create_future() for other in range(size) if other != rank}
+    port: int
+    password: bytes
+    countersign: bytes
+
+
+class Channels(Communicator):
+    """A communicator over TCP or the cluster's TLS, which also carries talk with the client."""
+
+    def __init__(self, worker: Any, rank: int, size: int) -> None:
+        self.rank, self.size, self._security = rank, size, worker.security
+        protocol = parse_address(worker.address)[0]
+        self._is_encrypted = protocol in ENCRYPTED_PROTOCOLS or self._security.require_encryption
+        self._links: dict[int, socket.socket] = {}  # by rank
+        self._in_use, self._closing, self._is_closed = threading.Lock(), threading.Lock(), False
         self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
         self.last_round: Callable[[], Any] | None = None  # its snapshot, for the client to resume
+        host = host_of(worker.listen_address)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
+        self._listener.setblocking(False)
+        self._alarm, self._tripwire = socket.socketpair()  # shutting the second wakes the first
+        password, countersign = (secrets.token_bytes(SECRET_BYTES) for _ in range(2))
+        self.invitation = Invitation(self._listener.getsockname()[1], password, countersign)
 
-        async def start() -> Any:
-            options = self._security.get_listen_args("worker")
-            return await listen(_with_port(worker.listen_address, 0), self._accept, **options)
-
-        self._listener = self._run(start)
-        self.address: str = self._listener.contact_address
-
-    async def _accept(self, comm: Any) -> None:
-        name, rank = await comm.read()
-        if name == self._name:
-            self._comms[rank].set_result(comm)
-
-    def join(self, addresses: Sequence[str], seconds: float) -> list[int]:
+    def join(self, workers: Sequence[tuple[str, Invitation]], seconds: float) -> list[int]:
         """Call the workers before this one, and wait for the calls of those after it.
 
-        Return the ranks of those that were not reached in time.
+        Each has a host and an invitation. Return the ranks of those not reached in time.
         """
-
-        async def call(rank: int) -> None:
-            options = self._security.get_connection_args("worker")
+        deadline, meetings = time.monotonic() + seconds, list[Transfer[None]]()
+        for rank, (host, invitation) in enumerate(workers[: self.rank]):
             with contextlib.suppress(OSError):  # it is then among those not reached
-                comm = await connect(addresses[rank], seconds, **options)
-                await comm.write((self._name, self.rank))
-                self._comms[rank].set_result(comm)
+                left = max(deadline - time.monotonic(), 0)
+                link = socket.create_connection((host, invitation.port), left)
+                meetings.append(self._call(link, rank, host, invitation))
+        meetings.append(self._listen(meetings))
+        with self._talking(), self._listener:
+            interleave(meetings, self._alarm, deadline, lambda: len(self._links) == self.size - 1)
+        return [rank for rank in range(self.size) if rank != self.rank and rank not in self._links]
 
-        async def meet() -> list[int]:
-            calls = [asyncio.create_task(call(rank)) for rank in range(self.rank)]
-            if self._comms:
-                await asyncio.wait([*calls, *self._comms.values()], timeout=seconds)
-            for each in calls:
-                each.cancel()
-            self._listener.stop()
-            return [rank for rank, future in self._comms.items() if not future.done()]
+    def _listen(self, meetings: list[Transfer[None]]) -> Transfer[None]:
+        """Answer every call at once, so that a stranger's silence delays nobody."""
+        context = self._security.get_listen_args("worker")["ssl_context"]
+        while True:
+            with contextlib.suppress(ConnectionAbortedError):
+                link, _ = yield from when_ready(self._listener, READ, self._listener.accept)
+                meetings.append(self._answer(link, context))
 
-        return self._run(meet)
+    def _call(
+        self, link: socket.socket, rank: int, host: str, invitation: Invitation
+    ) -> Transfer[None]:
+        context = self._security.get_connection_args("worker")["ssl_context"]
+        with contextlib.suppress(OSError), contextlib.ExitStack() as refusal:
+            link = yield from self._secured(link, refusal, context, server_hostname=host)
+            yield from send(link, [GREETING.pack(invitation.password, self.rank)])
+            countersign = yield from receive(link, SECRET_BYTES)
+            if secrets.compare_digest(countersign.tobytes(), invitation.countersign):
+                self._links[rank] = link
+                refusal.pop_all()
+
+    def _answer(self, link: socket.socket, context: ssl.SSLContext) -> Transfer[None]:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as refusal:
+            link = yield from self._secured(link, refusal, context, server_side=True)
+            password, rank = GREETING.unpack((yield from receive(link, GREETING.size)).data)
+            is_awaited = self.rank < rank < self.size and rank not in self._links
+            if secrets.compare_digest(password, self.invitation.password) and is_awaited:
+                yield from send(link, [self.invitation.countersign])
+                self._links[rank] = link
+                refusal.pop_all()
+
+    def _secured(
+        self, link: socket.socket, refusal: contextlib.ExitStack, context: ssl.SSLContext,
+        **side: Any,
+    ) -> Transfer[socket.socket]:  # fmt: skip
+        """Set up a new connection, under TLS if the cluster has it. `refusal` will close it."""
+        refusal.enter_context(link).setblocking(False)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if not self._is_encrypted:
+            return link
+        wrapped = context.wrap_socket(link, do_handshake_on_connect=False, **side)
+        yield from when_ready(refusal.enter_context(wrapped), READ, wrapped.do_handshake)
+        return wrapped
 
     def alltoall(self, outgoing: Sequence[Any]) -> list[Any]:
-        async def swap() -> list[Any]:
-            comms = {rank: future.result() for rank, future in self._comms.items()}
-            for rank, comm in comms.items():
-                await comm.write(_wrapped(outgoing[rank], comm))
-            incoming = list(outgoing)
-            for rank, comm in comms.items():
-                message = await comm.read()
-                incoming[rank] = pickle.loads(message) if isinstance(message, bytes) else message[0]
-            for comm in comms.values():  # the loop is about to stop, so nothing may be left to send
-                if (stream := getattr(comm, "stream", None)) and stream.writing():
-                    await stream.write(b"")
-            return incoming
+        """Every worker receives while it sends, so no message is too large."""
+        incoming = list(outgoing)
 
-        return self._run(swap)
+        def hear(rank: int) -> Transfer[None]:
+            incoming[rank] = yield from receive_value(self._links[rank])
+
+        # Each begins with its neighbour, or all would send to the first worker at once.
+        others = [(self.rank + step) % self.size for step in range(1, self.size)]
+        values = {id(outgoing[rank]): outgoing[rank] for rank in others}
+        messages = {key: framed(value) for key, value in values.items()}
+        with self._talking():
+            sending = [send(self._links[rank], messages[id(outgoing[rank])]) for rank in others]
+            interleave([*sending, *map(hear, others)], self._alarm)
+        return incoming
 
     def tell_client(self, news: Any) -> None:
         self._questions.put(news)
@@ -106,56 +156,30 @@ class Channels(Communicator):
         with contextlib.suppress(queue.Empty):
             return self._questions.get(timeout=patience)
 
-    def _run(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
-        """Run a coroutine to its end on this thread. A broken connection is `Abandoned`."""
-        with self._running:
-            if self._closed:
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        """Keep the sockets open while they are in use. A broken connection is `Abandoned`."""
+        with self._in_use:
+            if self._is_closed:
                 raise Abandoned
             try:
-                return self._loop.run_until_complete(work())
-            except (OSError, asyncio.CancelledError) as error:
+                yield
+            except OSError as error:
                 raise Abandoned(str(error)) from error
 
     def close(self) -> None:
         """Hang up, from any thread. Whoever waits on this worker is then `Abandoned`."""
-        self._closed = True
-        self._answers.put(Abandoned)
-        with contextlib.suppress(RuntimeError):  # it is closed already
-            self._loop.call_soon_threadsafe(self._cancel)
-        with self._running:
-            if self._loop.is_closed():
+        with self._closing:
+            if self._is_closed:
                 return
-            self._loop.call_soon(self._hang_up)
-            self._loop.call_soon(self._loop.call_soon, self._loop.stop)  # once cancelled tasks end
-            self._loop.run_forever()
-            self._loop.close()
-
-    def _cancel(self) -> None:
-        for task in asyncio.all_tasks(self._loop):
-            task.cancel()
-
-    def _hang_up(self) -> None:
-        self._listener.stop()
-        for future in self._comms.values():
-            if future.done() and not future.cancelled():
-                future.result().abort()
+            self._is_closed = True
+            self._answers.put(Abandoned)
+            self._tripwire.shutdown(socket.SHUT_WR)
+            with self._in_use:
+                for each in self._listener, self._alarm, self._tripwire, *self._links.values():
+                    each.close()
 
 
-def as_known(address: str, worker: str) -> str:
-    """A worker's `Channels.address`, on the host by which the scheduler knows that `worker`."""
-    if address.startswith(IN_PROCESS):
-        return address
-    return _with_port(worker, get_address_host_port(address)[1])
-
-
-def _with_port(address: str, port: int) -> str:
-    """The address of another port on the same host. Port 0 is any that is free."""
-    if address.startswith(IN_PROCESS):
-        return IN_PROCESS
-    return f"{parse_address(address)[0]}://{unparse_host_port(get_address_host(address))}:{port}"
-
-
-def _wrapped(value: Any, comm: Any) -> Any:
-    """Serialise a message. Within one process, Dask would hand over the very object."""
-    small = value is None or (isinstance(value, np.ndarray) and value.nbytes < SMALL_BYTES)
-    return pickle.dumps(value) if small or not hasattr(comm, "stream") else [to_serialize(value)]
+def host_of(address: str) -> str:
+    """The host in a Dask worker's address. Workers within one process meet on loopback."""
+    return "127.0.0.1" if parse_address(address)[0] == "inproc" else get_address_host(address)

@@ -17,7 +17,7 @@ except ImportError as error:
 
 from gbdt_gpu.backends.memory import with_cpu_fallback
 from gbdt_gpu.cluster import working
-from gbdt_gpu.cluster.channels import Abandoned, as_known
+from gbdt_gpu.cluster.channels import Abandoned, host_of
 from gbdt_gpu.cluster.placing import PATIENCE, Placement, Tables, WorkerLost, have_ended, stopped
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
 from gbdt_gpu.training.resolving import drawn_seed
@@ -233,16 +233,17 @@ def _connect(client: Any, name: str, workers: list[str]) -> None:
     own = client.run(working.own_address, workers=workers)
     ranked = [own[worker] for worker in workers]
     opened = client.run(working.open_channels, name, ranked, __version__, workers=workers)
-    ports = [as_known(opened[worker], worker) for worker in workers]
+    doors = [(host_of(worker), opened[worker]) for worker in workers]
     try:
-        missed = client.run(working.join_channels, name, ports, seconds, workers=workers)
+        missed = client.run(working.join_channels, name, doors, seconds, workers=workers)
     except OSError as error:
         raise WorkerLost from error
     for rank, worker in enumerate(workers):
         if missed[worker]:
             called, caller = sorted([rank, missed[worker][0]])
+            host, invitation = doors[called]
             raise RuntimeError(
-                f"The Dask worker {workers[caller]} could not reach {ports[called]} in {seconds:g} "
-                "seconds. A fit's workers call each other on free ports beside their own, so a "
-                "firewall must allow every port between them."
+                f"The Dask worker {workers[caller]} could not reach port {invitation.port} of "
+                f"{host} in {seconds:g} seconds. A fit's workers call each other on free ports "
+                "beside their own, so a firewall must allow every port between them."
             )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import distributed
 
-from gbdt_gpu.cluster.channels import Abandoned, Channels
+from gbdt_gpu.cluster.channels import Abandoned, Channels, Invitation
 from gbdt_gpu.dataset.stores.shard import Shard
 from gbdt_gpu.training.callbacks import Progress
 from gbdt_gpu.version import __version__
@@ -31,26 +31,28 @@ def own_address(dask_worker: Any) -> str:
     return dask_worker.address
 
 
-async def open_channels(name: str, workers: list[str], version: str, dask_worker: Any) -> str:
-    """Start listening, and return the address. `workers` are everyone's `own_address`, by rank."""
+async def open_channels(
+    name: str, workers: list[str], version: str, dask_worker: Any
+) -> Invitation:
+    """Start listening for the others. `workers` are everyone's `own_address`, by rank."""
     if version != __version__:
         raise RuntimeError(
             f"The client has gbdt_gpu {version}, but the worker at {dask_worker.address} has "
             f"{__version__}."
         )
     rank = workers.index(dask_worker.address)
-    channels = await asyncio.to_thread(Channels, dask_worker, name, rank, len(workers))
+    channels = await asyncio.to_thread(Channels, dask_worker, rank, len(workers))
     _channels[name, dask_worker.address] = channels
-    return channels.address
+    return channels.invitation
 
 
 async def join_channels(
-    name: str, addresses: list[str], seconds: float, dask_worker: Any
+    name: str, workers: list[tuple[str, Invitation]], seconds: float, dask_worker: Any
 ) -> list[int]:
     """Connect to the other workers, however busy the task threads are. See `Channels.join`."""
     channels = _channels[name, dask_worker.address]
     with ThreadPoolExecutor(1) as own:  # workers may share a process, and must all wait at once
-        return await asyncio.wrap_future(own.submit(channels.join, addresses, seconds))
+        return await asyncio.wrap_future(own.submit(channels.join, workers, seconds))
 
 
 async def close_channels(name: str, dask_worker: Any) -> None:

@@ -1,5 +1,8 @@
 """Adding up the workers' histograms, which are packed for a network."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,20 +12,22 @@ from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
 
 def scattered(histograms, cuts):
     """Run every worker's side. Return their totals, and the most bytes that one was sent."""
-    jobs = [reduce_scatter(np.split(own.copy(), cuts), k) for k, own in enumerate(histograms)]
-    totals, received, sent = [], 0, [next(job) for job in jobs]
+    owned = [range(*ends) for ends in itertools.pairwise([0, *cuts, len(histograms[0])])]
+    pools, slots = [np.stack([own[::-1], own + 1, own]) for own in histograms], np.array([2, 0])
+    jobs = [reduce_scatter(pool, slots, owned, k) for k, pool in enumerate(pools)]
+    received, sent = 0, [next(job) for job in jobs]
 
     def answered(job, incoming):
-        try:
+        with contextlib.suppress(StopIteration):
             return job.send(incoming)
-        except StopIteration as end:
-            totals.append(end.value)
 
-    while not totals:
+    while sent[0]:
         by_receiver = list(zip(*sent, strict=True))
         received += np.array([sum(message.nbytes for message in own) for own in by_receiver])
         sent = list(map(answered, jobs, by_receiver))
-    return totals, received.max()
+    assert_array_equal([pool[1] for pool in pools], np.add(histograms, 1))
+    totals = [pool[2, lines] for pool, lines in zip(pools, owned, strict=True)]
+    return totals, received.max() / len(slots)
 
 
 @pytest.mark.parametrize("lines", [0, 1, 7, 8, 9, 300])

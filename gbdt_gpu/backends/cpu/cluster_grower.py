@@ -32,9 +32,8 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
     ) -> None:
         ClusterGrower.__init__(self, partition, inputs.settings)
         CpuGrower.__init__(self, thread_pool, inputs)
-        # By output: the nodes that this wave expands, those of every wave, and the slots it sums.
+        # By output: the nodes that this wave expands, and those of every wave.
         self._tasks, self._expanded = dict[int, np.ndarray](), dict[int, np.ndarray]()
-        self._summed: dict[int, np.ndarray | slice] = {}
 
     def _form_teams(self, inputs: GrowerInputs) -> tuple[int, int]:
         """Teams take turns with all the threads. Each has a whole pool, on every worker alike."""
@@ -95,15 +94,9 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         )  # fmt: skip
         return slots, found
 
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray | slice]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
         slots, _ = self._search(output, self._words, SUM)
-        self._summed[output] = slots = slots[slots != NO_SLOT]
-        if len(slots) and (np.diff(slots) == 1).all():  # as they are until the pool is full
-            self._summed[output] = slice(slots[0], slots[-1] + 1)  # which spares a copy
-        return self._spaces[output % self._teams].pool, self._summed[output]
-
-    def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
-        self._spaces[output % self._teams].pool[self._summed[output], lines] = totals
+        return self._spaces[output % self._teams].pool, slots[slots != NO_SLOT]
 
     def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
         """A scan reads no bins, so it can be given these blocks as if each were a word."""

@@ -140,7 +140,7 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         self._bind_plan(waves.tree.growth, sampled)()
         self._fetch_plan(waves)
 
-    def _sum_wave(self, output: int) -> tuple[np.ndarray, slice]:
+    def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
         """A slot comes at a time, so that the GPU needs no room for a copy."""
         waves = self._placed[output]
         waves.sum()
@@ -148,14 +148,13 @@ class CudaClusterGrower(ClusterGrower, CudaGrower):
         histograms = np.empty((len(waves.summed), *waves.pool.shape[1:]), np.int64)
         for slot, histogram in zip(waves.summed, histograms, strict=True):
             waves.pool[slot].get(out=histogram)
-        return histograms, slice(None)
+        return histograms, np.arange(len(histograms))
 
-    def _keep(self, output: int, lines: slice, totals: np.ndarray) -> None:
+    def _keep(self, output: int, pool: np.ndarray, lines: range) -> None:
         """The other workers' features are left with no rows, so the scan finds no split there."""
         waves = self._placed[output]
-        histogram = np.zeros(waves.pool.shape[1:], np.int64)
-        for slot, own in zip(waves.summed, totals, strict=True):
-            histogram[lines] = own
+        pool[:, : lines.start] = pool[:, lines.stop :] = 0
+        for slot, histogram in zip(waves.summed, pool, strict=True):
             waves.pool[slot].set(histogram)
 
     def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
