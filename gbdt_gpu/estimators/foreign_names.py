@@ -1,6 +1,11 @@
 """The names that LightGBM and XGBoost give to parameters, and what to use here."""
 
-# Each line has LightGBM's main name for a setting, and then aliases of it.
+
+def main_names(spellings: str) -> dict[str, str]:
+    """The main name by any name, from lines that each have a main name and then its aliases."""
+    return {name: names[0] for names in map(str.split, spellings.splitlines()) for name in names}
+
+
 _SPELLINGS = """
 objective app application loss objective_type
 num_iterations max_iter n_estimators n_iter nrounds num_boost_round num_iteration num_round
@@ -54,8 +59,7 @@ local_listen_port local_port port
 top_k topk
 task task_type
 """
-# The main name, by any of a setting's names.
-MAIN_NAMES = {name: names[0] for names in map(str.split, _SPELLINGS.splitlines()) for name in names}
+MAIN_NAMES = main_names(_SPELLINGS)  # of LightGBM's settings
 
 # Ours, by LightGBM's main name or by XGBoost's.
 OURS = {

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt_gpu.binning.mapper import floor_to_float32
-from gbdt_gpu.model.links import Link
-from gbdt_gpu.model.tasks import Task
+from gbdt_gpu.model.links import Link, logistic, proportion
+from gbdt_gpu.model.tasks import Regression, Task
 from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.damage import MISREADINGS
 
@@ -56,6 +56,11 @@ class ForeignModel:
     listed_go_right: bool = False
     conventions: Conventions | None = None
     loss: dict[str, Any] = field(default_factory=dict)
+
+
+def as_regression(link: Link, n_outputs: int) -> tuple[Link, Task]:
+    """The link and task of a model that predicts amounts. Under a logistic link they are shares."""
+    return proportion if link == logistic else link, Regression(n_outputs)
 
 
 class RefusalError(ValueError):

@@ -3,42 +3,30 @@
 Each step takes its settings out of `given`, so that what is left at the end is not understood.
 """
 
-import json
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_gpu.estimators.foreign_names import MAIN_NAMES, OURS
+from gbdt_gpu.interop.lightgbm_settings import NO_METRIC, Settings, parsed
 from gbdt_gpu.model.parameters import check_parameters
 
 OBJECTIVES = {
-    name: (estimator, loss)
-    for estimator, loss, names in (
-        (GBDTRegressor, "squared_error", "regression regression_l2 l2 mean_squared_error mse"),
-        (GBDTRegressor, "squared_error", "l2_root root_mean_squared_error rmse"),
-        (GBDTRegressor, "absolute_error", "regression_l1 l1 mean_absolute_error mae"),
-        (GBDTRegressor, "quantile", "quantile"),
-        (GBDTRegressor, "poisson", "poisson"),
-        (GBDTRegressor, "gamma", "gamma"),
-        (GBDTRegressor, "tweedie", "tweedie"),
-        (GBDTRegressor, "cross_entropy", "cross_entropy xentropy"),
-        (GBDTClassifier, "log_loss", "binary multiclass softmax"),
-        (GBDTRanker, "lambdarank", "lambdarank"),
-    )
-    for name in names.split()
+    "regression": (GBDTRegressor, "squared_error"),
+    "regression_l1": (GBDTRegressor, "absolute_error"),
+    **{name: (GBDTRegressor, name) for name in ("quantile", "poisson", "gamma", "tweedie")},
+    "cross_entropy": (GBDTRegressor, "cross_entropy"),
+    **dict.fromkeys(["binary", "multiclass"], (GBDTClassifier, "log_loss")),
+    "lambdarank": (GBDTRanker, "lambdarank"),
 }
-METRICS = {
-    **{name: "rmse" for name, (_, loss) in OBJECTIVES.items() if loss == "squared_error"},
-    **{name: "mae" for name, (_, loss) in OBJECTIVES.items() if loss == "absolute_error"},
-    **{name: name for name in ("auc", "average_precision", "r2", "gamma_deviance")},
-    "binary_error": "accuracy",
-    "multi_error": "accuracy",
+METRICS = {  # the one of ours that would stop a fit at the same round
+    **{"l2": "rmse", "l1": "mae", "binary_error": "accuracy", "multi_error": "accuracy"},
+    **{name: name for name in ("rmse", "auc", "average_precision", "r2", "gamma_deviance")},
 }
 LOSS_METRICS = {  # the loss that each one measures
-    **dict.fromkeys(["binary_logloss", "binary", "multi_logloss", "multiclass"], "log_loss"),
-    **dict.fromkeys(["cross_entropy", "xentropy"], "cross_entropy"),
-    **{name: name for name in ("quantile", "poisson", "gamma", "tweedie")},
+    **dict.fromkeys(["binary_logloss", "multi_logloss"], "log_loss"),
+    **{name: name for name in ("cross_entropy", "quantile", "poisson", "gamma", "tweedie")},
 }
 
 # LightGBM's defaults for the settings that only change their names.
@@ -85,54 +73,9 @@ UNSUPPORTED = """
 """
 # Those that are read here, and are in none of the tables above or in `MAIN_NAMES`.
 OTHERS = """
-    data_sample_strategy top_rate other_rate alpha label_gain scale_pos_weight class_weight
+    data_sample_strategy top_rate other_rate alpha label_gain scale_pos_weight
     first_metric_only gpu_device_id poisson_max_delta_step boost_from_average
 """
-
-
-class Settings(dict[str, Any]):
-    """LightGBM's settings under their main names, and the reasons why some cannot be honoured."""
-
-    def __init__(self) -> None:
-        self.refusals: list[str] = []
-
-    @classmethod
-    def of(cls, params: Mapping[str, Any], is_strict: bool) -> "Settings":
-        """Give each setting one value. If it has two, LightGBM's rule picks, unless `is_strict`.
-
-        LightGBM takes any value as text too, and None or an empty value as absent.
-        """
-        given = cls()
-        for name in sorted(params, key=_precedence):
-            value = params[name]
-            value = _parsed(value.tolist() if hasattr(value, "tolist") else value)
-            if value not in (None, "", [], ()):
-                main = MAIN_NAMES.get(name, name)
-                if given.setdefault(main, value) != value and is_strict:
-                    raise ValueError(
-                        f"{main} is set to {given[main]!r}, and to {value!r} as {name}."
-                    )
-        return given
-
-    def refuse(self, name: str, value: Any, reason: str) -> None:
-        self.refusals.append(f"{name}={value!r}: {reason}.")
-
-    def number(self, name: str, default: float) -> Any:
-        """Take a setting out, as the type of its default."""
-        value = self.pop(name, default)
-        if not isinstance(value, int | float) or (isinstance(default, int) and value % 1):
-            self.refuse(name, value, f"it must be a number like {default}")
-            return default
-        return type(default)(value)
-
-    def listed(self, name: str) -> list[Any]:
-        """Take a setting out as a list, whether it is one, text with commas, or one item."""
-        value = self.pop(name, [])
-        if isinstance(value, str):
-            return [_parsed(item.strip()) for item in value.split(",")]
-        if isinstance(value, set):  # whose own order changes from run to run
-            return sorted(value)
-        return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def is_lightgbms(name: str) -> bool:
@@ -161,7 +104,8 @@ def from_lightgbm_params(params: Mapping[str, Any]) -> Any:
 
 def estimator_for(given: Settings) -> Any:
     """Use up the settings, and raise all their refusals if there are any."""
-    objective = given.pop("objective", "regression")
+    objective = given.objective
+    given.pop("objective", None)
     if objective not in OBJECTIVES:
         given.refuse("objective", objective, "there is no such loss here")
     estimator, loss = OBJECTIVES.get(objective, OBJECTIVES["regression"])
@@ -197,20 +141,6 @@ def estimator_for(given: Settings) -> Any:
         lines = "".join(f"\n  {line}" for line in given.refusals)
         raise ValueError(f"gbdt_gpu cannot honour these LightGBM settings:{lines}")
     return estimator(**ours)
-
-
-def _precedence(name: str) -> tuple[bool, bool, int, str]:
-    """Sort a setting's names as LightGBM prefers them: the main one, and then the shortest."""
-    yields = name in ("n_estimators", "n_jobs", "objective")  # an estimator lets any other win
-    return yields, MAIN_NAMES.get(name) != name, len(name), name
-
-
-def _parsed(value: Any) -> Any:
-    """The number, flag or list that a text spells, or else the value as it is."""
-    try:
-        return json.loads(value.lower()) if isinstance(value, str) else value
-    except ValueError:
-        return value
 
 
 def _damped(ours: dict[str, Any], factor: float) -> dict[str, Any]:
@@ -276,13 +206,13 @@ def _target(given: Settings, objective: str, loss: str) -> dict[str, Any]:
 
 def _stopping(given: Settings, loss: str) -> dict[str, Any]:
     """The metrics, and early stopping."""
-    metrics, cutoffs = [], given.listed("eval_at") or [1, 2, 3, 4, 5]
-    for name in given.listed("metric") or ["ndcg"] * (loss == "lambdarank"):
+    metrics, cutoffs = [], given.cutoffs()
+    for name in given.metrics() or ["ndcg"] * (loss == "lambdarank"):
         if loss == "lambdarank" and name in ("ndcg", "map"):
             metrics += [f"{name}@{cutoff}" for cutoff in cutoffs]
         elif name in METRICS or LOSS_METRICS.get(name) == loss:
             metrics.append(METRICS.get(name, "loss"))
-        elif name not in ("None", "na", "custom"):
+        elif name != NO_METRIC:
             given.refuse("metric", name, "leave it out, and set eval_metric to a function")
     metrics = list(dict.fromkeys(metrics))
     patience = given.number("early_stopping_round", 0)
@@ -305,7 +235,7 @@ def _columns(given: Settings) -> dict[str, Any]:
         listed = [] if listed == ["auto"] else [listed[0].removeprefix("name:"), *listed[1:]]
     groups = given.pop("interaction_constraints", None)
     if groups is not None:
-        groups = _parsed(f"[{groups}]") if isinstance(groups, str) else groups
+        groups = parsed(f"[{groups}]") if isinstance(groups, str) else groups
         groups = [groups] if isinstance(groups[0], int) else groups  # the text of a single group
     splits = {
         own: value

@@ -21,12 +21,13 @@ from gbdt_gpu.interop.foreign import (
     ForeignModel,
     ForeignTree,
     RefusalError,
+    as_regression,
     damage_refused,
     expect_known,
     set_bits,
 )
 from gbdt_gpu.model import links
-from gbdt_gpu.model.tasks import Classification, Ranking, Regression, Task
+from gbdt_gpu.model.tasks import Classification, Ranking, Task
 from gbdt_gpu.tables.conventions import Conventions
 from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.values import canonical, kinds_of
@@ -109,12 +110,14 @@ def _read(
     else:
         declared = re.findall(r"\d+", "".join(re.findall(r"\n\[categorical_feature: .*", footer)))
         owners = _owners(lists, infos, {*known_codes, *map(int, declared)})
+    link, task = link_and_task(objective, n_outputs, classes, regressor)
     values = {c: dict(enumerate(own)) for c, own in zip(owners or (), lists, strict=False)}
     return ForeignModel(
         "LightGBM",
         trees,
         np.zeros(n_outputs),
-        *_link_and_task(objective, n_outputs, classes, regressor),
+        link,
+        task,
         n_columns,
         None if names == [f"Column_{index}" for index in range(n_columns)] else names,
         _edges,
@@ -128,12 +131,14 @@ def _read(
             unplaced_categories=tuple(map(tuple, lists)) if owners is None else (),
             offset_factor=factor,
         ),
-        loss=_loss(objective, footer),
+        loss=_loss(objective, link, footer),
     )
 
 
-def _loss(objective: str, footer: str) -> dict[str, Any]:
+def _loss(objective: str, link: links.Link, footer: str) -> dict[str, Any]:
     """The regressor's parameters for an objective, with its option if the file lists that."""
+    if link == links.proportion:
+        return {"loss": "cross_entropy"}
     loss: dict[str, Any] = {"loss": LOSSES[objective]} if objective in LOSSES else {}
     if objective in OPTIONS:
         theirs, ours, default = OPTIONS[objective]
@@ -177,18 +182,18 @@ def fields_of(text: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in text.split("\n") if line)
 
 
-def _link_and_task(
-    objective: str, n_outputs: int, classes: Any, regressor: bool
+def link_and_task(
+    objective: str, n_outputs: int, classes: Any = None, regressor: bool = False
 ) -> tuple[links.Link, Task]:
     """What the scores mean. A regressor may use a classifier's objective, to predict a share."""
     link = LINKS[objective]
     if regressor:
-        return link, Regression(n_outputs)
+        return as_regression(link, n_outputs)
     if objective in RANKING and classes is None:
         return link, Ranking()
     if objective not in MULTICLASS:
         if objective != "binary" and classes is None:
-            return link, Regression(n_outputs)
+            return as_regression(link, n_outputs)
         if link != links.logistic:
             raise RefusalError("it is a classifier whose objective gives no probabilities")
         link = links.two_classes

@@ -15,6 +15,7 @@ from gbdt_gpu.interop.foreign import (
     ForeignModel,
     ForeignTree,
     RefusalError,
+    as_regression,
     damage_refused,
     expect_known,
     float32_edges,
@@ -136,13 +137,17 @@ def _read(document: dict[str, Any], estimator: dict[str, Any] | None) -> Foreign
             pandas_gives_codes=True,
             offset_replaces_base=True,
         ),
-        loss=_loss(learner["objective"], link) if isinstance(task, Regression) else {},
+        loss=_loss(learner["objective"], link, task),
     )
 
 
-def _loss(objective: dict[str, Any], link: links.Link) -> dict[str, Any]:
-    """The regressor's parameters for an objective."""
+def _loss(objective: dict[str, Any], link: links.Link, task: Task) -> dict[str, Any]:
+    """The estimator's parameters for an objective."""
     name = objective["name"]
+    if not isinstance(task, Regression):
+        return {"loss": "ranknet"} if name == "rank:pairwise" else {}
+    if link == links.proportion:
+        return {"loss": "cross_entropy"}
     if name == "reg:quantileerror":
         text = objective["quantile_loss_param"]["quantile_alpha"]
         levels = list(map(float, text.strip("[()]").split(",")))
@@ -164,7 +169,7 @@ def _link_and_task(
     if objective == "reg:expectileerror" and n_outputs > 1:
         raise RefusalError("gbdt_gpu has no link that keeps several expectiles from crossing")
     if estimator.get("_estimator_type") == "regressor":
-        return link, Regression(n_outputs)
+        return as_regression(link, n_outputs)
     if objective in RANKING and classes is None:
         return link, Ranking()
     if objective in BINARY or (link == links.logistic and classes is not None):
@@ -174,7 +179,7 @@ def _link_and_task(
     elif link != links.softmax:
         if classes is not None:
             raise RefusalError("it is a classifier whose objective gives no probabilities")
-        return link, Regression(n_outputs)
+        return as_regression(link, n_outputs)
     return link, Classification(
         np.arange(max(n_outputs, 2)) if classes is None else np.array(classes)
     )

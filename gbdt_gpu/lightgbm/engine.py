@@ -9,12 +9,12 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold
 
 from gbdt_gpu.estimators.cross_validation import fit_together
 from gbdt_gpu.estimators.foreign_names import MAIN_NAMES
-from gbdt_gpu.interop.lightgbm_params import Settings
+from gbdt_gpu.interop.lightgbm_settings import Settings
 from gbdt_gpu.lightgbm.booster import Booster, CVBooster
 from gbdt_gpu.lightgbm.callback import CallbackEnv, EarlyStopException, record_evaluation
 from gbdt_gpu.lightgbm.dataset import Dataset
 from gbdt_gpu.lightgbm.fits import Fit
-from gbdt_gpu.lightgbm.metrics import CVResult
+from gbdt_gpu.lightgbm.scoreboard import CVResult
 from gbdt_gpu.training.callbacks import Progress
 
 
@@ -30,13 +30,13 @@ def train(
     callbacks: Iterable[Callable[..., Any]] | None = None,
 ) -> Booster:
     """Train a model as `lightgbm.train` does. What cannot be honoured gets one ValueError."""
-    names, sets = _listed(valid_names), []
-    for number, data in enumerate(_listed(valid_sets)):
+    names, sets = listed(valid_names), []
+    for number, data in enumerate(listed(valid_sets)):
         default = "training" if data is train_set else f"valid_{number}"
         sets.append((names[number] if number < len(names) else default, data))
     sets.sort(key=lambda named: named[1] is not train_set)
     fit = Fit(
-        params, num_boost_round, train_set, sets, _listed(feval), init_model, _listed(callbacks)
+        params, num_boost_round, train_set, sets, listed(feval), init_model, listed(callbacks)
     )
     booster = fit.booster
     if sets and sets[0][1] is train_set:
@@ -76,11 +76,11 @@ def cv(
     if metrics is not None:
         params = {k: v for k, v in params.items() if MAIN_NAMES.get(k) != "metric"}
         params["metric"] = metrics
-    if folds is None and Settings.of(params, is_strict=False).get("objective") == "lambdarank":
+    if folds is None and Settings.of(params, is_strict=False).objective == "lambdarank":
         folds = GroupKFold(nfold)
     elif folds is None and stratified:
         folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
-    fits, fevals, callbacks = [], _listed(feval), _listed(callbacks)
+    fits, fevals, callbacks = [], listed(feval), listed(callbacks)
     for rows in _splits(train_set, folds, nfold, seed if shuffle else None):
         own: Any = *map(train_set.subset, rows), dict(params)
         kept, held, own_params = fpreproc(*own) if fpreproc else own
@@ -170,7 +170,7 @@ def _splits(data: Dataset, folds: Any, count: int, seed: int | None) -> Iterable
     return [(np.delete(rows, held), held) for held in np.array_split(order, count)]
 
 
-def _listed(given: Any) -> list[Any]:
+def listed(given: Any) -> list[Any]:
     """A list of what may be None, one item or several."""
     if given is None:
         return []

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.dataset import dataset as ours
-from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_gpu.estimators import GBDTClassifier, GBDTRanker
 from gbdt_gpu.estimators.foreign_names import MAIN_NAMES
-from gbdt_gpu.interop.lightgbm_params import OBJECTIVES, Settings, estimator_for, is_lightgbms
+from gbdt_gpu.interop.lightgbm_params import estimator_for, is_lightgbms
+from gbdt_gpu.interop.lightgbm_settings import Settings
 from gbdt_gpu.lightgbm.booster import Booster
 from gbdt_gpu.lightgbm.callback import early_stopping, reset_parameter
 from gbdt_gpu.lightgbm.dataset import Dataset
-from gbdt_gpu.lightgbm.metrics import Feval, Scoreboard, take_metrics
+from gbdt_gpu.lightgbm.metrics import Feval, take_metrics
 from gbdt_gpu.lightgbm.objectives import Objective
+from gbdt_gpu.lightgbm.scoreboard import Scoreboard
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import DeviceLabels
 from gbdt_gpu.model.links import Scores
@@ -39,12 +41,14 @@ class Fit:
             raise TypeError("The training set and each validation set must be an lgb.Dataset.")
         given = _settings(params, rounds, train_set, callbacks)
         self.callbacks = [*callbacks, *_take_stopping(given)]
-        self._train_set, self._objective = train_set, Objective(given, train_set)
-        objective = self._objective
-        kind = OBJECTIVES.get(given.get("objective", ""), [GBDTRegressor])[0]
-        metrics = take_metrics(given, objective.name, kind, objective.is_multiclass)
+        self._train_set = train_set
+        self._objective = objective = Objective(given, train_set)
+        metrics = take_metrics(given, objective)
 
         self.booster = booster = Booster({**params, "num_iterations": given["num_iterations"]})
+        if objective.is_custom:  # a function might not pickle
+            booster.params = {k: v for k, v in booster.params.items() if not callable(v)}
+            booster.params["objective"] = "custom"
         booster._names = train_set.get_feature_name()
         booster._is_raw, booster._is_multiclass = objective.is_custom, objective.is_multiclass
         booster._learning_rate = rate = given.get("learning_rate", 0.1)
@@ -70,11 +74,20 @@ class Fit:
         self.booster._estimator, self.booster._so_far = own, None
 
     def _continue(self, init_model: Any) -> int:
-        """Set up a warm start, and return the rounds that it begins with."""
+        """Set up a warm start, and return the rounds that it begins with.
+
+        As in LightGBM, only the earlier model's raw scores count, whatever its objective was.
+        """
         earlier = init_model if isinstance(init_model, Booster) else Booster(model_file=init_model)
         fit, *others = earlier.estimator_._fitted_state()
-        model = replace(fit.model, uses_offset=self._train_set.init_score is not None)
-        self.estimator._adopt(replace(fit, model=model, history={}), *others)
+        link, task = self._objective.link_and_task()
+        if not task.fits(link, fit.model.n_outputs):
+            raise ValueError(
+                f"init_model has {fit.model.n_outputs} scores a row, which does not suit this "
+                "objective and num_class."
+            )
+        model = replace(fit.model, link=link, uses_offset=self._train_set.init_score is not None)
+        self.estimator._adopt(replace(fit, model=model, task=task, history={}), *others)
         total = model.n_rounds + self.estimator.n_estimators
         self.estimator.set_params(warm_start=True, n_estimators=total)
         return model.n_rounds

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_gpu.interop.lightgbm_params import Settings
+from gbdt_gpu.interop.lightgbm_settings import Settings
 from gbdt_gpu.lightgbm.booster import Booster
 from gbdt_gpu.lightgbm.callback import record_evaluation
 from gbdt_gpu.lightgbm.dataset import Dataset
-from gbdt_gpu.lightgbm.engine import _listed, train
+from gbdt_gpu.lightgbm.engine import listed, train
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.tables.labels import check_present, to_host
 
@@ -47,21 +47,14 @@ class LGBMModel(BaseEstimator):
         importance_type: str = "split",
         **kwargs: Any,
     ) -> None:
-        self.boosting_type, self.objective, self.class_weight = (
-            boosting_type,
-            objective,
-            class_weight,
-        )
+        self.boosting_type, self.objective = boosting_type, objective
+        self.class_weight, self.importance_type = class_weight, importance_type
         self.num_leaves, self.max_depth, self.min_split_gain = num_leaves, max_depth, min_split_gain
         self.learning_rate, self.n_estimators = learning_rate, n_estimators
         self.min_child_weight, self.min_child_samples = min_child_weight, min_child_samples
         self.subsample, self.subsample_freq = subsample, subsample_freq
         self.colsample_bytree, self.subsample_for_bin = colsample_bytree, subsample_for_bin
-        self.reg_alpha, self.reg_lambda, self.importance_type = (
-            reg_alpha,
-            reg_lambda,
-            importance_type,
-        )
+        self.reg_alpha, self.reg_lambda = reg_alpha, reg_lambda
         self.random_state, self.n_jobs = random_state, n_jobs
         self._other_names: tuple[str, ...] = ()
         self.set_params(**kwargs)
@@ -138,17 +131,15 @@ class LGBMModel(BaseEstimator):
             is_training = rows is X and labels is y
             valid_sets.append(data if is_training else Dataset(rows, encode(labels), data, *others))
 
-        metrics, record = _listed(eval_metric), dict[str, Any]()
+        metrics, record = listed(eval_metric), dict[str, Any]()
         params = self._train_params([m for m in metrics if not callable(m)], eval_at)
         self._booster = train(
             params, data, self.n_estimators, valid_sets, eval_names,
             [_with_arrays(metric) for metric in metrics if callable(metric)],
             init_model.booster_ if isinstance(init_model, LGBMModel) else init_model,
-            callbacks=[*_listed(callbacks), record_evaluation(record)],
+            callbacks=[*listed(callbacks), record_evaluation(record)],
         )  # fmt: skip
         self.evals_result_, self.objective_ = record, self.objective or params["objective"]
-        if callable(params["objective"]):  # the wrapper could not be pickled
-            self._booster.params["objective"] = "custom"
         return self
 
     def _encoder(self, y: Any) -> Callable[[Any], Any]:
@@ -242,7 +233,8 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         return lambda labels: task.encode(to_host(labels))[0]
 
     def _task_params(self) -> dict[str, Any]:
-        if self.n_classes_ > 2 or self.objective in ("multiclass", "softmax"):
+        asked = Settings.of(self.get_params(deep=False), is_strict=False).objective
+        if self.n_classes_ > 2 or asked == "multiclass":
             return {"objective": "multiclass", "num_class": self.n_classes_}
         return {"objective": "binary"}
 
@@ -298,5 +290,5 @@ def _weighted(weights: Any, class_weight: Any, y: Any) -> Any:
 
 def _entry(given: Any, number: int) -> Any:
     """What a list or a dictionary has for one validation set, if anything."""
-    by_number = given if isinstance(given, Mapping) else dict(enumerate(_listed(given)))
+    by_number = given if isinstance(given, Mapping) else dict(enumerate(listed(given)))
     return by_number.get(number)

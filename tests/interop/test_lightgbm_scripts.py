@@ -60,6 +60,10 @@ def run_both(script, *arguments, tolerance=1e-3):
         ("positive", {"objective": "gamma", "metric": "gamma,gamma_deviance"}),
         ("binary", {"objective": "binary", "metric": "auc,binary_error,binary,l2,xentropy"}),
         ("binary", {"objective": "regression", "metrics": ["auc", "average_precision"]}),
+        ("binary", {"objective": "Binary", "metric": "AUC,r2", "device": "CPU", "boost": "GBDT"}),
+        ("binary", {"objective": "binary", "scale_pos_weight": 3, "metric": "average_precision"}),
+        ("binary", {"objective": "binary", "is_unbalance": True}),
+        ("real", {"metric": "null"}),
         ("classes", {"objective": "multiclass", "num_class": 3, "metric": "multi_error,softmax"}),
     ],
 )
@@ -161,7 +165,9 @@ def test_a_custom_objective_and_metric(kind):
         params = SMALL | own | {"objective": objective}
         booster = lgb.train(params, train, 4, [lgb.Dataset(X_valid, y_valid)], feval=sizes)
         reloaded = lgb.Booster(model_str=booster.model_to_string())
-        return {"best": booster.best_score, 0: booster.predict(X_valid), 1: reloaded.predict(X)}
+        booster = pickle.loads(pickle.dumps(booster))
+        more = lgb.train(params, lgb.Dataset(X, y, weight=weights_for(X)), 1, init_model=reloaded)
+        return {"best": booster.best_score, 0: booster.predict(X_valid), 1: more.predict(X)}
 
     run_both(script)
 
@@ -196,6 +202,27 @@ def test_schedules_callbacks_and_continued_training(tmp_path):
         return {"seen": seen, "predictions": [model.predict(X_valid) for model in models]}
 
     run_both(script)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("xentropy", "xentropy"), ("binary", "regression"), ("l2", "binary")]
+)
+def test_training_goes_on_from_the_raw_scores_of_any_objective(first, second):
+    def script(lgb):
+        X, y, X_valid, _ = rows("binary")
+        text = lgb.train(SMALL | {"objective": first}, lgb.Dataset(X, y), 2).model_to_string()
+        params, earlier = SMALL | {"objective": second}, lgb.Booster(model_str=text)
+        return lgb.train(params, lgb.Dataset(X, y), 2, init_model=earlier).predict(X_valid)
+
+    run_both(script)
+
+
+def test_the_classes_must_suit_the_objective():
+    X, y, *_ = rows("classes")
+    with pytest.raises(ValueError, match="num_class=3: it must be 1 for objective='binary'"):
+        ours.LGBMClassifier(objective="binary").fit(X, y)
+    with pytest.raises(ValueError, match="init_model has 1 scores a row"):
+        ours.LGBMClassifier().fit(X, y, init_model=ours.train(SMALL, ours.Dataset(X, y), 1))
 
 
 def test_init_score_is_left_out_of_predictions():

@@ -29,6 +29,25 @@ def test_a_column_that_it_never_used_is_learned(theirs, tmp_path):
     assert retrained(theirs.fit(X, X[:, 0]), X, X.sum(1), tmp_path).score(X, X.sum(1)) > 0.99
 
 
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        lgb.LGBMRegressor(**LGB, objective="cross_entropy"),
+        xgb.XGBRegressor(**XGB, objective="reg:logistic"),
+    ],
+)
+def test_a_model_of_shares_goes_on_under_cross_entropy(theirs, tmp_path):
+    X = np.random.default_rng(0).random((1000, 2))
+    model = retrained(theirs.fit(X, X[:, 0]), X, X.mean(1), tmp_path)
+    assert (model.loss, model.score(X, X.mean(1)) > 0.99) == ("cross_entropy", True)
+
+
+def test_a_pairwise_ranker_keeps_its_loss():
+    X, qid = np.random.default_rng(0).random((100, 2)), np.arange(100) // 10
+    theirs = xgb.XGBRanker(**XGB, objective="rank:pairwise").fit(X, X[:, 0] > 0.5, qid=qid)
+    assert import_model(theirs).loss == "ranknet"
+
+
 def shops(names):
     rng = np.random.default_rng(0)
     shop = pd.Categorical(rng.choice(list(names), 1000))
