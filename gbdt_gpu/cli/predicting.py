@@ -80,7 +80,7 @@ def predict(
         columns += zip(("lower", "upper"), ends.T, strict=True)
     if reasons:
         choices, running = (reasons, direction or "both", None), (device, None)
-        columns += reasons_of(saved.fit.model, X, offsets, *choices, *running).items()
+        columns += reasons_of(saved.fit, X, offsets, *choices, *running).items()
     write_columns(columns, output)
     if sheet.n_skipped_rows:
         say(f"The {sheet.n_skipped_rows:,} empty rows at the end of {file} get no prediction.")

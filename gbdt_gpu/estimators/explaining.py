@@ -68,13 +68,13 @@ class Explaining(Fitted):
         direction : "both", "up" or "down", default="both"
             "up" lists only the columns that raise the score, and "down" those that lower it.
         output : int, optional
-            Which of several scores to explain. By default it is that of the row's predicted class,
-            or else the first.
+            Which of several scores to explain. By default it is that of the second of two classes,
+            or of the row's predicted class among more, or else the first.
         backend : "pandas", "polars" or "pyarrow", default="pandas"
             The kind of frame.
         """
-        model, choices = self._fitted.model, (top, direction, output)
-        table = reasons_of(model, X, offset, *choices, self.device, self.n_jobs)
+        choices = top, direction, output
+        table = reasons_of(self._fitted, X, offset, *choices, self.device, self.n_jobs)
         kinds: dict[str, Any] = {
             name: narwhals.String() if own.dtype == object else narwhals.Float64()
             for name, own in table.items()

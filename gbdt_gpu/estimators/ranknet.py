@@ -20,6 +20,7 @@ from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model import parameters
+from gbdt_gpu.model.links import identity
 from gbdt_gpu.tables import Schema, Table, as_source, labels, learn_table, read_table
 from gbdt_gpu.tables.derived import host_column
 from gbdt_gpu.tables.sources import NoRowsError
@@ -109,16 +110,16 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
         parameters.check_parameters(self.get_params())
         parameters.check("learning_rate", self.learning_rate, [parameters.POSITIVE])
         data = Dataset.unbinned(X, y, qid=qid, sample_weight=sample_weight)
-        if data.qid is None or data.y is None:
+        if data.y is None:
+            raise ValueError("RankNet requires y to be passed, but the target y is None.")
+        if data.qid is None:
             raise ValueError(NO_QID)
         y = labels.finite_floats(labels.one_per_row(y, "y", len(data)), "y")
         weights = data.sample_weight
         nonzero_weight_rows = labels.weighted_rows(weights)
         table = learn_table(as_source(X), self.categorical_features, nonzero_weight_rows)
-        rows, inputs = (
-            np.arange(len(y)) if nonzero_weight_rows is None else nonzero_weight_rows,
-            _encode(table),
-        )
+        rows = np.arange(len(y)) if nonzero_weight_rows is None else nonzero_weight_rows
+        inputs = _encode(table)
         finite = np.ma.masked_invalid(inputs[rows])
         scaling = finite.mean(axis=0).filled(0), finite.std(axis=0).filled(0)
 
@@ -180,7 +181,7 @@ class RankNet(RankerMixin, Pickling, BaseEstimator):
             return np.zeros(0)
         inputs = _standardised(_encode(table), *self.scaling_)
         scores = forward(np, self.layers_, inputs)[-1].astype(np.float64)
-        offset = labels.check_offset(offset, len(scores))
+        offset = identity.offset_by_output(labels.check_offset(offset, len(scores)), 1)
         return scores if offset is None else scores + offset[:, 0]
 
 

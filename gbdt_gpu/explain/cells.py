@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.explain.trees import in_words, number_in_words
 from gbdt_gpu.tables import Column, Schema, as_source, read_table
 from gbdt_gpu.tables.cells import Coded
@@ -19,8 +18,6 @@ class ShownCells:
     """Reads a table's columns by their numbers in the schema."""
 
     def __init__(self, schema: Schema, X: Any) -> None:
-        if isinstance(X, Dataset):
-            raise TypeError("This shows the columns' values, so pass the table and not a Dataset.")
         self._table, self._columns = read_table(as_source(X), schema), schema.columns
         self.n_rows = self._table.n_rows
 

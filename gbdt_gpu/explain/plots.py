@@ -6,6 +6,7 @@ import numpy as np
 from sklearn import metrics
 
 from gbdt_gpu.explain.canvas import BLUE, GREY, RED, literal, matplotlib_module
+from gbdt_gpu.explain.cells import MISSING
 from gbdt_gpu.explain.outcomes import Outcomes, Series
 from gbdt_gpu.explain.sample import Sample, largest
 from gbdt_gpu.explain.trees import in_words, number_in_words
@@ -71,13 +72,13 @@ def _crowding(effects: np.ndarray) -> np.ndarray:
 def dependence(ax: Any, sample: Sample, column: int, output: int, label: str) -> None:
     """Draw each row's SHAP value for a column against its value in that column."""
     own, values = sample.columns[column], sample.values(column)
-    effects, missing = sample.shap[:, column, output], np.isnan(values)
+    effects, missing = sample.shap[:, column, output], sample.is_missing(column)
     if own.categories:
-        codes, counts = np.unique(values[~missing].astype(np.intp), return_counts=True)
+        codes, counts = np.unique(values[~np.isnan(values)].astype(np.intp), return_counts=True)
         common = codes[largest(counts, MOST_CATEGORIES)]
         groups = [(in_words(own.categories[code]), values == code) for code in common]
         groups.sort(key=lambda group: effects[group[1]].mean())
-        groups += [("(others)", ~missing & ~np.isin(values, common)), ("(missing)", missing)]
+        groups += [("(others)", ~missing & ~np.isin(values, common)), (MISSING, missing)]
         groups, rng = [group for group in groups if group[1].any()], np.random.default_rng(0)
         for place, (_, rows) in enumerate(groups):
             across = place + rng.uniform(-0.3, 0.3, rows.sum())

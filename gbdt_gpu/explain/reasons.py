@@ -8,9 +8,9 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.explain.cells import ShownCells
 from gbdt_gpu.explain.shap import Attribution
 from gbdt_gpu.explain.trees import column_names
-from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.model.links import Scores
 from gbdt_gpu.model.parameters import NONE, check, exactly, integer
+from gbdt_gpu.model.result import FitResult
+from gbdt_gpu.model.tasks import Classification, Task
 from gbdt_gpu.tables.labels import check_offset, to_host
 from gbdt_gpu.threads import spans
 
@@ -19,7 +19,7 @@ VALUES_AT_ONCE = 1 << 23
 
 
 def reasons_of(
-    model: Model,
+    fit: FitResult,
     X: Any,
     offset: Any,
     top: int,
@@ -29,6 +29,7 @@ def reasons_of(
     n_jobs: int | None,
 ) -> dict[str, np.ndarray]:
     """The columns of the table that `Explaining.reasons` gives."""
+    model = fit.model
     check("top", top, [integer(1)])
     check("direction", direction, [*map(exactly, STRENGTHS)])
     check("output", output, [NONE, integer(0, model.n_outputs - 1)])
@@ -40,7 +41,7 @@ def reasons_of(
         own = offset if offset is None or np.isscalar(offset) else offset[rows]
         part = X if rows == slice(0, len(data)) else data.subset(rows)
         values = to_host(Attribution(model, part, device, n_jobs).values(own))
-        effects = _of_output(values.reshape(len(values), -1, model.n_outputs), model, output)
+        effects = _of_output(values.reshape(len(values), -1, model.n_outputs), fit.task, output)
         order = np.argsort(-STRENGTHS[direction](effects), axis=1, kind="stable")[:, :top]
         orders.append(order.T.copy())
         strongest.append(np.take_along_axis(effects, order, axis=1).T)
@@ -56,8 +57,10 @@ def reasons_of(
     return table
 
 
-def _of_output(values: np.ndarray, model: Model, output: int | None) -> np.ndarray:
+def _of_output(values: np.ndarray, task: Task, output: int | None) -> np.ndarray:
     """From [row, column and bias, output], take each row's [column] for the output to explain."""
-    if output is None and model.link.scores is Scores.CLASSES:
+    if output is None and isinstance(task, Classification):
+        if len(task.classes) == 2:  # an imported forest has a score for each
+            return values[:, :-1, -1]
         return values[np.arange(len(values)), :-1, values.sum(axis=1).argmax(axis=1)]
     return values[:, :-1, output or 0]

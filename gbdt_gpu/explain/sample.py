@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.explain.cells import ShownCells
+from gbdt_gpu.explain.cells import MISSING, ShownCells
 from gbdt_gpu.explain.shap import Attribution
 from gbdt_gpu.explain.trees import features_of
 from gbdt_gpu.model.ensemble import Model
@@ -32,8 +32,12 @@ class Sample:
         self.shap = values[:, :-1].reshape(count, -1, model.n_outputs)
 
     def values(self, column: int) -> np.ndarray:
-        """Read a column as floats, with NaN for missing and a category as its code."""
+        """Read a column as floats, with NaN for missing or unseen, and a category as its code."""
         return self._cells.floats(self._rows, column).astype(np.float64)
+
+    def is_missing(self, column: int) -> np.ndarray:
+        """A mask of the cells with no value. A category that the model lacks has one."""
+        return self._cells.words(self._rows, column) == MISSING
 
     @property
     def effects(self) -> np.ndarray:

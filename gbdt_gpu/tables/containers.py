@@ -54,6 +54,8 @@ def _from_other(X: Any) -> Source:
         return _from_mapping(X)
     if _is(X, "polars", "LazyFrame"):
         raise TypeError("X is a lazy frame. Call its collect() method first.")
+    if _is(X, "gbdt_gpu.dataset.dataset", "Dataset"):
+        raise TypeError("This reads the columns' own values, so pass the table and not a Dataset.")
     if is_dask(X):
         raise TypeError(
             "X is a Dask collection, which only fit and the predict methods take. "

@@ -186,3 +186,14 @@ def test_a_generator_gives_the_seed():
 def test_a_peers_argument_gets_our_name(call, advice):
     with pytest.raises(TypeError, match=advice):
         call(*table())
+
+
+def test_the_network_names_a_bad_argument():
+    (X, y), qid = table(40, kind="classes"), np.arange(40) // 10
+    network = RankNet(epochs=1).fit(X, y, qid)
+    with pytest.raises(ValueError, match="requires y"):
+        network.fit(X, None, qid)
+    with pytest.raises(ValueError, match="offset has 4 values a row"):
+        network.predict(X, X)
+    with pytest.raises(TypeError, match="the table and not a Dataset"):
+        network.predict(Dataset(X))

@@ -10,8 +10,9 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier
 
-from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, import_model
 from gbdt_gpu.cli import main
 from gbdt_gpu.explain import reasons
 from support import derivable
@@ -72,6 +73,15 @@ def test_a_classifiers_reasons_are_for_the_predicted_class(table):
     values = model.shap_values(X)[:, :-1].max(axis=1).clip(min=0)
     assert_array_equal(model.reasons(X, 1, "up").shap_1, values[np.arange(300), model.predict(X)])
     assert_array_equal(model.reasons(X, 1, "up", output=2).shap_1, values[:, 2])
+
+
+@pytest.mark.parametrize("cuts", [[3], [2, 5]])
+def test_an_imported_forests_reasons_are_for_the_same_class(table, cuts):
+    X, y = table[0][["a", "b"]], np.digitize(table[1], cuts)
+    model = import_model(RandomForestClassifier(2, max_depth=3, random_state=0).fit(X, y))
+    values = model.shap_values(X)[:, :-1].max(axis=1).clip(min=0)
+    explained = model.predict(X) if len(cuts) > 1 else 1
+    assert_array_equal(model.reasons(X, 1, "up").shap_1, values[np.arange(300), explained])
 
 
 def test_the_command_writes_reasons(table, tmp_path, monkeypatch, capsys):

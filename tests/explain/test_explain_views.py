@@ -30,6 +30,7 @@ from gbdt_gpu import (
 from gbdt_gpu.cli import main
 from gbdt_gpu.explain import plots
 from gbdt_gpu.explain.outcomes import Series, outcomes_of
+from gbdt_gpu.explain.sample import Sample
 from gbdt_gpu.explain.settings import settings_of
 from support import censored
 
@@ -147,6 +148,13 @@ def test_users_text_stays_text_in_a_report(table, model, tmp_path):
     report.save(tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text(encoding="utf-8") == report.html
     assert not pyplot.get_fignums()
+
+
+def test_an_unseen_category_is_not_shown_as_missing(table, model):
+    X, (_, ax) = table[0].fillna({ODD: "new"})[:40], pyplot.subplots()
+    plots.dependence(ax, Sample(model._fit.model, X, 1), 1, 0, "")
+    assert ax.get_xticklabels()[-1].get_text() == "(others)"
+    assert len(ax.collections[-1].get_offsets()) == (X[ODD] == "new").sum()
 
 
 WEIGHTS = np.arange(400) % 3
