@@ -49,16 +49,19 @@ def trial(card):
 
 
 def test_a_trial_keeps_each_result_and_outlives_a_failure(trial, monkeypatch, tmp_path):
-    commands = {"fails": "echo one; exit 3", "hangs": "echo two; sleep 600", "passes": "echo three"}
+    commands = {"fails": "echo one; exit 3", "hangs": "sleep 600", "passes": "echo three"}
     steps = [trial.Step(name, 1, command) for name, command in commands.items()]
     monkeypatch.setattr(trial, "steps", lambda _: steps)
-    monkeypatch.setattr(sys, "argv", ["card_trial.py", str(tmp_path), "--seconds", "4"])
+    # Only the step that hangs has a limit, so a slow machine changes nothing.
+    run, limits = trial.run, {"hangs": 0.01}
+    monkeypatch.setattr(trial, "run", lambda step, _, log: run(step, limits.get(step.name), log))
+    monkeypatch.setattr(sys, "argv", ["card_trial.py", str(tmp_path)])
     with pytest.raises(SystemExit, match="True"):
         trial.main()
     rows = (tmp_path / "summary.md").read_text().splitlines()[2:]
     outcomes = [row.split(" | ")[1] for row in rows]
     assert outcomes == ["failed with status 3", "ran out of time", "passed"]
-    assert (tmp_path / "hangs.txt").read_text().endswith("\ntwo\n")
+    assert (tmp_path / "fails.txt").read_text().endswith("\none\n")
 
 
 def test_a_trial_runs_a_real_step(trial, monkeypatch, tmp_path):

@@ -67,7 +67,9 @@ def test_an_offset_model_works_with_scikit_learns_inspection():
     model = GBDTRegressor(loss="poisson", n_estimators=12, learning_rate=0.5, max_leaf_nodes=2)
     rates = model.fit(X, claims, offset=np.log(exposure)).with_offset(0)
     assert_allclose(partial_dependence(rates, X, [0], grid_resolution=2).average, [[1, 3]], 0.1)
-    found = permutation_importance(rates, X, claims / exposure, sample_weight=exposure, n_repeats=1)
+    found = permutation_importance(
+        rates, X, claims / exposure, sample_weight=exposure, n_repeats=1, random_state=0
+    )
     assert found.importances_mean[0] > 1 > 0.01 > found.importances_mean[1]
 
 

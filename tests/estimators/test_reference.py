@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from gbdt_gpu import Checkpoint, Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, RankNet
+from gbdt_gpu import (
+    Checkpoint,
+    Dataset,
+    GBDTClassifier,
+    GBDTRanker,
+    GBDTRegressor,
+    GBDTSurvival,
+    RankNet,
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -20,7 +28,8 @@ def test_the_pages_are_current():
 
 
 @pytest.mark.parametrize(
-    "documented", [GBDTRegressor, GBDTClassifier, GBDTRanker, RankNet, Dataset, Checkpoint]
+    "documented",
+    [GBDTRegressor, GBDTClassifier, GBDTRanker, GBDTSurvival, RankNet, Dataset, Checkpoint],
 )
 def test_every_parameter_is_documented_with_its_default(documented):
     parameters = inspect.signature(documented).parameters

@@ -1,7 +1,6 @@
 """The estimators behave as scikit-learn expects."""
 
 import datetime
-import inspect
 import subprocess
 import sys
 
@@ -44,12 +43,6 @@ def test_a_clone_has_the_parameters_and_no_model():
     assert not hasattr(copy, "n_features_in_")
 
 
-@pytest.mark.parametrize("estimator", [GBDTClassifier, GBDTRegressor])
-def test_every_parameter_is_documented(estimator):
-    lines = inspect.getdoc(estimator).splitlines()
-    assert {line.split(" : ")[0] for line in lines} >= set(estimator().get_params())
-
-
 @pytest.mark.parametrize(
     "classes",
     [
@@ -87,6 +80,8 @@ assert not optional & set(sys.modules), optional & set(sys.modules)
 gbdt_gpu.GBDTRegressor(n_estimators=1).fit([[0.0], [1.0]], [0, 1]).predict([[0.0]])
 cuda = {"cupy", "cuda.bindings", "numba.cuda", "gbdt_kernels.cuda.compiler"}
 assert not cuda & set(sys.modules), cuda & set(sys.modules)
+import gbdt_gpu.lightgbm
+assert "lightgbm" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -232,7 +232,8 @@ def test_values_follow_the_training_columns():
 def test_memory_beyond_the_result_does_not_grow(monkeypatch, method):
     monkeypatch.setattr(prediction, "BYTES_PER_CHUNK", 1 << 18)
     X, y = mixed()
-    explain, extra = getattr(fitted(X, y), method), []
+    # With threads, the peak would depend on whether their chunks happened to overlap.
+    explain, extra = getattr(fitted(X, y).set_params(n_jobs=1), method), []
     first = explain(X)
     for copies in (50, 200):
         rows = np.tile(X, (copies, 1))

@@ -94,6 +94,7 @@ NAMES = ["frame.txt", "codes.txt", "unsized.txt"] + [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:X has no column names")  # damage may have changed them
 @pytest.mark.parametrize("name", NAMES)
 def test_seeded_damage(name, tmp_path):
     content, path, random = whole_files()[name], tmp_path / name, np.random.default_rng(0)

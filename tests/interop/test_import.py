@@ -155,7 +155,7 @@ def test_an_imported_model_exports(case, tmp_path):
 
 def test_float32_edges_part_values_as_rounding_does():
     largest = float(np.finfo(np.float32).max)
-    thresholds = np.append(RANDOM.normal(size=99), [0, 1, -1, 1e-45, largest, -largest, -np.inf])
+    thresholds = np.append(FULL[:99, 0], [0, 1, -1, 1e-45, largest, -largest, -np.inf])
     edges = float32_edges(thresholds)
     with np.errstate(over="ignore"):
         assert (edges.astype(np.float32) <= thresholds).all()

@@ -151,6 +151,7 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("rows", [1, 400])
 @pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.filterwarnings("ignore:X has no column names")  # for the list of rows
 def test_every_container(shops, container, rows):
     model, X = shops
     assert_same(model, CONTAINERS[container](X[:rows]), same_as=X[:rows])

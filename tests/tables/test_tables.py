@@ -213,7 +213,8 @@ def test_integers_that_must_merge_give_a_warning():
 def test_columns_match_by_name():
     schema = learn(pd.DataFrame({"a": [1, 2], "b": ["p", "q"]})).schema
     assert_array_equal(read({"extra": [0], "b": ["q"], "a": [5]}, schema), [[5, 1]])
-    assert_array_equal(read([[5, "unseen"]], schema), [[5, NAN]])
+    with pytest.warns(UserWarning, match="no column names"):
+        assert_array_equal(read([[5, "unseen"]], schema), [[5, NAN]])
     with pytest.raises(ValueError, match=r"missing: \['a'\]"):
         read({"b": ["q"]}, schema)
     with pytest.raises(ValueError, match=r"X has 1 features, but \w+ is expecting 2 features"):
