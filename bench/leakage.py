@@ -8,6 +8,7 @@ import numpy as np
 from scipy.signal import lfilter
 from sklearn.metrics import log_loss, root_mean_squared_error
 
+import timing
 from gbdt_gpu import GBDTClassifier, GBDTRegressor
 
 
@@ -23,7 +24,7 @@ def grouped(seed, groups, size):
     return X, signal(X) + rng.normal(size=groups)[group] + rng.normal(size=len(group)) / 2
 
 
-def timed(rows):
+def in_time(rows):
     """Slow columns nearly identify a time, and the noise drifts."""
     rng = np.random.default_rng(5)
 
@@ -40,10 +41,10 @@ def main():
     tables = {
         "300 groups of 20": (*grouped(0, 300, 20), *grouped(1, 4000, 3)),
         "2,000 groups of 8": (*grouped(2, 2000, 8), *grouped(3, 4000, 3)),
-        "10,000 times": timed(10_000),
+        "10,000 times": in_time(10_000),
     }
     quiet = {"verbose": 0, "allow_writing_files": False}
-    print("| Table | RMSE over CatBoost's | Log loss over CatBoost's |\n| --- | --- | --- |")
+    table = timing.Table("Defaults", ["Table", "RMSE over CatBoost's", "Log loss over CatBoost's"])
     for name, (X, y, X_test, y_test) in tables.items():
         errors = [
             root_mean_squared_error(y_test, model.fit(X, y).predict(X_test))
@@ -53,7 +54,7 @@ def main():
             log_loss(y_test > 0, model.fit(X, y > 0).predict_proba(X_test))
             for model in (GBDTClassifier(), catboost.CatBoostClassifier(**quiet))
         ]
-        print(f"| {name} | {errors[0] / errors[1]:.3f} | {losses[0] / losses[1]:.3f} |", flush=True)
+        table.row(name, errors[0] / errors[1], losses[0] / losses[1])
 
 
 if __name__ == "__main__":

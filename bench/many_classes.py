@@ -1,18 +1,17 @@
 """Fit tables of several classes with defaults: vector leaves, a tree for each class, and LightGBM.
 
-The tables are scikit-learn's digits, two made-up ones, and the multiclass sets of any folders that
+The tables are scikit-learn's digits, a made-up one, and the multiclass sets of any folders that
 are given; see real.py. Times are CPU seconds on one thread.
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import lightgbm
 import numpy as np
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
@@ -28,11 +27,6 @@ def tables(args: argparse.Namespace) -> Iterator[tuple[str, list[Any]]]:
         return train_test_split(X, y, test_size=0.5, stratify=y, random_state=args.seed)
 
     yield "digits", halves(*(each[: 2 * args.rows] for each in load_digits(return_X_y=True)))
-    shape = {"n_informative": 15, "n_classes": args.classes, "n_clusters_per_class": 1}
-    yield (
-        "clusters",
-        halves(*make_classification(2 * args.rows, 30, **shape, random_state=args.seed)),
-    )
     # The worst case for shared trees: each class depends on a column of its own.
     X, noise = np.random.default_rng(args.seed).gumbel(size=(2, 2 * args.rows, args.classes))
     yield "a column each", halves(X, (2 * X + noise).argmax(axis=1))
@@ -45,9 +39,7 @@ def tables(args: argparse.Namespace) -> Iterator[tuple[str, list[Any]]]:
 
 def measure(model: Any, X: Any, X_test: Any, y: Any, y_test: Any) -> tuple[float, float]:
     """The seconds of the fit, and its test loss."""
-    start = time.process_time()
-    model.fit(X, y)
-    seconds = time.process_time() - start
+    seconds, _ = timing.cpu_timed(model.fit, X, y)
     return seconds, log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
 
 
@@ -55,17 +47,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--rows", type=int, default=2000, help="to train on, outside the folders")
-    parser.add_argument("--classes", type=int, default=40, help="of the made-up tables")
+    parser.add_argument("--classes", type=int, default=40, help="of the made-up table")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     ours = {"n_jobs": 1, "device": "cpu", "verbose": False}
-    default, others = (
-        GBDTClassifier(**ours),
-        {
-            "a tree each": GBDTClassifier(multi_strategy="one_output_per_tree", **ours),
-            "LightGBM": lightgbm.LGBMClassifier(n_jobs=1, verbose=-1),
-        },
-    )
+    default = GBDTClassifier(**ours)
+    others = {
+        "a tree each": GBDTClassifier(multi_strategy="one_output_per_tree", **ours),
+        "LightGBM": lightgbm.LGBMClassifier(n_jobs=1, verbose=-1),
+    }
     ratios = [f"{figure} over {name}" for name in others for figure in ("Time", "Loss")]
     table = timing.Table("Defaults", ["Table", "Rows", "Classes", "Fit, s", "Test loss"], ratios)
     X, y = (each[:100] for each in load_digits(n_class=3, return_X_y=True))

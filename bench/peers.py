@@ -216,6 +216,7 @@ class XGBoost(Library):
         # It has no least number of rows, so ask for their hessian at the start, with even classes.
         share = 1 / self.classes
         hessians = {"binary": 0.25, "multiclass": 2 * share * (1 - share), "ranking": 0.05}
+        pairs = TRUNCATION if self.case.task == "ranking" else None
         return _given(
             {
                 "objective": "multi:softprob" if many else self.objectives[ours.loss],
@@ -236,9 +237,7 @@ class XGBoost(Library):
                 "monotone_constraints": ours.monotonic_cst and tuple(ours.monotonic_cst),
                 "quantile_alpha": ours.quantile and np.array(ours.quantile),
                 "tweedie_variance_power": ours.power,
-                "lambdarank_num_pair_per_sample": TRUNCATION
-                if self.case.task == "ranking"
-                else None,
+                "lambdarank_num_pair_per_sample": pairs,
             }
         )
 

@@ -11,9 +11,7 @@ import importlib
 import json
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -62,12 +60,6 @@ def matched(args: argparse.Namespace) -> None:
             race.summarise()
 
 
-def cpu_seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
-    start = time.process_time()
-    value = work(*arguments, **options)
-    return time.process_time() - start, value
-
-
 def catboost_scale(args: argparse.Namespace, recorded: dict[str, Any]) -> float:
     """CatBoost's time here over its recorded time, on the sets of --rerun."""
     import catboost
@@ -82,7 +74,7 @@ def catboost_scale(args: argparse.Namespace, recorded: dict[str, Any]) -> float:
         model = getattr(catboost, f"CatBoost{kind}")(
             thread_count=1, verbose=False, allow_writing_files=False, cat_features=text
         )
-        here, there = cpu_seconds(model.fit, X, case.train.y)[0], recorded[name]["fit_seconds"]
+        here, there = timing.cpu_timed(model.fit, X, case.train.y)[0], recorded[name]["fit_seconds"]
         ratios.append(here / there)
         table.row(name, here, there, ratios[-1])
     table.summarise()
@@ -121,7 +113,7 @@ def at_effort(
         with warnings.catch_warnings(action="ignore"):  # the kernels are loaded before the timing
             product.estimator(**WARM_UP).fit(rows.X, rows.y, **queries(rows))
             estimator = product.estimator(effort=effort)
-            seconds, model = cpu_seconds(estimator.fit, rows.X, rows.y, **queries(rows))
+            seconds, model = timing.cpu_timed(estimator.fit, rows.X, rows.y, **queries(rows))
         loss = case.test_loss(product.predict(model, case.test.X))
         target = 1 - catboost["score"] if case.task == "ranking" else catboost["score"]
         ratios = seconds / (scale * catboost["fit_seconds"]), loss / target

@@ -2,12 +2,11 @@
 
 import argparse
 import pickle
-import time
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+import timing
 from gbdt_gpu import GBDTRegressor
 
 
@@ -20,11 +19,9 @@ def batch(day: int, rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
     return table, y + rng.normal(0, 0.5, rows)
 
 
-def cpu_seconds(work: Callable[..., object], *arguments: object, times: int = 1) -> float:
-    start = time.process_time()
-    for _ in range(times):
-        work(*arguments)
-    return (time.process_time() - start) / times
+def milliseconds(model: GBDTRegressor, X: pd.DataFrame, calls: int = 9) -> float:
+    """The mean CPU time of a prediction."""
+    return 1000 * sum(timing.cpu_timed(model.predict, X)[0] for _ in range(calls)) / calls
 
 
 def main() -> None:
@@ -34,18 +31,19 @@ def main() -> None:
     options = parser.parse_args()
     GBDTRegressor(n_jobs=1).fit(*batch(0, 500, 0)).predict(batch(0, 500, 0)[0])  # compile
     model = GBDTRegressor(warm_start=True, n_jobs=1)
-    print("batch rounds fit_s MB predict_ms one_row_ms rmse rmse_never_retrained rmse_batch_alone")
+    sizes = ["Batch", "Rounds", "Fit, s", "Pickle, MB", "10,000 rows, ms", "One row, ms"]
+    table = timing.Table("Retraining", [*sizes, "RMSE", "Never retrained", "Latest batch alone"])
     for day in range(options.days):
         train, (X, y) = batch(day, options.rows, 0), batch(day, 10_000, 1)
-        seconds = cpu_seconds(model.fit, *train)
+        seconds, _ = timing.cpu_timed(model.fit, *train)
         if day == 0:
             first = pickle.loads(pickle.dumps(model))
         if day + 1 in (1, 2, 10, 20, options.days):
             alone = GBDTRegressor(n_jobs=1).fit(*train)
             errors = (np.sqrt(np.mean((m.predict(X) - y) ** 2)) for m in (model, first, alone))
-            many, one = (1000 * cpu_seconds(model.predict, X[:n], times=9) for n in (len(X), 1))
-            figures = seconds, len(pickle.dumps(model)) / 1e6, many, one, *errors
-            print(day + 1, model.n_iter_, *(f"{each:.3g}" for each in figures), flush=True)
+            size = len(pickle.dumps(model)) / 1e6
+            times = milliseconds(model, X), milliseconds(model, X[:1])
+            table.row(day + 1, model.n_iter_, seconds, size, *times, *errors)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Time sampling by gradient: how long each share takes to reach the test loss of all the rows."""
 
-import time
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,10 @@ import timing
 import workloads
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor
 
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
-
 
 def curve(model: Any, data: Dataset, test: Dataset, clock: str) -> tuple[np.ndarray, np.ndarray]:
     """The seconds since the fit began, and the test loss, after each round."""
-    now, ends = CLOCKS[clock], list[float]()
+    now, ends = timing.CLOCKS[clock], list[float]()
     model.set_params(callbacks=[lambda progress: ends.append(now())])
     start = now()
     (losses,) = model.fit(data, eval_set=[test]).history_["validation_0"].values()
@@ -29,7 +26,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--leaves", type=int, default=63)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu suits one thread")
+    parser.add_argument(
+        "--clock", choices=timing.CLOCKS, default="wall", help="cpu suits one thread"
+    )
     args = parser.parse_args()
     names = "Task", "Columns", "Share", "Rounds", "Seconds", "Test loss"
     table = timing.Table("Sampling by gradient, after binning", names, ["Speed-up"])

@@ -3,7 +3,6 @@
 With --real, fit scikit-survival's tables too, at the defaults, against XGBoost with early stopping.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,6 @@ from gbdt_gpu import GBDTSurvival
 from gbdt_gpu.losses.survival.concordance import Concordance
 from gbdt_gpu.model.tasks import Survival
 
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 LOSSES = "cox", "aft"
 TABLES = "gbsg2", "whas500", "aids", "veterans_lung_cancer", "flchain"
 Risks = Callable[[Any], np.ndarray]
@@ -64,9 +62,9 @@ def measured(
     fit: Callable[..., Risks], train: Any, test: Any, loss: str, args: Any, **parameters: Any
 ) -> tuple[float, float]:
     """The seconds of a fit, and its concordance on the test rows."""
-    start = CLOCKS[args.clock]()
+    start = timing.CLOCKS[args.clock]()
     risks = fit(*train, loss, args, **parameters)
-    return CLOCKS[args.clock]() - start, Concordance(test[1].T, None)(risks(test[0]))
+    return timing.CLOCKS[args.clock]() - start, Concordance(test[1].T, None)(risks(test[0]))
 
 
 def on_real_tables(args: Any, names: tuple[str, ...]) -> None:
@@ -96,7 +94,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 20_000, 200_000])
     parser.add_argument("--columns", type=int, default=28)
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu suits one thread")
+    parser.add_argument(
+        "--clock", choices=timing.CLOCKS, default="wall", help="cpu suits one thread"
+    )
     parser.add_argument("--real", action="store_true", help="needs scikit-survival")
     args = parser.parse_args()
     names = "Loss", "Seconds", "Concordance", "XGBoost's seconds", "XGBoost's concordance"

@@ -4,7 +4,6 @@ Each CSV file has a column "text" and a column "label" of two classes. A random 
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +14,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+import timing
 from gbdt_gpu import GBDTClassifier
 
 MODELS = {
@@ -32,16 +32,15 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
-    print("| File | Model | Fit, CPU seconds | AUC |\n| --- | --- | --- | --- |")
+    table = timing.Table("Text", ["File", "Model", "Fit, CPU seconds", "AUC"])
     for path in args.files:
         rows = pd.read_csv(path, keep_default_na=False)
         train, test = train_test_split(rows, test_size=0.3, random_state=0)
         for name, make in MODELS.items():
-            start = time.process_time()
-            model = make(args.threads).fit(train[["text"]], train["label"])
-            seconds = time.process_time() - start
+            fit = make(args.threads).fit
+            seconds, model = timing.cpu_timed(fit, train[["text"]], train["label"])
             auc = roc_auc_score(test["label"], model.predict_proba(test[["text"]])[:, 1])
-            print(f"| {path.stem} | {name} | {seconds:.1f} | {auc:.3f} |", flush=True)
+            table.row(path.stem, name, seconds, auc)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from peers import PEERS, Library, LightGBM, Product, QuantizedLightGBM, peers_fo
 
 Value = TypeVar("Value")
 EQUAL_QUALITY = 1.01
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
 def parser(description: str | None, peers: bool = False) -> argparse.ArgumentParser:
@@ -37,6 +38,13 @@ def timed(work: Callable[..., Value], *arguments: Any, **options: Any) -> tuple[
     start = time.perf_counter()
     value = work(*arguments, **options)
     return time.perf_counter() - start, value
+
+
+def cpu_timed(work: Callable[..., Value], *arguments: Any, **options: Any) -> tuple[float, Value]:
+    """As `timed`, in the CPU time of all threads, which other processes hardly disturb."""
+    start = time.process_time()
+    value = work(*arguments, **options)
+    return time.process_time() - start, value
 
 
 def least_time(work: Callable[[], object], repeats: int) -> float:

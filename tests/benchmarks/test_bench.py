@@ -112,6 +112,11 @@ def test_predict(bench):
     assert len(last_cells(report, "| tall |")) == 1 + 3 * 4
 
 
+def test_explain(bench):
+    report = bench("explain.py --table small --regimes leaves31 --trees 2 --rows 500 --seconds 0")
+    assert len(last_cells(report, "| leaves31 |")) == 3
+
+
 def test_command_line(bench):
     report = bench("command_line.py --rows 500 --rounds 2 --formats csv --repeats 1")
     assert len(last_cells(report, "| csv |")) == 2
@@ -135,7 +140,7 @@ def test_many_classes(monkeypatch, capsys):
     monkeypatch.syspath_prepend(BENCH)
     monkeypatch.setattr(sys, "argv", ["many_classes.py", "--rows", "60", "--classes", "3"])
     runpy.run_path(str(BENCH / "many_classes.py"), run_name="__main__")
-    assert len(last_cells(capsys.readouterr().out, "| 60 |")) == 3
+    assert len(last_cells(capsys.readouterr().out, "| 60 |")) == 2
 
 
 def test_a_clusters_traffic(bench):
