@@ -19,7 +19,7 @@ def demo(device: Device = "auto") -> None:
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 
-    from gbdt_gpu.cli.scores import scores
+    from gbdt_gpu.cli.score_line import score_line
 
     X, y = load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
@@ -28,7 +28,7 @@ def demo(device: Device = "auto") -> None:
     model = gbdt_gpu.GBDTClassifier(device=device).fit(X_train, y_train)
     print(f"Device: {model.device_}")
     print(f"Fit time: {time.perf_counter() - start:.2f} s")
-    print(f"Test score on {len(y_test)} rows: {scores(model, X_test, y_test)}")
+    print(f"Test score on {len(y_test)} rows: {score_line(model, X_test, y_test)}")
 
 
 def info() -> None:

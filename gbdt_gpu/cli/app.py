@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
+from gbdt_gpu.cli.messages import say
 from gbdt_gpu.model.atomic import STOP_SIGNALS
 
 # Each command's module, and its line in the list of commands.
@@ -41,10 +42,6 @@ def _app(chosen: Sequence[str]) -> typer.Typer:
     return app
 
 
-def _say(message: str) -> None:
-    typer.echo(message, err=True)
-
-
 def _exit_on_signals() -> None:
     """Make SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that it removes its files."""
 
@@ -67,11 +64,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             gc.freeze()  # it need not search its modules for garbage
             _exit_on_signals()
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             app(arguments, prog_name="gbdt-gpu")
     except (ValueError, TypeError, RuntimeError, OSError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.filename:
-            _say(f"Error: {error.strerror}: {error.filename}")
+            say(f"Error: {error.strerror}: {error.filename}")
         else:
-            _say(f"Error: {str(error) or type(error).__name__}")
+            say(f"Error: {str(error) or type(error).__name__}")
         sys.exit(1)

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, cross_validate
 from gbdt_gpu.backends.self_check import ensure_trusted
 from gbdt_gpu.cli.about import info
-from gbdt_gpu.cli.racing import race
+from gbdt_gpu.cli.timing import time_fits
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.registry import LOSSES, Family
 from gbdt_gpu.threads import thread_count
@@ -141,6 +141,6 @@ def check(
             print(f"  {name:26}{verdicts[-1]}", flush=True)
     passed = set(verdicts) == {"same"}
     if timed_rows:
-        race(timed_rows, device if verdicts else None)
+        time_fits(timed_rows, device if verdicts else None)
     print(f"\n{device} {'passed every check' if passed else 'did not pass'}.")
     sys.exit(0 if passed else 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.cli.readers.stored import Stored
-from gbdt_gpu.cli.scores import scores
+from gbdt_gpu.cli.score_line import score_line
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.hashes import group_hashes
 from gbdt_gpu.dataset.label_checks import CHECKS
@@ -16,7 +16,7 @@ from gbdt_gpu.tables.sources import SparseMatrix
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledRows:
     """Some `rows` of a table, in any order. The other fields have a value for each of them."""
 
     table: Stored | SparseMatrix
@@ -30,7 +30,7 @@ class Examples:
     times: np.ndarray | None
 
     @classmethod
-    def of(cls, table: Stored | SparseMatrix, by_role: dict[str, np.ndarray]) -> "Examples":
+    def of(cls, table: Stored | SparseMatrix, by_role: dict[str, np.ndarray]) -> "LabelledRows":
         """All the rows of a table, with the vector that plays each role."""
         roles = "weight", "offset", "group", "query", "position", "time"
         if "group" in by_role and "query" in by_role:
@@ -67,7 +67,7 @@ class Examples:
         rows = f"{'' if self.times is None else 'the latest '}{len(self.y):,} rows"
         return rows if self.group_ids is None else f"{rows}, in whole {self.parts}"
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> "LabelledRows":
         vectors: dict[str, Any] = {
             k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
         }
@@ -75,7 +75,7 @@ class Examples:
             vectors["rows"] = np.arange(len(self.y))[rows]
         return replace(self, **vectors)
 
-    def counted(self) -> "Examples":
+    def counted(self) -> "LabelledRows":
         """Without the rows of zero weight, which act as if they were absent."""
         if self.sample_weight is None or self.sample_weight.all():
             return self
@@ -83,7 +83,7 @@ class Examples:
             raise ValueError("Every row has zero weight.")
         return self.take(self.sample_weight > 0)
 
-    def in_time_order(self) -> "Examples":
+    def in_time_order(self) -> "LabelledRows":
         """Sorted by time, if there is one. A group or query takes the time of its last row."""
         if self.times is None:
             return self
@@ -131,9 +131,10 @@ class Examples:
         model.fit(self.X, **{name: values for name, values in given.items() if values is not None})
         model.set_params(cv=None)  # these positions mean nothing for other rows
 
-    def scores(self, model: Any) -> str:
+    def score_line(self, model: Any) -> str:
+        """The model's metrics on these rows."""
         X = self.table if self.rows is None else self.X
-        return scores(model, X, self.y, self.sample_weight, self.offset, self.qid)
+        return score_line(model, X, self.y, self.sample_weight, self.offset, self.qid)
 
     def _first_of_latest(self, share: float) -> int:
         """Where to cut, between two different times. It is the end if there is no such place."""

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_gpu.cli.options import ROLE_KINDS, absent, complete, name_rows, say
+from gbdt_gpu.cli.messages import say
 from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.formats import seekable
 from gbdt_gpu.cli.readers.sheet import Sheet, folded
 from gbdt_gpu.cli.readers.stored import Stored, Values
+from gbdt_gpu.cli.roles import ROLE_KINDS, absent, complete, name_rows
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.model_file import Saved
 from gbdt_gpu.tables import Column
@@ -38,11 +39,8 @@ def read_for(
 ) -> tuple[Stored | SparseMatrix, dict[str, np.ndarray]]:
     """The model's columns as the kinds that they had in training, and the named vectors."""
     roles = {role: sheet.find([name])[0] for role, name in named.items() if name}
-    schema, classes, others = (
-        saved.fit.model.schema,
-        saved.fit.task.classes,
-        {*roles.values(), *kept},
-    )
+    schema, classes = saved.fit.model.schema, saved.fit.task.classes
+    others = {*roles.values(), *kept}
     names = schema.names_among(sheet.names)
     features = sheet.find(names) if names else sheet.in_order(len(schema.columns), others)
     columns = dict(zip(features, schema.columns, strict=True))

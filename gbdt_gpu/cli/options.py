@@ -1,28 +1,14 @@
-"""Arguments that several commands share, and the checks that go with them."""
+"""The arguments and options that several commands share."""
 
 import codecs
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import typer
 
 from gbdt_gpu.cli.readers.conventions import Conventions
-from gbdt_gpu.cli.readers.stored import Values
-from gbdt_gpu.tables.cells import Coded
-from gbdt_gpu.tables.held import array_of
 
 COVERAGE = 0.9  # of a distribution's interval
-# How to read the column that plays each role. None infers it.
-ROLE_KINDS = {
-    "target": "number",
-    "weight": "number",
-    "offset": "number",
-    "position": "number",
-    "group": "label",
-    "query": "label",
-    "time": None,
-}
 
 
 def _known_encoding(name: str) -> str:
@@ -73,38 +59,3 @@ def conventions(
 ) -> Conventions:
     chosen = {kind: x for kind, x in (("number", decimal), ("datetime", dates)) if x}
     return Conventions(chosen, missing=missing, first_year=first_year)
-
-
-def say(message: str) -> None:
-    """Tell the user something that is not the command's result."""
-    typer.echo(message, err=True)
-
-
-def absent(values: Values) -> np.ndarray:
-    """A mask of the rows that have no value."""
-    if isinstance(values, Coded):
-        return np.array([level is None for level in values.levels]).take(values.codes)
-    return np.ma.getmaskarray(values)
-
-
-def name_rows(rows: np.ndarray) -> str:
-    """The rows of a mask, for a message."""
-    more = f" and {rows.sum() - 1:,} more" if rows.sum() > 1 else ""
-    return f"data row {rows.argmax() + 1}{more}"
-
-
-def complete(values: Values, role: str, name: str) -> np.ndarray:
-    """A column with a role, such as the target, which needs a usable value in every row."""
-    cells = array_of(values) if isinstance(values, Coded) else np.asarray(values)
-    unusable = absent(values)
-    if cells.dtype.kind == "f":
-        unusable = unusable | ~np.isfinite(cells)
-    problems = {"is missing or infinite": unusable}
-    if role == "weight":
-        problems["is negative"] = cells < 0
-    for problem, rows in problems.items():
-        if rows.any():
-            raise ValueError(
-                f"The {role} {name!r} {problem} in {name_rows(rows)}. Correct or remove such rows."
-            )
-    return cells

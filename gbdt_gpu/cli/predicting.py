@@ -9,17 +9,12 @@ import typer
 
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.options import COVERAGE, column_option, say
-from gbdt_gpu.cli.output import (
-    STDOUT,
-    TABLE_SUFFIXES,
-    Columns,
-    check_output,
-    is_stdout,
-    write_columns,
-)
+from gbdt_gpu.cli.messages import say
+from gbdt_gpu.cli.model_inputs import read_for, read_model
+from gbdt_gpu.cli.options import COVERAGE, column_option
+from gbdt_gpu.cli.output import STDOUT, TABLE_SUFFIXES, check_output, is_stdout
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.reading import read_for, read_model
+from gbdt_gpu.cli.writers import Columns, write_columns
 from gbdt_gpu.explain.reasons import reasons_of
 from gbdt_gpu.losses.registry import Family, traits_of
 from gbdt_gpu.model.links import identity

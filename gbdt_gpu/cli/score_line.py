@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu import ranking_metrics
+from gbdt_gpu.cli.messages import listing
 from gbdt_gpu.cli.options import COVERAGE
-from gbdt_gpu.cli.readers.sheet import listing
 from gbdt_gpu.explain.outcomes import outcomes_of
 
 
-def scores(
+def score_line(
     model: Any, X: Any, y: np.ndarray, weight: Any = None, offset: Any = None, qid: Any = None
 ) -> str:
     """The metrics that suit the model, by name. Every row must have some weight."""

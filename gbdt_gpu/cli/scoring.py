@@ -11,16 +11,17 @@ import typer
 
 from gbdt_gpu import GBDTRanker, GBDTSurvival
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.examples import Examples
-from gbdt_gpu.cli.options import column_option, say
+from gbdt_gpu.cli.labelled_rows import LabelledRows
+from gbdt_gpu.cli.messages import say
+from gbdt_gpu.cli.model_inputs import read_for, read_model
+from gbdt_gpu.cli.options import column_option
 from gbdt_gpu.cli.output import PAGE_SUFFIXES, check_output, writing
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.reading import read_for, read_model
 from gbdt_gpu.estimators.loading import estimator_of
 
 
 @dataclass(frozen=True)
-class Labelled:
+class ScoringOptions:
     """The arguments and options that both commands take."""
 
     model_file: options.Model
@@ -38,7 +39,7 @@ class Labelled:
     first_year: options.FirstYear = None
     missing: options.Missing = None
 
-    def read(self) -> tuple[Any, Examples, str | None]:
+    def read(self) -> tuple[Any, LabelledRows, str | None]:
         """The model, the rows, and the name of the column that weighs them."""
         saved, trained = read_model(self.model_file, self.device)
         model = estimator_of(saved, self.model_file)
@@ -64,38 +65,39 @@ class Labelled:
                 raise ValueError("A ranking model is scored by query. Pass --query COLUMN.")
             if named["query"] and not ranks:
                 raise ValueError("--query applies only to a ranking model.")
-            return model, Examples.of(*read_for(saved, sheet, rules, named)), named["weight"]
+            return model, LabelledRows.of(*read_for(saved, sheet, rules, named)), named["weight"]
 
 
-def _taking_labelled(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Labelled` in place of the command's first parameter."""
+def _with_scoring_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `ScoringOptions` in place of the command's first parameter."""
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        command(Labelled(**{each.name: given.pop(each.name) for each in fields(Labelled)}), **given)
+        common = {each.name: given.pop(each.name) for each in fields(ScoringOptions)}
+        command(ScoringOptions(**common), **given)
 
-    shared = list(inspect.signature(Labelled).parameters.values())
+    shared = list(inspect.signature(ScoringOptions).parameters.values())
     own = list(inspect.signature(command).parameters.values())[1:]
     run.__signature__ = inspect.Signature(shared[:2] + own + shared[2:])  # type: ignore[attr-defined]
     return run
 
 
-@_taking_labelled
-def evaluate(labelled: Labelled) -> None:
+@_with_scoring_options
+def evaluate(given: ScoringOptions) -> None:
     """Score a model on a file that has the true values."""
-    model, examples, weight = labelled.read()
+    model, rows, weight = given.read()
     weighted = f", weighted by {weight!r}" if weight else ""
-    print(f"Score on {len(examples.y):,} rows{weighted}: {examples.counted().scores(model)}")
+    print(f"Score on {len(rows.y):,} rows{weighted}: {rows.counted().score_line(model)}")
 
 
-@_taking_labelled
+@_with_scoring_options
 def report(
-    labelled: Labelled,
+    given: ScoringOptions,
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
 ) -> None:
     """Write one web page of metrics and charts, from a file that has the true values."""
-    check_output(output, labelled.file, labelled.model_file, suffixes=PAGE_SUFFIXES)
-    model, rows, _ = labelled.read()
+    check_output(output, given.file, given.model_file, suffixes=PAGE_SUFFIXES)
+    model, rows, _ = given.read()
     page = model.report(rows.table, rows.y, rows.sample_weight, rows.offset, rows.qid)
     with writing(output) as path:
         page.save(path)

@@ -41,7 +41,7 @@ def _entrants(gpu: str | None) -> Iterator[tuple[str, str, str, dict[str, Any]]]
             yield package, name, "cpu", settings
 
 
-def race(rows: int, gpu: str | None) -> None:
+def time_fits(rows: int, gpu: str | None) -> None:
     """Print the time and test loss of a whole fit from host memory, after a small one."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows + TEST_ROWS, COLUMNS), np.float32)

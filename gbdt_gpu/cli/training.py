@@ -12,13 +12,15 @@ import typer
 
 from gbdt_gpu import GBDTClassifier
 from gbdt_gpu.cli import options
-from gbdt_gpu.cli.examples import Examples
-from gbdt_gpu.cli.options import ROLE_KINDS, column_option, complete, say
+from gbdt_gpu.cli.labelled_rows import LabelledRows
+from gbdt_gpu.cli.messages import listing, say
+from gbdt_gpu.cli.options import column_option
 from gbdt_gpu.cli.output import check_output, is_stdout, writing
 from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
 from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.formats import open_sheet
-from gbdt_gpu.cli.readers.sheet import Sheet, folded, listing
+from gbdt_gpu.cli.readers.sheet import Sheet, folded
+from gbdt_gpu.cli.roles import ROLE_KINDS, complete
 from gbdt_gpu.losses.registry import LOSSES, Family
 from gbdt_gpu.tables.values import KIND_WORDS, Time
 
@@ -98,14 +100,14 @@ def train(
         settled = reader.settled()
     print(f"Read {sheet.n_rows:,} rows. Task: {chosen}, {reason}.")
 
-    examples = Examples.of(table, vectors).counted().in_time_order()
+    rows = LabelledRows.of(table, vectors).counted().in_time_order()
     model = make_estimator(chosen, parameters)
     if categorical := [sheet.names[index] for index in features if index in listed]:
         model.set_params(categorical_features=categorical)
     if holdout:
-        _report_holdout(model, examples, holdout)
+        _report_holdout(model, rows, holdout)
     start = time.perf_counter()
-    examples.fit(model)
+    rows.fit(model)
     _report_columns(model, sheet.n_rows, reader.units)
     say(f"Trained on {model.device_} in {time.perf_counter() - start:.2f} s.")
     model.target_name_ = sheet.names[label]
@@ -192,24 +194,24 @@ def _infer_task(vectors: dict[str, np.ndarray], has_unit: bool) -> tuple[str, st
     return task, f"since the target has {count:,} different numbers (--task overrides this)"
 
 
-def _report_holdout(model: Any, examples: Examples, share: float) -> None:
+def _report_holdout(model: Any, rows: LabelledRows, share: float) -> None:
     """Fit on the other rows, and print the score on about this share of them."""
     seed = model.random_state if isinstance(model.random_state, int) else 0
     by_class = isinstance(model, GBDTClassifier)
-    held = examples.held_out(share, by_class, abs(seed))
-    rest = examples.take(~held)
+    held = rows.held_out(share, by_class, abs(seed))
+    rest = rows.take(~held)
     if by_class:  # a split by group or time may leave a class on one side
         classes = set(rest.y.tolist())
-        scored = held & np.array([label in classes for label in examples.y.tolist()])
+        scored = held & np.array([label in classes for label in rows.y.tolist()])
         if unseen := np.sum(held & ~scored):
             say(f"The holdout score leaves out {unseen:,} rows whose class no other row has.")
         held = scored & (len(classes) > 1)
     if not held.any():
-        print(f"There are too few {examples.parts} for a holdout score.")
+        print(f"There are too few {rows.parts} for a holdout score.")
         return
     rest.fit(model)
-    test = examples.take(held)
-    print(f"Holdout score on {test.describe()}: {test.scores(model)}")
+    test = rows.take(held)
+    print(f"Holdout score on {test.describe()}: {test.score_line(model)}")
 
 
 def _report_columns(model: Any, n_rows: int, units: dict[str, str]) -> None:

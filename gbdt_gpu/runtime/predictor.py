@@ -54,8 +54,8 @@ _ARITHMETIC = _NumPyArithmetic()
 class Predictor:
     """A saved model that predicts with the estimator's bits. Threads may share it.
 
-    `X` is any table that the estimator takes, except a `Dataset` or a Dask collection, or a list of
-    dicts. `offset` is needed if the model was fitted with one. `n_rounds` uses only the first
+    `X` is any table that the estimator takes, such as a list of dicts, but no `Dataset` or Dask
+    collection. `offset` is needed if the model was fitted with one. `n_rounds` uses only the first
     rounds.
 
     Attributes

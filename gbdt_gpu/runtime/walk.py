@@ -63,10 +63,8 @@ class Walker:
         if self._replays:
             k = np.arange(sizes.max())[:, None]
             nodes = np.where(k < sizes, first_split + k, len(splits))[..., None]
-            self._kth_source, self._kth_threshold = (
-                self._source[nodes[..., 0]],
-                self._threshold[nodes],
-            )
+            self._kth_source = self._source[nodes[..., 0]]
+            self._kth_threshold = self._threshold[nodes]
             self._kth_left = np.append(passing_go_left, False)[nodes]
             self._kth_leaf = np.append(splits["leaf"], 0).astype(np.uint8)[nodes]
 

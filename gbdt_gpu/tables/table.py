@@ -1,5 +1,6 @@
 """A source read under a schema."""
 
+import contextlib
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -124,31 +125,35 @@ def read_table(source: Source, schema: Schema) -> Table:
         in_order = floats if isinstance(positions, range) else floats[:, positions]
         return EncodedTable(schema, in_order, source)
     if source.n_rows <= FEW_ROWS and (cells := source.cell_rows()) is not None:
-        try:
-            plain = schema.plain
-            rows = [
-                [
-                    cell
-                    if plain[j] and type(cell) is float
-                    else encode_value(canonical(cell), schema.columns[j])
-                    for j, cell in enumerate(map(row.__getitem__, positions))
-                ]
-                for row in cells
-            ]
-            floats = np.array(rows, np.float64)
-            for j in schema.recoded if source.n_rows >= TELLING_VALUES else ():
-                known = np.count_nonzero(floats[:, j] == floats[:, j])
-                if schema.columns[j].is_complete and known <= FEW_KNOWN * source.n_rows:
-                    unknown = compress(cells, np.isnan(floats[:, j]))
-                    unseen = Counter(canonical(row[positions[j]]) for row in unknown)
-                    report_unseen(schema.columns[j], unseen, int(known))
-            return EncodedTable(schema, floats, source, cells)
-        except (CellError, KindError):
-            pass  # reading by column raises it again, with the column's name
+        # Reading by column raises such an error again, with the column's name.
+        with contextlib.suppress(CellError, KindError):
+            return EncodedTable(schema, _by_cell(cells, positions, schema), source, cells)
     if isinstance(source, Matrix):
         return Table(source, schema, {})
     encoders = {j: encoder(source.reader(p), schema.columns[j]) for j, p in enumerate(positions)}
     return Table(source, schema, encoders)
+
+
+def _by_cell(
+    cells: Sequence[Sequence[Any]], positions: Sequence[int], schema: Schema
+) -> np.ndarray:
+    """Encode a few rows of Python objects, whose `positions` have the schema's columns."""
+    plain, columns = schema.plain, schema.columns
+    rows = [
+        [
+            cell if plain[j] and type(cell) is float else encode_value(canonical(cell), columns[j])
+            for j, cell in enumerate(map(row.__getitem__, positions))
+        ]
+        for row in cells
+    ]
+    floats = np.array(rows, np.float64)
+    for j in schema.recoded if len(rows) >= TELLING_VALUES else ():
+        known = np.count_nonzero(floats[:, j] == floats[:, j])
+        if columns[j].is_complete and known <= FEW_KNOWN * len(rows):
+            unknown = compress(cells, np.isnan(floats[:, j]))
+            unseen = Counter(canonical(row[positions[j]]) for row in unknown)
+            report_unseen(columns[j], unseen, int(known))
+    return floats
 
 
 def encoder(reader: Reader, column: Column) -> Encoder:

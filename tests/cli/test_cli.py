@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gbdt_gpu
 from cli_support import QUICK, SETTINGS, predictions
 from gbdt_gpu.cli import main
-from gbdt_gpu.cli.output import write_columns
+from gbdt_gpu.cli.writers import write_columns
 
 
 def table(text):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gbdt_gpu.cli import checking, main, racing
+from gbdt_gpu.cli import checking, main, timing
 
 
 def check(capsys, *options):
@@ -32,8 +32,8 @@ def test_a_fault_is_named_by_its_feature(new_machine, capsys, monkeypatch):
 def test_without_a_gpu_it_gives_the_cause_and_times_the_cpu(new_machine, capsys, monkeypatch):
     new_machine.count = 0
     # Their threads spin, which is very slow beside another test.
-    peers = [(*peer[:2], peer[2] | {"n_jobs": 1}, peer[3]) for peer in racing.PEERS]
-    monkeypatch.setattr(racing, "PEERS", [*peers, ("json", "Absent", {}, {})])
+    peers = [(*peer[:2], peer[2] | {"n_jobs": 1}, peer[3]) for peer in timing.PEERS]
+    monkeypatch.setattr(timing, "PEERS", [*peers, ("json", "Absent", {}, {})])
     status, report = check(capsys, "--timed-rows", "3000")
     assert status == 1
     assert "FAILED: No NVIDIA card" in report

@@ -38,7 +38,8 @@ def test_a_named_pipe_is_read_whole(frame, run, expected, name):
     long = pd.concat([frame] * 20)  # more than a pipe holds
     long.to_parquet(name) if "parquet" in name else long.to_csv(name, index=False)
     os.mkfifo("pipe")
-    writer = threading.Thread(target=Path("pipe").write_bytes, args=[Path(name).read_bytes()])
+    content = Path(name).read_bytes()
+    writer = threading.Thread(target=Path("pipe").write_bytes, args=[content], daemon=True)
     writer.start()
     assert predictions(run("predict m pipe")) == predictions(expected) * 20
     writer.join()
@@ -96,10 +97,14 @@ def test_a_format_is_known_by_its_content(frame, run, expected):
 def test_a_signal_leaves_no_temporary_file(frame, tmp_path, number):
     (scratch := tmp_path / "scratch").mkdir()
     os.mkfifo("pipe")
-    command, environment = [*PROGRAM, "train", "pipe", *TRAIN.split()], {"TMPDIR": str(scratch)}
-    with subprocess.Popen(command, env=os.environ | environment) as process, open("pipe", "w"):
-        assert list(scratch.iterdir())  # it is copying the pipe
-        process.send_signal(signal.Signals[number])
+    # Under nohup, the command would inherit an ignored signal.
+    code = f"import signal as s, gbdt_gpu.cli as c; s.signal(s.{number}, s.SIG_DFL); c.main()"
+    command = [sys.executable, "-c", code, "train", "pipe", *TRAIN.split()]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        # Closing the pipe wakes the command, should the signal come just before it starts to read.
+        with open("pipe", "w"):
+            assert list(scratch.iterdir())  # it is copying the pipe
+            process.send_signal(signal.Signals[number])
         assert process.wait() == 128 + signal.Signals[number]
     assert not list(scratch.iterdir())
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gbdt_gpu.cli.output import write_columns
 from gbdt_gpu.cli.readers import delimited
 from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.conventions import Conventions
 from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.readers.totals import Totals
+from gbdt_gpu.cli.writers import write_columns
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.held import array_of
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.cli.messages import listing
 from gbdt_gpu.cli.readers.stored import Stored, Values
 from gbdt_gpu.tables.cells import Coded
 from gbdt_gpu.tables.sources import SparseMatrix
@@ -107,9 +108,3 @@ def tidy(text: str) -> str:
 
 def folded(text: str) -> str:
     return tidy(text).casefold()
-
-
-def listing(items: Sequence[Any], limit: int = 20) -> str:
-    """The first items, for a message."""
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(map(repr, items[:limit])) + more
