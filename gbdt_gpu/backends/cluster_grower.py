@@ -6,8 +6,8 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Grower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.exchanges import Exchanging, Seat, gathered
-from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
+from gbdt_gpu.backends.exchanges import Exchanging, Recycler, Seat, gathered
+from gbdt_gpu.backends.histogram_sums import HistogramSums, owned_blocks
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
 from gbdt_kernels.rules.records import CANDIDATE
@@ -24,7 +24,7 @@ class ClusterGrower(Grower):
 
     def __init__(self, partition: RowPartition, settings: np.ndarray) -> None:
         self._communicator, self._all_rows = partition.communicator, partition.n_rows
-        self._samples = samples_rows(settings[0])
+        self._samples, self._recycler = samples_rows(settings[0]), Recycler()
         # Whoever holds one of the rows that `middle_gradient` reads sends it to the others.
         anchors = np.array([0, partition.n_rows // 2, partition.n_rows - 1])
         places = np.searchsorted(partition.rows, anchors)
@@ -57,10 +57,10 @@ class ClusterGrower(Grower):
         if both_own_all := workers == 2 and seat.jobs == 1 and is_small:
             owned = [range(len(first_line) - 1)] * workers
         lines = [range(first_line[blocks.start], first_line[blocks.stop]) for blocks in owned]
-        more = True
+        sums, more = HistogramSums(lines, rank, self._recycler), True
         while more:
             pool, slots = self._sum_wave(output)
-            yield from reduce_scatter(pool, slots, lines, rank)
+            yield from sums.reduce_scatter(pool, slots)
             self._keep(output, pool, lines[rank])
             best = self._scan_wave(output, owned[rank])
             if not both_own_all:

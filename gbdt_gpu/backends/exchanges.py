@@ -1,6 +1,8 @@
 """Running several pieces of a cluster's work side by side, so that they share each message."""
 
 import contextlib
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +13,27 @@ from gbdt_gpu.backends.communicator import Communicator
 Result = TypeVar("Result")
 # Work that talks. It yields an int64 vector for each worker, and is sent one from each.
 Exchanging = Generator[list[np.ndarray], list[np.ndarray], Result]
+RECYCLED_LENGTHS = range(1 << 12, 1 << 23)  # `malloc` keeps the shorter, and the longer are rare
+
+
+class Recycler:
+    """Lends int64 vectors for messages. Each comes back when the last view of it is dropped.
+
+    Dask has `malloc` return memory to the system at once, and faulting it in again for each message
+    took longer than sending it.
+    """
+
+    def __init__(self) -> None:
+        self._spare = defaultdict[int, list[np.ndarray]](list)  # by the bits of their length
+
+    def vector(self, length: int) -> np.ndarray:
+        if length not in RECYCLED_LENGTHS:
+            return np.empty(length, np.int64)
+        spare = self._spare[bits := length.bit_length()]
+        memory = spare.pop() if spare else np.empty(1 << bits, np.int64)
+        lent = np.frombuffer(memory.data, np.int64, length)  # so its views refer to it alone
+        weakref.finalize(lent, spare.append, memory)
+        return lent
 
 
 class Seat(NamedTuple):
@@ -32,7 +55,7 @@ class SharedExchanges:
     def __init__(
         self, communicator: Communicator, jobs: Sequence[Callable[[Seat], Exchanging[None]]]
     ) -> None:
-        self.communicator, self.jobs = communicator, jobs
+        self.communicator, self.jobs, self._recycler = communicator, jobs, Recycler()
 
     def __call__(self) -> None:
         running = [job(Seat(number, len(self.jobs))) for number, job in enumerate(self.jobs)]
@@ -50,7 +73,7 @@ class SharedExchanges:
         if count == 1:  # nothing to join
             return [self.communicator.alltoall(by_job[0])]
         outgoing = [
-            None if other == rank else np.concatenate([list(map(len, vectors)), *vectors])
+            None if other == rank else self._joined(vectors)
             for other, vectors in enumerate(zip(*by_job, strict=True))
         ]
         by_worker = [
@@ -60,3 +83,8 @@ class SharedExchanges:
             for message in self.communicator.alltoall(outgoing)
         ]
         return list(map(list, zip(*by_worker, strict=True)))
+
+    def _joined(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
+        lengths = list(map(len, vectors))
+        message = self._recycler.vector(len(lengths) + sum(lengths))
+        return np.concatenate([np.array(lengths), *vectors], out=message)

@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 
-from gbdt_gpu.backends.exchanges import Exchanging
+from gbdt_gpu.backends.exchanges import Exchanging, Recycler
 from gbdt_kernels.cpu import wire
-from gbdt_kernels.rules.records import BLOCK
 
 NOTHING = np.empty(0, np.int64)
 
@@ -22,59 +21,48 @@ def owned_blocks(first_line: np.ndarray, workers: int, turn: int) -> list[range]
     return [runs[(rank + turn) % workers] for rank in range(workers)]
 
 
-def reduce_scatter(
-    pool: np.ndarray, slots: np.ndarray, owned: list[range], rank: int
-) -> Exchanging[None]:
-    """In some slots of a pool [slot, line, sum, lane], total the lines `owned[k]` on worker k.
+class HistogramSums:
+    """One worker's side of totalling a tree's histograms. Worker k gets the lines `owned[k]`.
 
     If few workers own any, all first total an equal part, or those few would be swamped.
     """
-    workers = len(owned)
-    if 2 * sum(map(bool, owned)) >= workers:
-        yield from _send_and_add(pool, slots, owned, [owned[rank]] * workers, rank)
-        return
-    n_lines = max(lines.stop for lines in owned)
-    ends = [n_lines * k // workers for k in range(workers + 1)]
-    parts = [range(*both) for both in itertools.pairwise(ends)]
-    yield from _send_and_add(pool, slots, parts, [parts[rank]] * workers, rank)
-    # The rest of this worker's own sums are now in the others' parts.
-    start, stop = owned[rank].start, owned[rank].stop
-    pool[slots, start : min(stop, ends[rank])] = pool[slots, max(start, ends[rank + 1]) : stop] = 0
-    sent = [_shared(lines, parts[rank]) for lines in owned]
-    yield from _send_and_add(pool, slots, sent, [_shared(owned[rank], p) for p in parts], rank)
+
+    def __init__(self, owned: list[range], rank: int, recycler: Recycler) -> None:
+        self._owned, self._rank, self._recycler = owned, rank, recycler
+        workers, lines = len(owned), max(own.stop for own in owned)
+        ends = [lines * k // workers for k in range(workers + 1)]
+        self._parts = owned
+        if 2 * sum(map(bool, owned)) < workers:
+            self._parts = [range(*both) for both in itertools.pairwise(ends)]
+
+    def reduce_scatter(self, pool: np.ndarray, slots: np.ndarray) -> Exchanging[None]:
+        """Total this worker's lines in place, in some slots of a pool [slot, line, sum, lane]."""
+        part, own = self._parts[self._rank], self._owned[self._rank]
+        yield from self._send_and_add(pool, slots, self._parts, [part] * len(self._parts))
+        if self._parts is self._owned:
+            return
+        # What this worker summed outside its part is now in the others' parts.
+        pool[slots, own.start : min(own.stop, part.start)] = 0
+        pool[slots, max(own.start, part.stop) : own.stop] = 0
+        sent = [_shared(lines, part) for lines in self._owned]
+        yield from self._send_and_add(pool, slots, sent, [_shared(own, p) for p in self._parts])
+
+    def _send_and_add(
+        self, pool: np.ndarray, slots: np.ndarray, sent: list[range], received: list[range]
+    ) -> Exchanging[None]:
+        """Send each other worker some lines, and add those that it sends."""
+        incoming = yield [
+            self._packed(pool, slots, lines) if lines and other != self._rank else NOTHING
+            for other, lines in enumerate(sent)
+        ]
+        for message, lines in zip(incoming, received, strict=True):
+            if len(message):
+                wire.add_packed(pool, slots, lines.start, lines.stop, message)
+
+    def _packed(self, pool: np.ndarray, slots: np.ndarray, lines: range) -> np.ndarray:
+        message = self._recycler.vector(wire.most_words(len(slots), len(lines)))
+        return message[: wire.pack(pool, slots, lines.start, lines.stop, message)]
 
 
 def _shared(some: range, others: range) -> range:
     return range(max(some.start, others.start), min(some.stop, others.stop))
-
-
-def _send_and_add(
-    pool: np.ndarray, slots: np.ndarray, sent: list[range], received: list[range], rank: int
-) -> Exchanging[None]:
-    """Send each other worker some lines, and add those that it sends."""
-    incoming = yield [
-        _packed(pool, slots, lines) if lines and other != rank else NOTHING
-        for other, lines in enumerate(sent)
-    ]
-    for message, lines in zip(incoming, received, strict=True):
-        if len(message):
-            wire.add_packed(pool, slots, lines.start, lines.stop, *_parts(message, slots, lines))
-
-
-def _packed(pool: np.ndarray, slots: np.ndarray, lines: range) -> np.ndarray:
-    header = _header(slots, lines)
-    message = np.empty(header + (3 * len(slots) * len(lines) + 2) * BLOCK, np.int64)
-    message[header - 1] = 0  # the widths do not fill it
-    used = wire.pack(pool, slots, lines.start, lines.stop, *_parts(message, slots, lines))
-    return message[: header + used]
-
-
-def _header(slots: np.ndarray, lines: range) -> int:
-    """The words that hold a byte for each sum of each group of lines."""
-    return 3 * len(slots) * len(lines[:: wire.GROUP]) // 8 + 1
-
-
-def _parts(message: np.ndarray, slots: np.ndarray, lines: range) -> tuple[np.ndarray, np.ndarray]:
-    """A message's widths and words."""
-    widths = np.ndarray((len(slots), len(lines[:: wire.GROUP]), 3), np.uint8, message)
-    return widths, message[_header(slots, lines) :].view(np.uint64)

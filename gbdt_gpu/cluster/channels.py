@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from distributed.comm import get_address_host, parse_address
 
 from gbdt_gpu.backends.communicator import Communicator
+from gbdt_gpu.backends.exchanges import Recycler
 from gbdt_gpu.cluster.transfers import (
     READ,
     Transfer,
@@ -53,6 +54,7 @@ class Channels(Communicator):
         protocol = parse_address(worker.address)[0]
         self._is_encrypted = protocol in ENCRYPTED_PROTOCOLS or self._security.require_encryption
         self._links: dict[int, socket.socket] = {}  # by rank
+        self._recycler = Recycler()
         self._in_use, self._closing, self._is_closed = threading.Lock(), threading.Lock(), False
         self._questions, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
         self.last_round: Callable[[], Any] | None = None  # its snapshot, for the client to resume
@@ -128,7 +130,7 @@ class Channels(Communicator):
         incoming = list(outgoing)
 
         def hear(rank: int) -> Transfer[None]:
-            incoming[rank] = yield from receive_value(self._links[rank])
+            incoming[rank] = yield from receive_value(self._links[rank], self._recycler)
 
         # Each begins with its neighbour, or all would send to the first worker at once.
         others = [(self.rank + step) % self.size for step in range(1, self.size)]

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
+from gbdt_gpu.backends.exchanges import Recycler
+
 Result = TypeVar("Result")
 Transfer = Generator[tuple[socket.socket, int], None, Result]
 Buffer = bytes | memoryview
@@ -92,8 +94,11 @@ def send(link: socket.socket, buffers: Sequence[Buffer]) -> Transfer[None]:
 
 def receive(link: socket.socket, size: int) -> Transfer[np.ndarray]:
     """Receive exactly `size` bytes."""
-    whole = np.empty(size, np.uint8)
-    rest = whole.data
+    return receive_into(link, np.empty(size, np.uint8))
+
+
+def receive_into(link: socket.socket, whole: np.ndarray) -> Transfer[np.ndarray]:
+    rest = whole.data.cast("B")
     while rest:
         if not (count := (yield from when_ready(link, READ, link.recv_into, rest))):
             raise ConnectionResetError("the other worker hung up")
@@ -118,13 +123,12 @@ def framed(value: Any) -> list[Buffer]:
     return [HEADER.pack(len(pickled), len(large)) + pickled + sizes, *large]
 
 
-def receive_value(link: socket.socket) -> Transfer[Any]:
+def receive_value(link: socket.socket, recycler: Recycler) -> Transfer[Any]:
     """Receive what `framed` made. It may unpickle, so the sender must be trusted."""
     size, count = HEADER.unpack((yield from receive(link, HEADER.size)).data)
-    body = yield from receive(link, size)
     if count == VECTOR:
-        return body.view(np.int64)
-    large = []
+        return (yield from receive_into(link, recycler.vector(size // 8)))
+    body, large = (yield from receive(link, size)), []
     for size in (yield from receive(link, 8 * count)).view(np.int64):
         large.append((yield from receive(link, size)))
     return pickle.loads(body.data, buffers=large)

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu.backends.histogram_sums import owned_blocks, reduce_scatter
+from gbdt_gpu.backends.exchanges import Recycler
+from gbdt_gpu.backends.histogram_sums import HistogramSums, owned_blocks
 
 
 def scattered(histograms, cuts):
     """Run every worker's side. Return their totals, and the most bytes that one was sent."""
     owned = [range(*ends) for ends in itertools.pairwise([0, *cuts, len(histograms[0])])]
     pools, slots = [np.stack([own[::-1], own + 1, own]) for own in histograms], np.array([2, 0])
-    jobs = [reduce_scatter(pool, slots, owned, k) for k, pool in enumerate(pools)]
+    sums = [HistogramSums(owned, rank, Recycler()) for rank in range(len(pools))]
+    jobs = [own.reduce_scatter(pool, slots) for own, pool in zip(sums, pools, strict=True)]
     received, sent = 0, [next(job) for job in jobs]
 
     def answered(job, incoming):
@@ -63,3 +65,12 @@ def test_the_few_owners_among_many_workers_are_not_swamped():
     histogram = np.random.default_rng(0).integers(0, 2**9, (2000, 3, 8))
     one = scattered([histogram] * 2, [2000])[1]
     assert scattered([histogram] * 16, [2000] * 15)[1] < 3 * one
+
+
+def test_a_messages_memory_is_lent_again_only_when_no_view_of_it_is_left():
+    recycler = Recycler()
+    view = recycler.vector(10_000)[:5].view(np.uint8)
+    address, other = view.ctypes.data, recycler.vector(10_000)
+    assert not np.shares_memory(view, other)
+    del view
+    assert recycler.vector(9_000).ctypes.data == address

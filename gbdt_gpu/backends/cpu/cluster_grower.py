@@ -1,7 +1,8 @@
 """A CPU's steps in growing a cluster's trees."""
 
-import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,10 @@ from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.grower import CpuGrower
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_kernels.cpu import waves, workspace
+from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.search import SCAN, SUM
-from gbdt_kernels.cpu.words import Words
 from gbdt_kernels.rules.fixed_point import NONZERO
-from gbdt_kernels.rules.planner import FINISHED, ORIGIN
-from gbdt_kernels.rules.records import CANDIDATE, NO_SLOT
-
-# A wrong guess costs a CPU real time, so it backs only this fraction of the splits to come.
-# With 31 leaves, 0.4 to 0.7 were about equal; with 255, 0.2 to 0.4.
-SPECULATED_FRACTION = 0.4
+from gbdt_kernels.rules.records import Layout
 
 
 class CpuClusterGrower(ClusterGrower, CpuGrower):
@@ -32,13 +28,17 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
     ) -> None:
         ClusterGrower.__init__(self, partition, inputs.settings)
         CpuGrower.__init__(self, thread_pool, inputs)
-        # By output: the nodes that this wave expands, and those of every wave.
-        self._tasks, self._expanded = dict[int, np.ndarray](), dict[int, np.ndarray]()
+        sizes = self._most_expansions, self._width, self._kept_slots
+        self._team_waves = [waves.wave_space(*sizes) for _ in range(self._teams)]
 
     def _form_teams(self, inputs: GrowerInputs) -> tuple[int, int]:
         """Teams take turns with all the threads. Each has a whole pool, on every worker alike."""
         pool = self._most_expansions * int(inputs.widest.first_line[-1]) * workspace.LINE_BYTES
         return min(max(workspace.POOL_BYTES // pool, 1), len(self.leaves)), len(self._thread_pool)
+
+    def use(self, layout: Layout) -> None:
+        super().use(layout)
+        self._bound: dict[tuple[Any, ...], Jobs] = {}
 
     def grow(self, output: int) -> None:
         SharedExchanges(self._communicator, [partial(self._growth, output)])()
@@ -79,49 +79,49 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         return waves.sample(self._thread_pool, tree, exponent_stats, self._searched[output], rows)
 
     def _plant(self, output: int, rows: int, held: int) -> None:
-        waves.plant_root(self._places[output][0], rows, held)
-        self._tasks[output] = self._expanded[output] = np.array([ORIGIN])
+        waves.plant_root(self._places[output][0], self._wave(output), rows, held)
 
-    def _search(self, output: int, words: Words, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Run one step of the wave's searches. Return the slots of a SUM, and a SCAN's splits."""
+    def _wave(self, output: int) -> waves.Wave:
+        return self._team_waves[output % self._teams]
+
+    def _run(self, bind: Callable[..., Call], *arguments: Any) -> None:
+        """Make a call, which is bound only once for the features in use."""
+        if (key := (bind.__name__, *arguments)) not in self._bound:
+            self._bound[key] = Jobs(self._thread_pool, [[bind(*arguments)]])
+        self._bound[key]()
+
+    def _bind_search(self, output: int, blocks: range | None) -> Call:
+        """Bind a wave's sums, or else its scan of some blocks."""
         (tree, rows), space = self._places[output], self._spaces[output % self._teams]
-        slots = np.empty(2 * len(self._tasks[output]), np.int64)
-        found = np.zeros((len(slots), CANDIDATE_WORDS), np.int64)
-        waves.work(
-            self._thread_pool, tree, self._layout, words, space, rows, self._X_binned,
-            self._searched[output], self._tasks[output], self._kept_slots, slots,
-            space.best.view(np.int64).reshape(-1, 2, CANDIDATE_WORDS), found, step,
+        words = self._words
+        if blocks is not None:  # a scan reads no bins, so each block may pass for a word
+            first_block = np.arange(blocks.start, blocks.stop + 1, dtype=np.int32)
+            words = words._replace(first_block=first_block)
+        return waves.work(
+            tree, self._layout, words, space, rows, self._X_binned, self._searched[output],
+            self._wave(output), space.best.view(np.int64).reshape(-1, 2, CANDIDATE_WORDS),
+            SUM if blocks is None else SCAN, threads=self._threads, work=self._work,
         )  # fmt: skip
-        return slots, found
+
+    def _bind_plan(self, output: int) -> Call:
+        tree = self._places[output][0]
+        return waves.plan(tree, self._layout, self._wave(output), threads=1, work=1)
 
     def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
-        slots, _ = self._search(output, self._words, SUM)
-        return self._spaces[output % self._teams].pool, slots[slots != NO_SLOT]
+        self._run(self._bind_search, output, None)
+        wave = self._wave(output)
+        return self._spaces[output % self._teams].pool, wave.slots[: wave.counts[waves.SUMMED]]
 
     def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
-        """A scan reads no bins, so it can be given these blocks as if each were a word."""
-        first_block = np.arange(blocks.start, blocks.stop + 1, dtype=np.int32)
-        return self._search(output, self._words._replace(first_block=first_block), SCAN)[1]
+        self._run(self._bind_search, output, blocks)
+        wave = self._wave(output)
+        return wave.best_words[: 2 * wave.counts[waves.TASKS]]
 
     def _plan_wave(self, output: int, best: np.ndarray) -> bool:
-        tree, expanded = self._places[output][0], self._expanded[output]
-        best = best.view(CANDIDATE).reshape(-1, 1, 2)
-        waves.adopt(tree, self._layout, self._tasks[output], best)
-        known, priorities = np.empty(2 * len(expanded), int), np.empty(2 * len(expanded))
-        needed = waves.plan(tree, expanded, known, priorities)
-        if needed == FINISHED:
-            return False
-        splits_left = self._max_leaves - 1 - int(tree.state["splits"][0])
-        likely = np.argsort(-priorities, kind="stable")[
-            : math.ceil(SPECULATED_FRACTION * splits_left)
-        ]
-        likely = known[likely[priorities[likely] > 0]]
-        guesses = likely[~tree.nodes["expanded"][likely] & (likely != needed)]
-        # Guesses must leave room for an expansion of each split that is still to be made.
-        room = min(self._width - 1, self._most_expansions - len(expanded) - splits_left)
-        self._tasks[output] = np.concatenate([[needed], guesses[: max(room, 0)]])
-        self._expanded[output] = np.concatenate([expanded, self._tasks[output]])
-        return True
+        wave = self._wave(output)
+        wave.best_words[: len(best)] = best
+        self._run(self._bind_plan, output)
+        return bool(wave.counts[waves.TASKS])
 
     def _finish(self, output: int) -> None:
         waves.finish(self._thread_pool, *self._places[output], self._X_binned)
