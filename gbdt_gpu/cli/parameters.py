@@ -43,13 +43,18 @@ def with_estimator_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def make_estimator(task: str, options: dict[str, str | None]) -> Any:
-    """The task's estimator, with the parameters that the options give as text."""
-    estimator = ESTIMATORS[task]()
+def parsed_options(options: dict[str, str | None]) -> dict[str, Any]:
+    """The parameters that the options give as text, checked."""
     given = {name: _parse(text) for name, text in options.items() if text is not None}
-    for name in given.keys() - estimator.get_params().keys():
-        raise ValueError(f"--{name.replace('_', '-')} does not apply to {task}. See --task.")
     check_parameters(given)
+    return given
+
+
+def make_estimator(task: str, given: dict[str, Any]) -> Any:
+    """The task's estimator, with the given parameters."""
+    estimator = ESTIMATORS[task]()
+    if others := sorted(given.keys() - estimator.get_params().keys()):
+        raise ValueError(f"--{others[0].replace('_', '-')} does not apply to {task}. See --task.")
     return estimator.set_params(**given)
 
 

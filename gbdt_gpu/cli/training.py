@@ -16,7 +16,7 @@ from gbdt_gpu.cli.labelled_rows import LabelledRows
 from gbdt_gpu.cli.messages import listing, say
 from gbdt_gpu.cli.options import column_option
 from gbdt_gpu.cli.output import check_output, is_stdout, writing
-from gbdt_gpu.cli.parameters import make_estimator, with_estimator_options
+from gbdt_gpu.cli.parameters import make_estimator, parsed_options, with_estimator_options
 from gbdt_gpu.cli.readers.columns import ColumnReader
 from gbdt_gpu.cli.readers.formats import open_sheet
 from gbdt_gpu.cli.readers.sheet import Sheet, folded
@@ -73,6 +73,7 @@ def train(
     check_output(output, file)
     if is_stdout(output) and output != Path(os.devnull):
         raise ValueError("The report goes to standard output, so the model cannot. Name a file.")
+    given = parsed_options(parameters)  # before the file, which may take minutes to read
     named = {"target": target, "weight": weight, "offset": offset, "group": group}
     named |= {"time": time_column, "query": query, "position": position}
     rules = options.conventions(decimal, dates, first_year, missing)
@@ -101,7 +102,7 @@ def train(
     print(f"Read {sheet.n_rows:,} rows. Task: {chosen}, {reason}.")
 
     rows = LabelledRows.of(table, vectors).counted().in_time_order()
-    model = make_estimator(chosen, parameters)
+    model = make_estimator(chosen, given)
     if categorical := [sheet.names[index] for index in features if index in listed]:
         model.set_params(categorical_features=categorical)
     if holdout:

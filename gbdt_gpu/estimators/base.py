@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.explaining import Explaining
 from gbdt_gpu.estimators.exporting import Exporting
+from gbdt_gpu.estimators.foreign_names import RefusingForeignNames
 from gbdt_gpu.losses import registry
 from gbdt_gpu.model import model_file
 from gbdt_gpu.model.calibration import moved, shifted, unshifted
@@ -33,7 +33,7 @@ from gbdt_gpu.training.resolving import drawn_seed
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BaseGBDT(Explaining, Exporting, BaseEstimator, ABC):
+class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
     """The parameters, fitting and fitted attributes of all the tree estimators."""
 
     n_estimators: int | str = "auto"

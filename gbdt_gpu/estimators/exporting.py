@@ -1,38 +1,16 @@
-"""The methods that write a model for other tools, and the errors for those tools' parameters."""
+"""The methods that write a model for other tools."""
 
 import os
-from collections.abc import Iterable
-from typing import Any, Self
-
-from sklearn.base import BaseEstimator
+from typing import Any
 
 from gbdt_gpu.estimators.fitted import Fitted
 from gbdt_gpu.model.atomic import write_whole
 
 
-class Exporting(Fitted, BaseEstimator):
-    """The estimators' exports, and their advice on other libraries' parameter names."""
+class Exporting(Fitted):
+    """The estimators' exports."""
 
     categorical_features: Any
-
-    def __new__(cls, *args: Any, **parameters: Any) -> Self:
-        # A dataclass writes its own __init__, which could only say that a keyword is unexpected.
-        cls._refuse_foreign(parameters, TypeError)
-        return super().__new__(cls)
-
-    def set_params(self, **parameters: Any) -> Self:
-        """Set parameters by name. A name from LightGBM or XGBoost gets an error that gives ours."""
-        self._refuse_foreign(parameters, ValueError)
-        return super().set_params(**parameters)
-
-    @classmethod
-    def _refuse_foreign(cls, names: Iterable[str], error: type[Exception]) -> None:
-        from gbdt_gpu.estimators.foreign_names import ADVICE
-
-        own = cls._get_param_names()
-        if foreign := [name for name in names if name in ADVICE and name not in own]:
-            faults = (f"{cls.__name__} has no parameter {n!r}: {ADVICE[n]}." for n in foreign)
-            raise error(" ".join(faults))
 
     def to_lightgbm(self, path: str | os.PathLike[str], float_input: bool = False) -> None:
         """Write a text model that LightGBM loads and scores alike.

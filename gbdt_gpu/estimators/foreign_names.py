@@ -1,5 +1,10 @@
 """The names that LightGBM and XGBoost give to parameters, and what to use here."""
 
+from collections.abc import Iterable
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
 
 def main_names(spellings: str) -> dict[str, str]:
     """The main name by any name, from lines that each have a main name and then its aliases."""
@@ -126,3 +131,24 @@ _ADVICE = {
     "importance_type": "leave it out; feature_importances_ is by total gain",
 }
 ADVICE = _ADVICE | {name: _ADVICE[main] for name, main in MAIN_NAMES.items() if main in _ADVICE}
+
+
+class RefusingForeignNames(BaseEstimator):
+    """An estimator that answers another library's parameter with what to use in its place."""
+
+    def __new__(cls, *args: Any, **parameters: Any) -> Self:
+        # A dataclass writes its own __init__, which could only say that a keyword is unexpected.
+        cls._refuse_foreign(parameters, TypeError)
+        return super().__new__(cls)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters by name. A name from LightGBM or XGBoost gets an error that gives ours."""
+        self._refuse_foreign(parameters, ValueError)
+        return super().set_params(**parameters)
+
+    @classmethod
+    def _refuse_foreign(cls, names: Iterable[str], error: type[Exception]) -> None:
+        own = cls._get_param_names()
+        if foreign := [name for name in names if name in ADVICE and name not in own]:
+            faults = (f"{cls.__name__} has no parameter {n!r}: {ADVICE[n]}." for n in foreign)
+            raise error(" ".join(faults))

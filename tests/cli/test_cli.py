@@ -132,7 +132,7 @@ def test_written_columns_keep_their_values_and_the_file_its_permissions(tmp_path
         ("train data.csv --target y -o m --weight y", "different columns"),
         ("train data.csv --target y -o m --holdout 1", "--holdout"),
         ("train data.csv --target day -o m", "dates"),
-        ("train data.csv --target y -o m --learning-rate fast", "learning_rate"),
+        ("train bad.parquet --target y -o m --learning-rate fast", "learning_rate"),
         ("train data.csv -o m", "Pass --target"),
         ("train data.csv --target y -o m --time code", "--time needs dates or numbers"),
         ("train data.csv --target y -o m --task ranking", "Pass --query"),

@@ -22,7 +22,6 @@ def store(tmp_path_factory):
     mlflow.set_tracking_uri(None)
 
 
-@pytest.mark.filterwarnings("ignore:Operation with range")  # inside MLflow
 def test_one_call_logs_the_model_its_parameters_and_its_curves():
     model, X, y = problem("multiclass")
     X = pd.DataFrame(X).add_prefix("x").assign(town=np.where(y == 1, "Ayr", "Ely"))
