@@ -25,10 +25,12 @@ from workloads import REGIMES
 def spread(client: Client, rows: Rows, workers: int) -> list[da.Array]:
     """X and y, with a partition on each of the first `workers`."""
 
-    def placed(array: np.ndarray) -> da.Array:
-        pieces = zip(np.array_split(array, workers), sorted(client.nthreads()), strict=False)
-        futures = [(p, client.scatter(p, workers=[at], hash=False)) for p, at in pieces]
-        return da.concatenate([da.from_delayed(f, p.shape, p.dtype) for p, f in futures]).persist()
+    def placed(array: Any) -> da.Array:
+        ends = itertools.pairwise(array.shape[0] * k // workers for k in range(workers + 1))
+        pieces = zip((array[slice(*end)] for end in ends), sorted(client.nthreads()), strict=False)
+        futures = [(p, client.scatter([p], workers=[at], hash=False)[0]) for p, at in pieces]
+        parts = [da.from_delayed(f, p.shape, meta=p[:0]) for p, f in futures]
+        return da.concatenate(parts).persist()
 
     wait(both := [placed(rows.X), placed(rows.y)])
     return both

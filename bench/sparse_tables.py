@@ -5,6 +5,7 @@ is predicted is the training table. Columns are equally full, or follow Zipf's l
 At the default size LightGBM takes minutes on each table, whatever the rounds.
 """
 
+import argparse
 import itertools
 import multiprocessing
 import timeit
@@ -76,15 +77,19 @@ def measure_apart(kind: type[Library], case: Case) -> timing.Result:
         return pool.submit(measure, kind, case).result()
 
 
-def main() -> None:
-    parser = timing.parser(__doc__)
+def add_table_arguments(parser: argparse.ArgumentParser, rounds: int) -> None:
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--columns", type=int, default=50_000)
     parser.add_argument("--density", type=float, default=0.001)
     parser.add_argument("--values", nargs="+", choices=VALUES, default=VALUES)
     parser.add_argument("--frequencies", nargs="+", choices=FREQUENCIES, default=FREQUENCIES)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--seed", type=int, default=0)
+
+
+def main() -> None:
+    parser = timing.parser(__doc__)
+    add_table_arguments(parser, rounds=100)
     args = parser.parse_args()
 
     race = timing.Race(

@@ -18,7 +18,7 @@ from gbdt_gpu.model.result import Finish, no_results
 from gbdt_gpu.tables import Column, Schema, Table, as_source, read_table
 from gbdt_gpu.tables.cells import as_floats
 from gbdt_gpu.tables.sources import NoRowsError, SparseMatrix, is_sparse
-from gbdt_gpu.tables.sparse_values import compressed, sparse_values
+from gbdt_gpu.tables.sparse_values import compressed
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cpu.binning import bin_values
 from gbdt_kernels.cpu.predict import SCRATCH, predict_by_replaying, predict_by_walking
@@ -282,9 +282,9 @@ class Prediction:
         model = self._model
         if not self._sparse:
             return backend.bin(model.features_in_use(self._data), rows, model.bin_mapper)
-        values = sparse_values(self._data, rows, model.derived, model.forest.splits["feature"])
-        return SparseBins.of(
-            values, model.bin_mapper, backend.threads, absent=self._data.source.absent
+        used = model.forest.splits["feature"]
+        return SparseBins.read(
+            self._data, rows, model.bin_mapper, model.derived, backend.threads, used
         )
 
     def _starting_scores(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper, padded
@@ -99,7 +100,11 @@ class Backend(ABC):
 
     def together(self, steps: Sequence[Step]) -> Step:
         """Join steps that do not depend on each other, so that they share the device."""
-        return steps[0] if len(steps) == 1 else partial(_take_each, steps)
+        joined = [step for step in steps if not isinstance(step, SharedExchanges)]
+        if talking := [step for step in steps if isinstance(step, SharedExchanges)]:
+            jobs = [job for step in talking for job in step.jobs]
+            joined.append(SharedExchanges(talking[0].communicator, jobs))
+        return joined[0] if len(joined) == 1 else partial(_take_each, joined)
 
     @abstractmethod
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:

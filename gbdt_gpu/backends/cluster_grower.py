@@ -43,12 +43,40 @@ class ClusterGrower(Grower):
         if self._samples:
             rows = int((yield from gathered(np.array([held], np.int64), workers)).sum())
         self._plant(output, rows, held)
-        yield from self._waves(output, seat)
+        yield from self._expand(output, seat)
         self._finish(output)
         sums = self.trees.leaf_sums[output, : self.trees.state["splits"][output] + 1]
         sums[...] = (yield from gathered(sums, workers)).sum(axis=0)
 
-    def _waves(self, output: int, seat: Seat) -> Exchanging[None]:
+    @abstractmethod
+    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        """Download some rows' packed gradients and hessians."""
+
+    @abstractmethod
+    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
+        """The exponent statistics of this worker's gradients and hessians."""
+
+    @abstractmethod
+    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
+        """Set the tree's precision, list its rows here, and return how many there are."""
+
+    @abstractmethod
+    def _plant(self, output: int, rows: int, held: int) -> None:
+        """Make the root, which has `rows` rows in all and `held` of them here."""
+
+    @abstractmethod
+    def _expand(self, output: int, seat: Seat) -> Exchanging[None]:
+        """Expand nodes until the tree is finished."""
+
+    @abstractmethod
+    def _finish(self, output: int) -> None:
+        """Find each row's leaf, and put the tree in `trees` with this worker's leaf sums."""
+
+
+class DenseClusterGrower(ClusterGrower):
+    """Expands nodes by waves, and exchanges whole histograms."""
+
+    def _expand(self, output: int, seat: Seat) -> Exchanging[None]:
         """A worker owns the same features throughout a tree, since it subtracts their totals."""
         rank, workers = self._communicator.rank, self._communicator.size
         first_line = self._first_line
@@ -74,22 +102,6 @@ class ClusterGrower(Grower):
         """That of the `Layout` in use, on the host."""
 
     @abstractmethod
-    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
-        """Download some rows' packed gradients and hessians."""
-
-    @abstractmethod
-    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
-        """The exponent statistics of this worker's gradients and hessians."""
-
-    @abstractmethod
-    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
-        """Set the tree's precision, list its rows here, and return how many there are."""
-
-    @abstractmethod
-    def _plant(self, output: int, rows: int, held: int) -> None:
-        """Make the root, which has `rows` rows in all and `held` of them here."""
-
-    @abstractmethod
     def _sum_wave(self, output: int) -> tuple[np.ndarray, np.ndarray]:
         """Partition the wave's nodes and sum their children.
 
@@ -107,7 +119,3 @@ class ClusterGrower(Grower):
     @abstractmethod
     def _plan_wave(self, output: int, best: np.ndarray) -> bool:
         """Adopt each child's best split, and plan the next wave. Return whether there is one."""
-
-    @abstractmethod
-    def _finish(self, output: int) -> None:
-        """Find each row's leaf, and put the tree in `trees` with this worker's leaf sums."""

@@ -4,14 +4,12 @@ import numpy as np
 
 from gbdt_gpu.binning.levels import Levels, numeric_spans
 from gbdt_gpu.binning.mapper import BinMapper
-from gbdt_gpu.tables import Column, Table
+from gbdt_gpu.binning.sparse_edges import ColumnValues
+from gbdt_gpu.tables import Column, Schema, Table
 from gbdt_gpu.tables.derived import host_blocks
 from gbdt_gpu.tables.sources import is_sparse
-from gbdt_gpu.tables.sparse_values import sparse_values
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import edges as kernels
-from gbdt_kernels.cpu import sparse_binning as sparse_kernels
-from gbdt_kernels.cpu.levels import keep_sparse_levels
 from gbdt_kernels.cpu.sorting import sort_each
 from gbdt_kernels.rules.draws import DRAWS
 from gbdt_kernels.rules.records import BINS
@@ -74,47 +72,21 @@ def _category_edges(column: Column, max_bins: int) -> np.ndarray:
 
 
 def _cut_sparse(table: Table, rows: np.ndarray | None, max_bins: int) -> BinMapper:
-    categorical = table.schema.categorical
-    numeric = np.flatnonzero(~categorical)
-    matrix = sparse_values(table, sample_rows(table.n_rows, rows), wanted=numeric)
-    (n_rows, width), starts, values = matrix.shape, matrix.indptr, matrix.data
-    del matrix  # and its row numbers with it
-    heights, counts = np.full(width, n_rows), np.empty(width, np.int64)
+    values = ColumnValues.of(table, sample_rows(table.n_rows, rows))
     if is_sampled(table.n_rows, rows):
-        levels, stored, in_all = _sparse_levels(table, rows, numeric)
-        values = np.insert(values, np.repeat(starts[1:], stored), levels)
-        starts = starts + np.cumulative_sum(stored, include_initial=True).astype(starts.dtype)
-        heights += in_all
-    _sort_columns(starts, values)
-    scratch = np.empty(n_rows + BINS, values.dtype), np.empty(n_rows + BINS, np.int32)
-    edges = np.empty(len(values))  # its pages are taken only as they are written
-    total = sparse_kernels.find_edges(starts, values, heights, max_bins, *scratch, edges, counts)
-    edges.resize(total, refcheck=False)
-    if len(listed := np.flatnonzero(categorical)):
-        own = [_category_edges(table.schema.columns[feature], max_bins) for feature in listed]
-        places, counts[listed] = np.cumsum(counts)[listed], list(map(len, own))
-        edges = np.insert(edges, np.repeat(places, counts[listed]), np.concatenate(own))
-    return BinMapper.counted(edges, counts)
+        values += ColumnValues.of(table, rows).levels()
+    return with_category_edges(values.cut(max_bins), table.schema, max_bins)
 
 
-def _sparse_levels(
-    table: Table, rows: np.ndarray | None, columns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns' non-zero levels end to end, and how many each has without and with zero."""
-    matrix = sparse_values(table, slice(0, table.n_rows) if rows is None else rows, wanted=columns)
-    (n_rows, width), starts, values = matrix.shape, matrix.indptr, matrix.data
-    del matrix
-    _sort_columns(starts, values)
-    stored, in_all = np.empty((2, width), np.int64)
-    keep_sparse_levels(starts, values, n_rows, np.empty(n_rows, np.int32), stored, in_all)
-    return values[: stored.sum()], stored, in_all
-
-
-def _sort_columns(starts: np.ndarray, values: np.ndarray) -> None:
-    unsorted = np.zeros(len(starts) - 1, bool)
-    sparse_kernels.find_unsorted(starts, values, unsorted)
-    for feature in np.flatnonzero(unsorted).tolist():
-        values[starts[feature] : starts[feature + 1]].sort()
+def with_category_edges(numeric: BinMapper, schema: Schema, max_bins: int) -> BinMapper:
+    """Add the edges of the categorical columns, which have none in `numeric`."""
+    if not len(listed := np.flatnonzero(schema.categorical)):
+        return numeric
+    own = [_category_edges(schema.columns[feature], max_bins) for feature in listed]
+    counts = np.diff(numeric.starts)
+    counts[listed] = list(map(len, own))
+    places = np.repeat(numeric.starts[listed], counts[listed])
+    return BinMapper.counted(np.insert(numeric.edges, places, np.concatenate(own)), counts)
 
 
 def is_sampled(n_rows: int, rows: np.ndarray | None) -> bool:

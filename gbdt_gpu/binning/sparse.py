@@ -1,13 +1,17 @@
 """The bins of a sparse table. They stay on the host, and stand in for dense columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array, hstack
+from scipy.sparse import csc_array, hstack, vstack
 
 from gbdt_gpu.binning.mapper import BinMapper, padded
-from gbdt_gpu.tables.sparse_values import compact
+from gbdt_gpu.tables import Table
+from gbdt_gpu.tables.derived import Derived
+from gbdt_gpu.tables.sources import SparseMatrix
+from gbdt_gpu.tables.sparse_values import compact, sparse_values
 from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu import sparse_binning as kernels
 from gbdt_kernels.cpu.binning import FAN
@@ -28,19 +32,18 @@ class SparseBins:
     categorical: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        values: csc_array,
-        bin_mapper: BinMapper,
-        threads: int,
-        categorical: Any = (),
-        absent: float = 0.0,
-    ) -> "SparseBins":
-        """Bin `values`, which are then spent. `categorical` is a mask of the first features.
+    def read(
+        cls, table: Table, rows: slice, bin_mapper: BinMapper, derived: Sequence[Derived],
+        threads: int, wanted: np.ndarray | None = None,
+    ) -> "SparseBins":  # fmt: skip
+        """Bin some rows' columns and `derived` features. Those not `wanted` have no entries.
 
-        If an `absent` entry is NaN, the missing bin plays the part of the bin of zero.
+        If an absent entry is NaN, the missing bin plays the part of the bin of zero.
         """
-        codes, zero_bins = np.empty(values.nnz, np.uint8), bin_mapper.absent_bins(absent)
+        assert isinstance(table.source, SparseMatrix)
+        values = sparse_values(table, rows, derived, wanted)
+        codes = np.empty(values.nnz, np.uint8)
+        zero_bins = bin_mapper.absent_bins(table.source.absent)
 
         def bin_span(span: slice) -> None:
             kernels.bin_columns(
@@ -51,17 +54,25 @@ class SparseBins:
         run_tasks(bin_span, _tasks(len(bin_mapper), values.nnz), threads)
         matrix = csc_array((codes, values.indices, values.indptr), shape=values.shape)
         matrix.eliminate_zeros()
-        mask = np.zeros(len(bin_mapper), bool)
-        mask[: len(categorical)] = categorical
-        return cls(compact(matrix), zero_bins, mask)
+        categorical = np.pad(table.schema.categorical, (0, len(derived)))
+        return cls(compact(matrix), zero_bins, categorical)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the dense form: [feature, padded row]."""
         return len(self.zero_bins), padded(self.codes.shape[0])
 
+    def with_codes(self, codes: Any) -> "SparseBins":
+        """The same features in other rows, given as any SciPy matrix."""
+        return replace(self, codes=compact(csc_array(codes)))
+
     def take(self, rows: np.ndarray) -> "SparseBins":
-        return replace(self, codes=compact(self.codes[rows]))
+        return self.with_codes(self.codes[rows])
+
+    def joined(self, pieces: Sequence[tuple[np.ndarray, csc_array]]) -> "SparseBins":
+        """Put in order the rows of some pieces, each of which is their numbers and their codes."""
+        numbers, codes = zip(*pieces, strict=True)
+        return self.with_codes(vstack(codes, "csc")[np.argsort(np.concatenate(numbers))])
 
     def beside(self, more: "SparseBins") -> "SparseBins":
         """These features, followed by those of `more`."""

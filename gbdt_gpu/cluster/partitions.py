@@ -45,5 +45,8 @@ def digest(part: Any, rows: int) -> str:
     places = np.linspace(0, count - 1, min(rows, count)).astype(np.intp)
     if hasattr(part, "iloc"):
         return tokenize(count, part.iloc[places].to_csv(index=False))
-    sample = part.tocsr()[places].toarray() if hasattr(part, "tocsr") else part[places]
+    if hasattr(part, "tocsr"):
+        entries = part.tocsr()[places].sorted_indices()
+        return tokenize(count, entries.indptr.tolist(), entries.indices.tolist(), entries.data)
+    sample = part[places]
     return tokenize(count, repr(sample.tolist()) if sample.dtype == object else sample.tobytes())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import distributed
 
 from gbdt_gpu.cluster.channels import Abandoned, Channels, Invitation
-from gbdt_gpu.dataset.stores.shard import Shard
+from gbdt_gpu.dataset.stores.sparse_shard import shard_of
 from gbdt_gpu.training.callbacks import Progress
 from gbdt_gpu.version import __version__
 
@@ -117,7 +117,7 @@ def _opened(X: Any, channels: Channels) -> Any:
     """Wrap a worker's partitions as a store. A table that is not from Dask stays as it is."""
     if not isinstance(X, Partitions):
         return X
-    return Shard(channels, dict(zip(X.numbers, X.parts, strict=True)))
+    return shard_of(channels, dict(zip(X.numbers, X.parts, strict=True)))
 
 
 def _relay(channels: Channels, progress: Progress) -> bool:

@@ -144,9 +144,11 @@ class CompressedArray(SparseMatrix):
 def is_sparse(source: Source) -> TypeGuard[SparseMatrix]:
     """Whether a table is better binned by its entries than by its cells."""
     cells = source.n_rows * source.n_columns
-    return (
-        isinstance(source, SparseMatrix) and cells > 0 and source.array.nnz <= MOST_DENSITY * cells
-    )
+    return isinstance(source, SparseMatrix) and has_few_entries(source.array.nnz, cells)
+
+
+def has_few_entries(entries: int, cells: int) -> bool:
+    return cells > 0 and entries <= MOST_DENSITY * cells
 
 
 def _has_long_integers(array: Any) -> bool:

@@ -75,7 +75,10 @@ class Pilot:
         partition, own = data.store.partition.subset(rows)
         with open_backend(data.bins.device, 1) as home:
             self._X_binned = home.take_rows(data.bins.X_binned, own)
-            if not isinstance(self._X_binned, SparseBins):
+            if isinstance(bins := self._X_binned, SparseBins):
+                pieces = partition.communicator.allgather((partition.rows, bins.codes))
+                self._X_binned = bins.joined(pieces)
+            else:
                 gathered = partition.gather(home.download(self._X_binned)[:, : len(own)])
                 self._X_binned = np.pad(gathered, ((0, 0), (0, padded(len(rows)) - len(rows))))
 

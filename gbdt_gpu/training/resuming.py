@@ -53,7 +53,7 @@ def _bin_sums(backend: Backend, data: Dataset, rows: np.ndarray) -> np.ndarray:
     X_binned = backend.take_rows(data.bins.X_binned, own)
     factors = partition.select(draw(0, np.arange(len(rows)))).astype(np.int64)
     if isinstance(X_binned, SparseBins):
-        return X_binned.codes.T @ factors
+        return partition.communicator.allreduce(X_binned.codes.T @ factors)
     conventions = data.bins.schema.conventions
     absent = np.nan if conventions and conventions.absent_is_missing else 0.0
     codes = backend.download(X_binned)[:, : len(own)]

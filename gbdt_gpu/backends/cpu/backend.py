@@ -18,9 +18,9 @@ from gbdt_gpu.backends.base import (
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.cluster_grower import CpuClusterGrower
 from gbdt_gpu.backends.cpu.grower import CpuGrower
+from gbdt_gpu.backends.cpu.sparse_cluster_grower import CpuSparseClusterGrower
 from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower
 from gbdt_gpu.backends.cpu.vector_passes import CpuVectorPasses
-from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper
@@ -38,7 +38,7 @@ from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import MISSING, ROW_PADDING, Forest, Rows, has_vector_leaves
+from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
 WORK_PER_CALL = 1 << 29  # rows times leaves for each thread of a prediction: 0.1 s or so
@@ -107,10 +107,7 @@ class CpuBackend(Backend):
 
     def together(self, steps: Sequence[Step]) -> Step:
         jobs = [job for step in steps if isinstance(step, Jobs) for job in step.jobs]
-        others = [step for step in steps if not isinstance(step, Jobs | SharedExchanges)]
-        if talking := [step for step in steps if isinstance(step, SharedExchanges)]:
-            trees = [job for step in talking for job in step.jobs]
-            others.append(SharedExchanges(talking[0].communicator, trees))
+        others = [step for step in steps if not isinstance(step, Jobs)]
         return super().together([Jobs(self.thread_pool, jobs), *others] if jobs else others)
 
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
@@ -156,12 +153,10 @@ class CpuBackend(Backend):
         ranking.emit(self.thread_pool, queries, rows)
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
-        if isinstance(bins := inputs.X_binned, SparseBins):
-            if (bins.zero_bins != MISSING).all():
+        if isinstance(inputs.X_binned, SparseBins):
+            if not partition.is_distributed:
                 return CpuSparseGrower(self.thread_pool, inputs)
-            # An imported model takes absent entries as missing, but that scan needs them in order.
-            dense = bins.dense(np.arange(bins.shape[0]), 0, bins.shape[1], self.threads)
-            inputs = inputs._replace(X_binned=dense)
+            return CpuSparseClusterGrower(self.thread_pool, inputs, partition)
         if not partition.is_distributed:
             return CpuGrower(self.thread_pool, inputs)
         return CpuClusterGrower(self.thread_pool, inputs, partition)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, Step, divide_pool
-from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower
+from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower, DenseClusterGrower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.cpu.grower import CpuGrower
+from gbdt_gpu.backends.cpu.grower import CpuGrower, HostGrower
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_kernels.cpu import waves, workspace
 from gbdt_kernels.cpu.jobs import Call, Jobs
@@ -18,7 +18,34 @@ from gbdt_kernels.rules.fixed_point import NONZERO
 from gbdt_kernels.rules.records import Layout
 
 
-class CpuClusterGrower(ClusterGrower, CpuGrower):
+class HostClusterGrower(ClusterGrower, HostGrower):
+    """What a CPU does for a cluster's tree, whether the table is dense or sparse."""
+
+    def grow(self, output: int) -> None:
+        SharedExchanges(self._communicator, [partial(self._growth, output)])()
+
+    def growing(self) -> list[Step]:
+        def grow_in_turn(team: int, seat: Seat) -> Exchanging[None]:
+            for output in range(team, len(self.leaves), self._teams):
+                yield from self._growth(output, seat)
+
+        jobs = [partial(grow_in_turn, team) for team in range(self._teams)]
+        return [SharedExchanges(self._communicator, jobs)]
+
+    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
+        return self._searched[output, places]
+
+    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
+        part_exponent_stats = self._places[output][1].part_exponent_stats
+        waves.measure(self._thread_pool, self._searched[output], anchors, part_exponent_stats)
+        return part_exponent_stats[0, :, : NONZERO + 1].copy()
+
+    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
+        tree, rows = self._places[output]
+        return waves.sample(self._thread_pool, tree, exponent_stats, self._searched[output], rows)
+
+
+class CpuClusterGrower(HostClusterGrower, DenseClusterGrower, CpuGrower):
     """Grows one worker's part of each tree, a wave of node expansions at a time."""
 
     expansions_per_leaf = EXPANSIONS_PER_LEAF
@@ -40,17 +67,6 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
         super().use(layout)
         self._bound: dict[tuple[Any, ...], Jobs] = {}
 
-    def grow(self, output: int) -> None:
-        SharedExchanges(self._communicator, [partial(self._growth, output)])()
-
-    def growing(self) -> list[Step]:
-        def grow_in_turn(team: int, seat: Seat) -> Exchanging[None]:
-            for output in range(team, len(self.leaves), self._teams):
-                yield from self._growth(output, seat)
-
-        jobs = [partial(grow_in_turn, team) for team in range(self._teams)]
-        return [SharedExchanges(self._communicator, jobs)]
-
     @property
     def _first_line(self) -> np.ndarray:
         return self._layout.first_line
@@ -65,18 +81,6 @@ class CpuClusterGrower(ClusterGrower, CpuGrower):
             most, self._most_expansions, self._max_leaves
         )
         return slots
-
-    def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:
-        return self._searched[output, places]
-
-    def _measure(self, output: int, anchors: np.ndarray) -> np.ndarray:
-        part_exponent_stats = self._places[output][1].part_exponent_stats
-        waves.measure(self._thread_pool, self._searched[output], anchors, part_exponent_stats)
-        return part_exponent_stats[0, :, : NONZERO + 1].copy()
-
-    def _sample(self, output: int, exponent_stats: np.ndarray) -> int:
-        tree, rows = self._places[output]
-        return waves.sample(self._thread_pool, tree, exponent_stats, self._searched[output], rows)
 
     def _plant(self, output: int, rows: int, held: int) -> None:
         waves.plant_root(self._places[output][0], self._wave(output), rows, held)

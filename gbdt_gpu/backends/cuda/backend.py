@@ -9,10 +9,12 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step, padded, tiles
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs
+from gbdt_gpu.backends.cuda.sparse_cluster_grower import CudaSparseClusterGrower
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
@@ -40,6 +42,7 @@ class CudaBackend(Backend):
         super().__init__(threads)
         self.name, self.device = f"cuda:{ordinal}", Device(ordinal)
         self._space = WorkSpace(self.device, pool_bytes, threads)
+        self._host = self._resources.enter_context(CpuBackend(threads))
 
     def __enter__(self) -> Self:
         self._resources.enter_context(self.device.in_use())
@@ -163,7 +166,9 @@ class CudaBackend(Backend):
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
-            return CudaSparseGrower(self._space, inputs)
+            if not partition.is_distributed:
+                return CudaSparseGrower(self._space, inputs)
+            return CudaSparseClusterGrower(self.device, self._host.thread_pool, inputs, partition)
         if not partition.is_distributed:
             return CudaGrower(self._space, inputs)
         return CudaClusterGrower(self._space, inputs, partition)

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs, Step
-from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower
+from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower, DenseClusterGrower
 from gbdt_gpu.backends.communicator import Communicator, RowPartition
 from gbdt_gpu.backends.cuda.batch import BoundTree, Place, PlacedTrees, TreeJob, WorkSpace, in_turns
 from gbdt_gpu.backends.cuda.grower import CudaGrower
@@ -87,7 +87,7 @@ class ClusterTrees:
             turn()
 
 
-class CudaClusterGrower(ClusterGrower, CudaGrower):
+class CudaClusterGrower(DenseClusterGrower, CudaGrower):
     small_rows = 0  # workers exchange histograms, so every node needs one
 
     def __init__(self, space: WorkSpace, inputs: GrowerInputs, partition: RowPartition) -> None:

@@ -17,7 +17,7 @@ from gbdt_gpu.backends.base import (
 )
 from gbdt_gpu.backends.cuda.batch import BoundTree, Place, TreeJob, TreeJobs, Turn, WorkSpace
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs
-from gbdt_kernels.cuda.device import Bundle, Launch, Shapes, bundled_bytes, upload
+from gbdt_kernels.cuda.device import Bundle, Device, Launch, Shapes, bundled_bytes, upload
 from gbdt_kernels.cuda.growth import (
     FULL_BLOCK,
     LINE,
@@ -32,7 +32,7 @@ from gbdt_kernels.cuda.growth import (
 )
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Tree
+from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Rows, Tree
 
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
@@ -195,9 +195,15 @@ class CudaGrower(Grower):
         return [TreeJobs(self._space, [self._job(output) for output in range(len(self.leaves))])]
 
     def adding(self) -> list[Step]:
-        def bind(output: int, values: Array) -> list[Launch]:
-            arrays = values, self.leaves[output], self._rows.scores[output]
-            return [self._device.over(self._n_rows, Kernel("leaves.add_values"), *arrays)]
+        return adding_values(self._device, self, self._rows)
 
-        jobs = [Job(partial(bind, k), [values]) for k, values in enumerate(self.trees.values)]
-        return [Jobs(self._device, jobs)]
+
+def adding_values(device: Device, grower: Grower, rows: Rows) -> list[Step]:
+    """Bind `Grower.adding`, for leaves and scores on the GPU."""
+
+    def bind(output: int, values: Array) -> list[Launch]:
+        arrays = values, grower.leaves[output], rows.scores[output]
+        return [device.over(len(rows.weights), Kernel("leaves.add_values"), *arrays)]
+
+    jobs = [Job(partial(bind, k), [values]) for k, values in enumerate(grower.trees.values)]
+    return [Jobs(device, jobs)]

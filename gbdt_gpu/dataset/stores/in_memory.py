@@ -16,7 +16,6 @@ from gbdt_gpu.tables import Source, Table, learn_table, read_table
 from gbdt_gpu.tables.derived import Derivations, Derived, WithDerived
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_gpu.tables.sources import SparseMatrix
-from gbdt_gpu.tables.sparse_values import sparse_values
 from gbdt_kernels.rules.primitives import Array
 
 
@@ -82,7 +81,4 @@ class SparseStore(TableStore):
         bin_mapper: BinMapper,
         derived: Sequence[Derived],
     ) -> Array:
-        values = sparse_values(table, rows, derived)
-        assert isinstance(table.source, SparseMatrix)
-        categorical, absent = table.schema.categorical, table.source.absent
-        return SparseBins.of(values, bin_mapper, backend.threads, categorical, absent)
+        return SparseBins.read(table, rows, bin_mapper, derived, backend.threads)

@@ -19,7 +19,7 @@ from gbdt_gpu.dataset.stores.base import Reading, Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, Table, as_source, read_table, schema_of, summarize
-from gbdt_gpu.tables.derived import Blocks
+from gbdt_gpu.tables.derived import Derivations, Derived, WithDerived
 from gbdt_gpu.tables.precedent import Precedent
 from gbdt_kernels.rules.primitives import Array
 
@@ -57,12 +57,13 @@ class Shard(Store):
         schema = precedent.conformed(self._learn_schema(precedent, rows))
         bin_mapper = self._fit_bin_mapper(schema, rows, settings.max_bins, backend.threads)
         tables = self._tables(schema)
-        codes, X_binned = self._codes(schema, tables), self._bin(backend, tables, bin_mapper)
+        codes = self._codes(schema, tables)
+        X_binned = self._bin(backend, schema, tables, bin_mapper, ())
         return Bins(settings, schema, bin_mapper, codes, X_binned, backend.name)
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
-        tables = [model.features_of(table) for table in self._tables(model.schema)]
-        X_binned = self._bin(backend, tables, model.bin_mapper)
+        tables = self._tables(model.schema)
+        X_binned = self._bin(backend, model.schema, tables, model.bin_mapper, model.derived)
         return X_binned if self._picked is None else backend.take_rows(X_binned, self._picked)
 
     def _own_parts(self) -> Iterable[Source]:
@@ -116,11 +117,15 @@ class Shard(Store):
             codes[column] = self._regroup(np.concatenate([none, *(c[column] for c in by_part)]))
         return codes
 
-    def _bin(self, backend: Backend, tables: Sequence[Blocks], bin_mapper: BinMapper) -> Array:
+    def _bin(
+        self, backend: Backend, schema: Schema, tables: Sequence[Table], bin_mapper: BinMapper,
+        derived: Sequence[Derived],
+    ) -> Array:  # fmt: skip
         X_binned = backend.xp.zeros((len(bin_mapper), padded(len(self._home.rows))), np.uint8)
         stop = 0
         for table in tables:
-            stop = bin_into(X_binned, stop, backend, table, bin_mapper)
+            features = WithDerived(table, Derivations(schema, derived)) if derived else table
+            stop = bin_into(X_binned, stop, backend, features, bin_mapper)
         if self._regrouped is self._home:
             return X_binned
         moved = self._regroup(backend.download(X_binned)[:, :stop])

@@ -2,8 +2,7 @@
 
 from numpy import float64, int64, uint64
 
-from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
-from gbdt_kernels.cpu.edges import find_runs
+from gbdt_kernels.cpu.compiler import kernel_with_strided
 from gbdt_kernels.rules.primitives import Array, rule, view
 from gbdt_kernels.rules.records import BINS
 
@@ -42,31 +41,3 @@ def note_levels(values: Array, slots: Array, counts: Array, extremes: Array) -> 
                     count = min(count + 1, BINS)
                     low, high = min(low, value), max(high, value)
             counts[feature], extremes[feature, 0], extremes[feature, 1] = count, low, high
-
-
-@kernel
-def keep_sparse_levels(
-    starts: Array, values: Array, n_rows: int, ends: Array, kept: Array, counts: Array
-) -> None:
-    """Move each sorted column's levels to the front of `values`, end to end. `ends` is scratch.
-
-    `counts` is how many levels a column has, and `kept` is how many of them are not zero.
-    """
-    total = 0
-    for feature in range(len(counts)):
-        own = values[starts[feature] : starts[feature + 1]]
-        runs, zero = find_runs(own, ends) if len(own) else 0, len(own) < n_rows
-        first, last, step = 0, runs - 1, 1
-        if runs + zero >= BINS:
-            step = last
-            if zero and own[first] > 0:
-                first = last
-            elif zero and own[last] < 0:
-                last = first
-            else:
-                zero = False
-        start = total
-        for run in range(first, last + 1, step):
-            values[total] = own[run]
-            total += 1
-        kept[feature], counts[feature] = total - start, total - start + zero

@@ -11,7 +11,7 @@ from gbdt_kernels.cpu.compiler import kernel, kernel_with_strided
 from gbdt_kernels.cpu.edges import cut_runs, find_runs
 from gbdt_kernels.cpu.simd import count_true, lanes
 from gbdt_kernels.rules.primitives import Array, Number, rule, select
-from gbdt_kernels.rules.records import MISSING
+from gbdt_kernels.rules.records import BINS, MISSING
 
 
 @rule
@@ -41,19 +41,37 @@ def find_unsorted(starts: Array, values: Array, unsorted: Array) -> None:
 
 
 @kernel
+def keep_distinct(starts: Array, values: Array, lowest: int, ends: Array) -> int:
+    """Shrink sorted columns to their distinct values, and count those. `ends` is scratch.
+
+    A column with too many to give each a bin keeps only its `lowest` first ones, and its last.
+    """
+    total = 0
+    for feature in range(len(starts) - 1):
+        own = values[starts[feature] : starts[feature + 1]]
+        runs, starts[feature] = find_runs(own, ends) if len(own) else 0, total
+        for run in range(runs):
+            if runs < BINS or run < lowest or run == runs - 1:
+                values[total] = own[run]
+                total += 1
+    starts[-1] = total
+    return total
+
+
+@kernel
 def find_edges(
-    starts: Array, values: Array, n_rows: Array, max_bins: int, distinct: Array, ends: Array,
+    starts: Array, values: Array, absent: Array, max_bins: int, distinct: Array, ends: Array,
     edges: Array, counts: Array,
 ) -> int:  # fmt: skip
     """Write the columns' edges end to end, and return how many there are.
 
-    Each column's values are sorted, and none is zero. Zeros fill the rest of its `n_rows`.
-    `distinct` and `ends` are scratch.
+    Each column's values are sorted, and it has `absent` zeros besides. `distinct` and `ends` are
+    scratch.
     """
     total = 0
     for feature in range(len(counts)):
         own = values[starts[feature] : starts[feature + 1]]
-        zeros, negatives = n_rows[feature] - len(own), _count_below(own, 0, len(own), 0)
+        zeros, negatives = absent[feature], _count_below(own, 0, len(own), 0)
         size = len(own) + (zeros > 0)  # one zero stands for them all
         distinct[negatives] = 0
         for at in range(len(own)):

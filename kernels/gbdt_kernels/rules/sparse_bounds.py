@@ -7,7 +7,7 @@ that holds those sums. The corners are tried without the limits and costs, which
 from numpy import float32, inf, int64
 
 from gbdt_kernels.rules.gain import ZERO, Search, split_gain, unpack_key
-from gbdt_kernels.rules.primitives import Number, Record, cast, rule
+from gbdt_kernels.rules.primitives import Number, cast, rule
 
 # A gain's root is rounded by a few parts in 2 ** 24 of itself and of the root of the node's score.
 # By (a + b) ** 2 <= (1 + d) a ** 2 + (1 + 1 / d) b ** 2, these shares of the two cover that well.
@@ -21,9 +21,9 @@ def _least_hessian(search: Search) -> int:
 
 
 @rule
-def gain_to_beat(search: Search, best: Record) -> Number:
-    """What a corner's gain must reach, for its cell to rival `best`."""
-    gain = max(unpack_key(best.key)[0], search.floor)
+def gain_to_beat(search: Search, key: int) -> Number:
+    """What a corner's gain must reach, for its cell to rival the split with this key."""
+    gain = max(unpack_key(key)[0], search.floor)
     score = search.value * search.value * (cast(search.h, float32) + search.l2 + search.l2)
     score += search.l1 * (search.l1 / (cast(_least_hessian(search), float32) + search.l2))
     return (gain + search.cost) * (float32(1) - GAIN_MARGIN) - score * SCORE_MARGIN
