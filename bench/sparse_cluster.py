@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster
 
 import timing
 from cases import Case, Settings
-from cluster import spread, traffic
+from cluster import spread
+from cluster_traffic import traffic
 from fit import peak_growth
 from peers import Product
 from sparse_tables import add_table_arguments, make
@@ -46,7 +47,7 @@ def main() -> None:
         case = Case("binary", train, test, settings)
         for workers in args.workers:
             with LocalCluster(n_workers=workers, **THREADS) as cluster, Client(cluster) as client:
-                exchanges, _, sent, _ = traffic(client, case, workers)
+                exchanges, _, sent, *_ = traffic(client, case, workers)
             table.row(*labels, workers, peak_megabytes(case, workers), exchanges, sent)
 
 

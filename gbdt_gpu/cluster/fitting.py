@@ -148,7 +148,7 @@ class _Attempt:
     def start(self, remote: Any, others: list[str], relays: bool) -> None:
         """Connect the workers, and fit `remote` on each. With `relays`, wait for a question."""
         with self._blaming_a_loss():
-            _connect(self._client, self._name, self._addresses)
+            connect(self._client, self._name, self._addresses)
         for address, own in self._own_tables.items():
             self._tasks.append(
                 self._client.submit(
@@ -227,7 +227,7 @@ class _Attempt:
             raise
 
 
-def _connect(client: Any, name: str, workers: list[str]) -> None:
+def connect(client: Any, name: str, workers: list[str]) -> None:
     """Join the workers each to each, within Dask's own time limit for a connection."""
     seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     own = client.run(working.own_address, workers=workers)

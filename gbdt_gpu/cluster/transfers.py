@@ -19,7 +19,7 @@ import numpy as np
 from gbdt_gpu.backends.exchanges import Recycler
 
 Result = TypeVar("Result")
-Transfer = Generator[tuple[socket.socket, int], None, Result]
+Transfer = Generator[tuple[int, int], None, Result]  # it waits for an event of a file number
 Buffer = bytes | memoryview
 
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
@@ -38,35 +38,33 @@ def interleave(
 
     A transfer may append others to `ready`. Once `alarm` can be read, this raises an `OSError`.
     """
-    waiting: dict[Transfer[None], tuple[socket.socket, int]] = {}
-    try:
-        while True:
-            while ready:
-                transfer = ready.pop(0)
-                waiting.pop(transfer, None)
-                if wait := next(transfer, None):
-                    waiting[transfer] = wait
-            seconds = None if deadline is None else deadline - time.monotonic()
-            if not waiting or is_done() or (seconds is not None and seconds <= 0):
-                return
-            woken = _wait([(alarm, READ), *waiting.values()], seconds)
-            if alarm in woken:
-                raise ConnectionAbortedError("the fit was called off")
-            ready += [transfer for transfer, (link, _) in waiting.items() if link in woken]
-    finally:
-        for transfer in waiting:
-            transfer.close()
+    with _Selector() as selector:  # each socket's data are the transfers that wait on it
+        selector.register(alarm, READ, [])
+        try:
+            while True:
+                while ready:
+                    _advance(ready.pop(0), selector)
+                seconds = None if deadline is None else max(deadline - time.monotonic(), 0)
+                if len(selector.get_map()) == 1 or is_done() or seconds == 0:
+                    return
+                for key, _ in selector.select(seconds):
+                    if key.fileobj is alarm:
+                        raise ConnectionAbortedError("the fit was called off")
+                    ready += selector.unregister(key.fd).data
+        finally:
+            for key in selector.get_map().values():
+                for transfer in key.data:
+                    transfer.close()
 
 
-def _wait(waits: Sequence[tuple[socket.socket, int]], seconds: float | None) -> set[Any]:
-    """Sleep until some of the sockets are ready, and return those."""
-    events: dict[socket.socket, int] = {}
-    for link, event in waits:
-        events[link] = events.get(link, 0) | event
-    with _Selector() as selector:
-        for link, event in events.items():
-            selector.register(link, event)
-        return {key.fileobj for key, _ in selector.select(seconds)}
+def _advance(transfer: Transfer[None], selector: selectors.BaseSelector) -> None:
+    """Run a transfer until it ends, or must wait."""
+    if wait := next(transfer, None):
+        link, event = wait
+        if key := selector.get_map().get(link):
+            selector.modify(link, key.events | event, [*key.data, transfer])
+        else:
+            selector.register(link, event, [transfer])
 
 
 def when_ready(
@@ -82,7 +80,7 @@ def when_ready(
             wanted = READ
         except ssl.SSLWantWriteError:
             wanted = WRITE
-        yield link, wanted
+        yield link.fileno(), wanted
 
 
 def send(link: socket.socket, buffers: Sequence[Buffer]) -> Transfer[None]:

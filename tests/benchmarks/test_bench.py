@@ -1,5 +1,6 @@
 """Each benchmark runs at a tiny size, and gives its peers settings that match ours."""
 
+import functools
 import json
 import runpy
 import subprocess
@@ -143,9 +144,14 @@ def test_many_classes(monkeypatch, capsys):
     assert len(last_cells(capsys.readouterr().out, "| 60 |")) == 2
 
 
-def test_a_clusters_traffic(bench):
-    pytest.importorskip("distributed")
-    report = bench("cluster.py --counts-only --workers 2 3 --scale 0.0002 --rounds 2")
-    most_received = last_cells(report, "| leaves31 |")
-    assert len(most_received) == 2
-    assert min(most_received) > 0
+def test_a_clusters_speed_traffic_and_estimate(bench, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    in_threads = functools.partial(distributed.LocalCluster, processes=False)  # which start at once
+    monkeypatch.setattr(distributed, "LocalCluster", in_threads)
+    tiny = "--scale 0.0002 --rounds 2"
+    assert len(last_cells(bench(f"cluster.py {tiny} --peers"), "| leaves31 |")) == 3
+    report = bench(f"cluster_traffic.py {tiny} --workers 2 3 --estimate 0.0002")
+    *bits, on_two, on_three = last_cells(report, "| leaves31 |")
+    assert [1 < each < 64 for each in bits] == [True, True]
+    assert 0 < on_two <= 2
+    assert 0 < on_three <= 3
