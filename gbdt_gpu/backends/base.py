@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import product
+from itertools import groupby, product, zip_longest
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.steps import InOrder, Step, Until
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
@@ -19,7 +20,7 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import Blocks
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
-from gbdt_kernels.rules.leaf_reductions import Pass
+from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.primitives import Array
@@ -31,9 +32,6 @@ DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
 SUMMED_LINE = 512  # values that one thread adds up in turn
-
-# Work that is bound to its arrays once, and done every round. The caller keeps the arrays alive.
-Step = Callable[[], None]
 
 
 class GrowerInputs(NamedTuple):
@@ -75,6 +73,7 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    counter_copies = 1  # of a `Tally`
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -100,11 +99,34 @@ class Backend(ABC):
 
     def together(self, steps: Sequence[Step]) -> Step:
         """Join steps that do not depend on each other, so that they share the device."""
-        joined = [step for step in steps if not isinstance(step, SharedExchanges)]
+        joined = [s for s in steps if not isinstance(s, SharedExchanges | InOrder | Until)]
         if talking := [step for step in steps if isinstance(step, SharedExchanges)]:
             jobs = [job for step in talking for job in step.jobs]
             joined.append(SharedExchanges(talking[0].communicator, jobs))
+        if chains := [step.steps for step in steps if isinstance(step, InOrder)]:
+            stages = [list(filter(None, stage)) for stage in zip_longest(*chains)]
+            joined.append(InOrder(list(map(self.together, stages))))
+        if loops := [step for step in steps if isinstance(step, Until)]:
+            body = self.together([loop.step for loop in loops])
+            joined.append(Until(body, lambda: all(loop.is_done() for loop in loops)))
         return joined[0] if len(joined) == 1 else partial(_take_each, joined)
+
+    def in_order(self, steps: Sequence[Step]) -> Step:
+        """Join steps that each need the one before. Neighbouring jobs of the device become one."""
+        flat = [each for s in steps for each in (s.steps if isinstance(s, InOrder) else [s])]
+        joined: list[Step] = []
+        for are_jobs, run in groupby(flat, self._is_one_job):
+            own = list(run)
+            joined += [self._as_one_job(own)] if are_jobs else own
+        return joined[0] if len(joined) == 1 else InOrder(joined)
+
+    @abstractmethod
+    def _is_one_job(self, step: Step) -> bool:
+        """Whether a step is a single run of the device's kernels."""
+
+    @abstractmethod
+    def _as_one_job(self, steps: Sequence[Any]) -> Step:
+        """Put such runs end to end."""
 
     @abstractmethod
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
@@ -121,10 +143,27 @@ class Backend(ABC):
         """Bind `gbdt_kernels.rules.gradient_sampling` to every row, with the host's CHANCES."""
 
     @abstractmethod
-    def reduce_by_leaf(
-        self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
-    ) -> Array:
-        """Sum a rule of `gbdt_kernels.rules.leaf_reductions` into int64 [leaf, COUNTERS]."""
+    def fetching_step(self, array: Array, places: Array, taken: np.ndarray) -> Step:
+        """Bind the copying of some columns of a matrix to the host."""
+
+    @abstractmethod
+    def counting_step(
+        self, rule: Callable[..., Any], rows: Rows, now: Pass, tally: Tally, tree: np.ndarray
+    ) -> Step:
+        """Bind a pass of `gbdt_kernels.rules.leaf_reductions`, given the host's one STATE."""
+
+    @abstractmethod
+    def digit_step(
+        self, now: Pass, tally: Tally, search: Search, tree: np.ndarray, found: Array
+    ) -> Step:
+        """Bind `choose_digit` to each leaf. `found` may be on the device or on the host."""
+
+    @abstractmethod
+    def newton_step(
+        self, rows: Rows, now: Pass, tally: Tally, search: Search, tree: np.ndarray,
+        found: np.ndarray, steps_left: np.ndarray,
+    ) -> Step:  # fmt: skip
+        """Bind `move_leaf` to each leaf. The host gets the values and the steps that are left."""
 
     @abstractmethod
     def rank(self, queries: Queries, scores: Array) -> None:
@@ -135,8 +174,10 @@ class Backend(ABC):
         """Apply a pair rule of `gbdt_kernels.rules.ranking`, once after each `rank`."""
 
     @abstractmethod
-    def emit_pairs(self, queries: Queries, rows: Rows) -> None:
-        """Make the sums over pairs the rows' gradients and hessians."""
+    def pairs_step(
+        self, pair: Callable[..., Any], queries: Queries, scores: Array, rows: Rows
+    ) -> Step:
+        """Bind `rank` and `sum_pairs`, whose sums become the rows' gradients and hessians."""
 
     @abstractmethod
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:

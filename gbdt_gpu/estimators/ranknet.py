@@ -10,13 +10,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_gpu.backends import Backend, choose_device, memory, open_backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.pickling import Pickling
 from gbdt_gpu.estimators.ranker import NO_QID, RankerMixin
-from gbdt_gpu.losses.labels import DeviceLabels, Labels
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.model import parameters
@@ -58,17 +57,15 @@ class _Batch:
         xp, width, weights = backend.xp, padded(len(own)), own.padded_weights(backend)
         scores, nothing = xp.zeros((1, width)), xp.zeros((0, width))
         rows = Rows(scores, nothing, weights, xp.zeros((1, width), np.int64), xp.zeros(0))
-        self.inputs, self._labels = (
-            backend.upload(inputs),
-            DeviceLabels(backend, own, rows, WholeTable(len(own))),
-        )
-        self._pairs, self._queries = pairs, pairs.to_device(backend, QueryGroups(own))
+        self.inputs, self._rows = backend.upload(inputs), rows
+        queries = pairs.to_device(backend, QueryGroups(own))
+        self._emit = backend.pairs_step(pairs.rule, queries, scores[0], rows)
 
     def gradients(self, scores: Array) -> Array:
         """The pairwise cost's gradient for each of these scores."""
-        rows = self._labels.rows
+        rows = self._rows
         rows.scores[0, : len(scores)] = scores
-        self._pairs.emit(self._labels, self._queries, rows.scores[0])
+        self._emit()
         return rows.grad_hess[0].view(np.float32)[: 2 * len(scores) : 2]
 
 

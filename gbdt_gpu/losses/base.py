@@ -21,10 +21,11 @@ from gbdt_kernels.rules.records import Rows
 
 
 class Leaves(NamedTuple):
-    """Where the rows fell in one tree."""
+    """Where the rows fell in the latest tree of one output."""
 
     of_rows: Array
-    n_leaves: int
+    most: int  # leaves that a tree may have
+    tree: np.ndarray  # its one STATE
     now: Pass
 
 
@@ -151,8 +152,8 @@ class Loss(ABC):
         """Bind the writing of each row's gradients and hessians, at its scores of the moment."""
         return labels.backend.loss_step(type(self).rule, labels.rows)
 
-    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
-        """The best value of each leaf."""
+    def line_search(self, labels: DeviceLabels, leaves: Leaves, found: np.ndarray) -> Step:
+        """Bind the writing to `found` of the best value of each leaf."""
         raise NotImplementedError
 
     def calibration(self, held: HeldOut) -> Any:

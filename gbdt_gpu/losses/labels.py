@@ -1,7 +1,6 @@
 """The labels of the rows in training, on the host and on a device."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -101,14 +100,7 @@ class DeviceLabels(NamedTuple):
     def every_row(self, output: int, bits: int | None = None) -> Pass:
         """Describe a pass with no sampling. By default amounts are as wide as their sum allows."""
         bits = bits or sum_bits(self.partition.n_rows)
-        return Pass(len(self.host), 0, DRAWS, self.backend.xp.zeros(0, np.int32), output, bits, 0)
-
-    def reduce_by_leaf(
-        self, rule: Callable[..., Any], now: Pass, leaves: Array, own: Array
-    ) -> Array:
-        """Run `Backend.reduce_by_leaf`, and add up its counters over all the workers."""
-        counters = self.backend.reduce_by_leaf(rule, self.rows, now, leaves, own)
-        return self.partition.communicator.allreduce(counters)
+        return Pass(len(self.host), DRAWS, self.backend.xp.zeros(0, np.int32), output, bits)
 
     def total_weight(self) -> float:
         """The sum of the weights, as the device has rounded them."""

@@ -1,6 +1,5 @@
 """Losses with no useful hessian, whose leaves come from Friedman's line search."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +15,6 @@ from gbdt_gpu.model import links
 from gbdt_gpu.model.parameters import FRACTION, NONE, RISING_FRACTIONS, SHIFTS
 from gbdt_kernels.rules import losses as rules
 from gbdt_kernels.rules import metrics as values
-from gbdt_kernels.rules.leaf_reductions import residual_digit, size_digit
 
 LEAST_THRESHOLD = 2.0**-70  # of the largest target; at zero, no row would have a gradient
 SORTINGS = 4
@@ -47,9 +45,9 @@ class Quantiles(Loss):
         each = zip(residuals, self._levels, strict=True)
         return np.array([_quantile(values, level, labels) for values, level in each])
 
-    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
+    def line_search(self, labels: DeviceLabels, leaves: Leaves, found: np.ndarray) -> Step:
         level = self._levels[leaves.now.output]
-        return line_search.quantiles(labels, leaves, residual_digit, level) / self._scale
+        return line_search.quantiles(labels, leaves, level, self._scale, found)
 
     def calibration(self, held: HeldOut) -> list[float]:
         """Move each quantile until its share of the rows lies below it."""
@@ -97,7 +95,6 @@ class Huber(Loss):
         super().__init__(labels)
         self._level, self.g_scale = level, inverse_scale(labels.targets)
         self.value_scale = squared_scale(self.g_scale)
-        self._thresholds = np.ones(self.n_outputs)  # in scaled units, for the round in hand
         residuals = labels.residuals() * self.g_scale
         self._medians = np.array([_quantile(values, 0.5, labels) for values in residuals])
         sizes = np.abs(residuals - self._medians[:, None])
@@ -119,21 +116,15 @@ class Huber(Loss):
         return np.array(self._first_thresholds)
 
     def gradient_step(self, labels: DeviceLabels) -> Step:
-        return functools.partial(self._emit, labels, super().gradient_step(labels))
+        thresholds = [
+            line_search.huber_threshold(labels, output, self._level, LEAST_THRESHOLD)
+            for output in range(self.n_outputs)
+        ]
+        backend = labels.backend
+        return backend.in_order([backend.together(thresholds), super().gradient_step(labels)])
 
-    def _emit(self, labels: DeviceLabels, apply_rule: Step) -> None:
-        for output in range(self.n_outputs):
-            everything = line_search.one_leaf(labels, output)
-            (size,) = line_search.quantiles(labels, everything, size_digit, self._level)
-            threshold = max(size, LEAST_THRESHOLD)
-            self._thresholds[output] = labels.rows.constants[1 + output] = threshold
-        apply_rule()
-
-    def line_search(self, labels: DeviceLabels, leaves: Leaves) -> np.ndarray:
-        medians = line_search.quantiles(labels, leaves, residual_digit, 0.5)
-        threshold = self._thresholds[leaves.now.output]
-        pull = line_search.huber_pull(labels, leaves)
-        return line_search.huber_minimum(pull, medians, threshold) / self.g_scale
+    def line_search(self, labels: DeviceLabels, leaves: Leaves, found: np.ndarray) -> Step:
+        return line_search.huber_minima(labels, leaves, self.g_scale, found)
 
 
 def _quantile(values: np.ndarray, level: float, labels: Labels) -> float:

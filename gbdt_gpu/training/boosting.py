@@ -30,7 +30,7 @@ from gbdt_kernels.cpu.jobs import on_this_thread
 from gbdt_kernels.rules.draws import draw, own_seed
 from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import H
+from gbdt_kernels.rules.records import H, Trees
 
 MAX_GAIN_UNIT = 2.0**800  # gains stay finite, and in proportion, for targets near the float limits
 SEEDED_ROUNDS = 128  # whose seeds are drawn at once
@@ -114,7 +114,7 @@ class Booster:
         by_leaf = self._rounds.counts, self._rounds.hessians
         arguments = grower.trees, self._settings, self._units, self.latest, *by_leaf
         searched = outputs if self._loss.has_line_search else ()
-        searches: list[Step] = [partial(self._search, output) for output in searched]
+        searches = [self._searching(output) for output in searched]
         if vectors := self._vectors:
             passes = vectors.passes
             projecting, valuing = [passes.projecting()], searches or [vectors.summing()]
@@ -126,7 +126,7 @@ class Booster:
         return Steps(
             gradients=[self._loss.gradient_step(self._labels)],
             projecting=projecting,
-            sampling=[partial(sampler, self._seeds) for sampler in self._samplers],
+            sampling=[sampler.step(self._seeds) for sampler in self._samplers],
             growing=[self._grow_on_drawn_features] if self._draws_features else grower.growing(),
             valuing=valuing,
             assembling=[on_this_thread(assembly(threads=1, work=1))],
@@ -168,20 +168,17 @@ class Booster:
             self._grower.use(self._features.drawn_layout(own_seed(seed), count))
             self._grower.grow(output)
 
-    def _search(self, output: int) -> None:
-        """Give each leaf the value of one output at which the loss is least."""
+    def _searching(self, output: int) -> Step:
+        """Bind the giving to each leaf of the value of one output at which the loss is least."""
         trees, settings = self._grower.trees, self._settings[0]
-        tree = 0 if self._vectors else output
-        state = trees.state[tree]
-        count = int(state["splits"])
-        sample = int(state["seed"]), int(settings["sample_below"]), self._sampling_group_ids
-        now = Pass(int(settings["rows"]), *sample, output, int(settings["sum_bits"]), 0)
-        leaves = Leaves(self._grower.leaves[tree], count + 1, now)
-        values = self._loss.line_search(self._labels, leaves)
+        tree, values = 0 if self._vectors else output, self._values[output]
+        sample = int(settings["sample_below"]), self._sampling_group_ids
+        now = Pass(int(settings["rows"]), *sample, output, int(settings["sum_bits"]))
+        leaves = Leaves(self._grower.leaves[tree], len(values), trees.state[tree : tree + 1], now)
+        steps = [self._loss.line_search(self._labels, leaves, values)]
         if (directions := self._features.directions).any():
-            hessians = trees.leaf_sums[tree, : count + 1, H] / float(state["leaf_h_scale"])
-            values = keep_monotone(trees.splits[tree, :count], directions, values, hessians)
-        self._values[output, : count + 1] = values
+            steps.append(partial(_make_monotone, trees, tree, directions, values))
+        return self.backend.in_order(steps)
 
 
 class Loop:
@@ -207,6 +204,15 @@ class Loop:
             stage()
         for booster in self._boosters:
             booster.close_round()
+
+
+def _make_monotone(trees: Trees, tree: int, directions: np.ndarray, values: np.ndarray) -> None:
+    """Move the values that a line search found, so that they obey the constraints."""
+    state = trees.state[tree]
+    count = int(state["splits"])
+    hessians = trees.leaf_sums[tree, : count + 1, H] / float(state["leaf_h_scale"])
+    own = values[: count + 1]
+    own[:] = keep_monotone(trees.splits[tree, :count], directions, own, hessians)
 
 
 def _seeds(params: ResolvedParams, first_round: int, trees: int) -> Iterator[np.ndarray]:

@@ -4,10 +4,13 @@ They are judged from a few thousand rows, the *probe*. An error there changes th
 thousandths and biases nothing, since each row is reweighted by the chance that it really had.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.steps import Step
 from gbdt_gpu.binning.mapper import padded
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.gradient_sampling import CHANCES, size_of
@@ -18,7 +21,7 @@ MOST_EXPONENT = 60  # of the threshold and the hessian's weight, so that their r
 
 
 class GradientSampler:
-    """Each call fills `searched` with a sample of the gradients of the moment."""
+    """Its step fills `searched` with a sample of the gradients of the moment."""
 
     def __init__(
         self, backend: Backend, grad_hess: Array, partition: RowPartition, share: float
@@ -34,9 +37,13 @@ class GradientSampler:
             self._chances, self._numbers, grad_hess, self.searched
         )
 
-    def __call__(self, seeds: np.ndarray) -> None:
-        backend = self._backend
-        own = backend.download(backend.xp.take(self._grad_hess, self._places, axis=1))
+    def step(self, seeds: np.ndarray) -> Step:
+        """Bind the drawing of a sample, by whatever `seeds` will then hold."""
+        own = np.zeros((len(self._chances), len(self._places)), np.int64)
+        probing = self._backend.fetching_step(self._grad_hess, self._places, own)
+        return self._backend.in_order([probing, partial(self._judge, own, seeds), self._reweight])
+
+    def _judge(self, own: np.ndarray, seeds: np.ndarray) -> None:
         words = np.concatenate(self._communicator.allgather(own), axis=1)
         for output, halves in enumerate(words.view(np.float32)):
             g, h = np.abs(halves[::2]), np.abs(halves[1::2])
@@ -45,7 +52,6 @@ class GradientSampler:
             weight = 2.0 ** min(max(apart, -MOST_EXPONENT), MOST_EXPONENT)
             sizes = size_of(g, h.astype(np.float64), weight)
             self._chances[output] = seeds[output], threshold_for(sizes, self._share), weight
-        self._reweight()
 
 
 def threshold_for(sizes: np.ndarray, share: float) -> float:

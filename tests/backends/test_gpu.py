@@ -159,6 +159,23 @@ def test_derived_features(gpu):
     assert_array_equal(cuda.shap_values(on_device).get(), cpu.shap_values(X[:40]))
 
 
+@pytest.mark.parametrize("many_leaves", [2, 100])
+def test_a_line_search_is_the_same_in_any_passes(gpu, monkeypatch, many_leaves):
+    """Digits may be of either width, and the host may look after any of Newton's steps."""
+    model, X, y = problem("huber", gpu.size(900, 300_000), **TINY | {"max_leaf_nodes": 20})
+    arguments = X, y.round(1), weights_for(X)
+    expected = saved_bytes(model.set_params(subsample=0.7).fit(*arguments))
+    monkeypatch.setattr("gbdt_gpu.losses.line_search.MANY_LEAVES", many_leaves)
+    monkeypatch.setattr("gbdt_gpu.losses.line_search.USUAL_STEPS", 1)
+    assert saved_bytes(fit_on_both(model, *arguments)[1]) == expected
+
+
+def test_running_sums_add_in_the_cpus_order(gpu):
+    values = np.random.default_rng(0).lognormal(0, 5, gpu.size(17_000, 1_000_000))
+    with backends.open_backend("cpu", 1) as cpu, backends.open_backend("cuda:0", 1) as cuda:
+        assert_array_equal(cuda.running_sums(cuda.upload(values)).get(), cpu.running_sums(values))
+
+
 def test_outlier_targets(gpu):
     model, X, y = problem("squared_error", gpu.size(300, 500_000), levels=6, **TINY)
     X[:3, 3], y[:3] = 9, 1e6

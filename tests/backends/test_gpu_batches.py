@@ -23,6 +23,8 @@ def unlike_models(gpu):
     yield problem("multiclass", rows, 4, max_leaf_nodes=4, categorical_features=[1], **SMALL)
     yield problem("binary", 3 * rows, 40, max_leaf_nodes=12, splitter="random", **SMALL)
     yield problem("quantile", rows, 3, max_depth=1, subsample=0.6, l1_regularization=0.1, **SMALL)
+    yield problem("huber", rows, 3, max_depth=2, **SMALL)
+    yield problem("huber", rows, 3, seed=1, max_depth=3, quantile=0.1, **SMALL)
     yield problem("targets", rows, 3, max_depth=2, multi_strategy="multi_output_tree", **SMALL)
     model, X, y = problem("squared_error", rows, 30, max_leaf_nodes=3, **SMALL)
     yield model, csr_array(np.where(X > 10, X, 0)), y
@@ -59,24 +61,31 @@ def test_unlike_models_grow_together(gpu, monkeypatch, pool_bytes):
     assert files("cuda:0", lambda trainers: [trainers, trainers[1:], trainers[:1]]) == alone
 
 
-def test_a_batch_has_the_launches_and_copies_of_one_tree(machine, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "options", "moves"),
+    [("binary", {}, (2, 2)), ("huber", {"sampling_method": "gradient", "quantile": 0.999}, (4, 6))],
+)
+def test_a_batch_has_the_launches_and_copies_of_one_tree(
+    machine, monkeypatch, name, options, moves
+):
+    """The host gets the trees and the metrics, and perhaps a probe and a line search's values."""
     from emulator.arrays import DeviceArray
 
     def last_round(copies):
         calls = Counter()
         machine.observer = lambda kernel, counters: calls.update([kernel.name])
         with monkeypatch.context() as patch, open_backend("cuda:0", 1, 1 << 30) as backend:
-            case = problem("binary", 100, 3, max_depth=2, **SMALL)
+            case = problem(name, 100, 3, max_depth=2, **SMALL, **options)
             batch = trainer.Batch([trainer_for(backend, *case, patch) for _ in range(copies)])
             batch.step()
             calls.clear()
-            for name in ("get", "set"):
-                patch.setattr(DeviceArray, name, counted(getattr(DeviceArray, name), calls))
+            for copy in ("get", "set"):
+                patch.setattr(DeviceArray, copy, counted(getattr(DeviceArray, copy), calls))
             batch.step()
         return calls
 
     alone = last_round(1)
-    assert (alone["get"], alone["set"]) == (2, 2)  # the trees and the metrics; seeds and values
+    assert (alone["get"], alone["set"]) == moves
     assert last_round(5) == alone
 
 

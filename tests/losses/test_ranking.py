@@ -9,9 +9,8 @@ from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from gbdt_gpu import Dataset, cross_validate, load, ranking_metrics
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.backends.base import padded
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.estimators import GBDTRanker, RankNet, ranknet
-from gbdt_gpu.losses.labels import DeviceLabels, Labels
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.ranking.loss import Pairs
 from gbdt_gpu.losses.ranking.queries import QueryGroups
 from gbdt_gpu.training.splits import folds, random_splits
@@ -37,7 +36,7 @@ def derivatives(pairs, y, qid, scores):
     )  # fmt: skip
     with open_backend("cpu", 2) as backend:
         queries = pairs.to_device(backend, QueryGroups(labels))
-        pairs.emit(DeviceLabels(backend, labels, rows, WholeTable(len(y))), queries, scores)
+        backend.pairs_step(pairs.rule, queries, scores, rows)()
     return rows.grad_hess.view(np.float32).reshape(-1, 2)[: len(y)].T
 
 
@@ -270,7 +269,9 @@ def test_bad_input(settings, arguments, message):
     ids=["lambdarank", "ranknet"],
 )
 def test_both_devices_give_the_same_bytes(gpu, settings, tmp_path):
-    X, y, qid = documents(gpu.size([1, 9, 20, 35, 3, 18], [1, 3000, *[57] * 2000]), features=3)
+    # The long query has a part in four blocks, and its pairs reach back past the nearest.
+    sizes = gpu.size([1, 9, 20, 35, 3, 180, 530, 18], [1, 3000, *[57] * 2000])
+    X, y, qid = documents(sizes, features=3)
     position, saved = np.arange(len(y)) % 4, []
     for device in ("cpu", "cuda"):
         model = GBDTRanker(

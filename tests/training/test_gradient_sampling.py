@@ -20,7 +20,7 @@ def samples(g, h, share, trees):
     words = np.pad(words, [(0, 0), (0, padded(len(g)) - len(g))])
     with CpuBackend(1) as backend:
         sampler = GradientSampler(backend, words, WholeTable(len(g)), share)
-        sampler(np.arange(trees))
+        sampler.step(np.arange(trees))()
     return sampler.searched.clip(0).view(np.float32).reshape(trees, -1, 2)[:, : len(g)]
 
 

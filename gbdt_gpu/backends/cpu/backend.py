@@ -1,7 +1,7 @@
 """The CPU backend: NumPy arrays and Numba loops."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,11 @@ from gbdt_kernels.cpu import binning as binning_kernels
 from gbdt_kernels.cpu import predict, ranking
 from gbdt_kernels.cpu.gradient_sampling import reweight
 from gbdt_kernels.cpu.jobs import Call, Jobs
-from gbdt_kernels.cpu.leaf_reductions import reduce_by_leaf
+from gbdt_kernels.cpu.leaf_reductions import choose_digits, move_leaves, reduce_by_leaf
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
-from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
+from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves
 
@@ -79,6 +79,10 @@ class CpuBackend(Backend):
     name = "cpu"
     xp = np
 
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self.counter_copies = threads
+
     @cached_property
     def thread_pool(self) -> np.ndarray:
         return self._resources.enter_context(open_thread_pool(self.threads))
@@ -110,6 +114,12 @@ class CpuBackend(Backend):
         others = [step for step in steps if not isinstance(step, Jobs)]
         return super().together([Jobs(self.thread_pool, jobs), *others] if jobs else others)
 
+    def _is_one_job(self, step: Step) -> bool:
+        return isinstance(step, Jobs) and len(step.jobs) == 1
+
+    def _as_one_job(self, steps: Sequence[Jobs]) -> Step:
+        return Jobs(self.thread_pool, [[call for step in steps for call in step.jobs[0]]])
+
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
         return self.step(each_row(loss)(rows, threads=self.threads, work=rows.scores.size))
 
@@ -122,6 +132,9 @@ class CpuBackend(Backend):
         arrays = chances, numbers, grad_hess, searched
         return self.step(reweight(*arrays, threads=self.threads, work=searched.size))
 
+    def fetching_step(self, array: np.ndarray, places: np.ndarray, taken: np.ndarray) -> Step:
+        return partial(np.take, array, places, 1, taken)
+
     def forest_step(self, forest: Forest, X_binned: Any, scores: np.ndarray) -> Step:
         if isinstance(X_binned, SparseBins):
             return super().forest_step(forest, X_binned, scores)
@@ -132,13 +145,23 @@ class CpuBackend(Backend):
         work = scores.shape[1] * len(forest.outputs)
         return self.step(predict.predict(*arguments, threads=self.threads, work=work))
 
-    def reduce_by_leaf(
-        self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: np.ndarray, own: np.ndarray
-    ) -> np.ndarray:
-        scratch = np.empty((self.threads, 3, ROW_PADDING), np.int64)
-        counters = np.zeros((self.threads, len(own) * COUNTERS), np.int64)
-        reduce_by_leaf(rule)(self.thread_pool, rows, now, leaves, own, scratch, counters)
-        return counters.sum(axis=0).reshape(-1, COUNTERS)
+    def counting_step(
+        self, rule: Callable[..., Any], rows: Rows, now: Pass, tally: Tally, tree: np.ndarray
+    ) -> Step:
+        arguments = rows, now, tally, tree, np.empty((self.threads, 3, ROW_PADDING), np.int64)
+        return self.step(reduce_by_leaf(rule)(*arguments, threads=self.threads, work=now.rows))
+
+    def digit_step(
+        self, now: Pass, tally: Tally, search: Search, tree: np.ndarray, found: np.ndarray
+    ) -> Step:
+        return self.step(choose_digits(now, tally, search, tree, found, threads=1, work=1))
+
+    def newton_step(
+        self, rows: Rows, now: Pass, tally: Tally, search: Search, tree: np.ndarray,
+        found: np.ndarray, steps_left: np.ndarray,
+    ) -> Step:  # fmt: skip
+        arguments = rows, now, tally, search, tree, found, steps_left
+        return self.step(move_leaves(*arguments, threads=1, work=1))
 
     def _query_scratch(self, queries: Queries) -> np.ndarray:
         return np.empty((self.threads, 2, 2, len(queries.discounts)), np.int64)
@@ -149,8 +172,15 @@ class CpuBackend(Backend):
     def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
         ranking.sum_pairs(pair)(self.thread_pool, queries, self._query_scratch(queries))
 
-    def emit_pairs(self, queries: Queries, rows: Rows) -> None:
-        ranking.emit(self.thread_pool, queries, rows)
+    def pairs_step(
+        self, pair: Callable[..., Any], queries: Queries, scores: np.ndarray, rows: Rows
+    ) -> Step:
+        def emit() -> None:
+            self.rank(queries, scores)
+            self.sum_pairs(pair, queries)
+            ranking.emit(self.thread_pool, queries, rows)
+
+        return emit
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):

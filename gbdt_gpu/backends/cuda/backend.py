@@ -13,7 +13,7 @@ from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
-from gbdt_gpu.backends.cuda.jobs import Job, Jobs
+from gbdt_gpu.backends.cuda.jobs import Job, Jobs, end_to_end
 from gbdt_gpu.backends.cuda.sparse_cluster_grower import CudaSparseClusterGrower
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
@@ -26,10 +26,10 @@ from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cuda.device import Device, selected, upload
-from gbdt_kernels.cuda.growth import WARP
+from gbdt_kernels.cuda.growth import FULL_BLOCK, WARP
 from gbdt_kernels.cuda.listed_rows import ListedRows
 from gbdt_kernels.cuda.signatures import Kernel, Strided
-from gbdt_kernels.rules.leaf_reductions import COUNTERS, Pass
+from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import BLOCK, Forest, Rows
@@ -121,6 +121,12 @@ class CudaBackend(Backend):
         others = [s for s in steps if not isinstance(s, Jobs | TreeJobs | ClusterTrees)]
         return super().together(joined + others)
 
+    def _is_one_job(self, step: Step) -> bool:
+        return isinstance(step, Jobs) and len(step.jobs) == 1
+
+    def _as_one_job(self, steps: Sequence[Jobs]) -> Step:
+        return Jobs(self.device, [end_to_end([step.jobs[0] for step in steps])])
+
     def _step(self, items: int, kernel: Kernel, *arguments: Any, **host_arrays: Any) -> Step:
         """Bind a kernel whose last arguments are the copies of a `Job`'s arrays."""
         bind = functools.partial(self.device.over, items, kernel, *arguments)
@@ -139,6 +145,9 @@ class CudaBackend(Backend):
         arrays = numbers, grad_hess, searched
         return self._step(len(numbers), Kernel("rows.reweight"), *arrays, sent=[chances])
 
+    def fetching_step(self, array: Array, places: Array, taken: np.ndarray) -> Step:
+        return self._step(len(places), Kernel("rows.take"), array, places, fetched=[taken])
+
     def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
         if isinstance(X_binned, SparseBins):
             return super().forest_step(forest, X_binned, scores)
@@ -146,23 +155,49 @@ class CudaBackend(Backend):
         job = Job(lambda *copies: [over(Forest(*copies), X_binned, scores)], sent=forest)
         return Jobs(self.device, [job])
 
-    def reduce_by_leaf(
-        self, rule: Callable[..., Any], rows: Rows, now: Pass, leaves: Array, own: Array
-    ) -> Array:
-        counters = cupy.zeros((len(own), COUNTERS), np.int64)
-        self._run(now.rows, Kernel("rows.reduce_by_leaf", rule), rows, now, leaves, own, counters)
-        return counters
+    def counting_step(
+        self, rule: Callable[..., Any], rows: Rows, now: Pass, tally: Tally, tree: np.ndarray
+    ) -> Step:
+        kernel = Kernel("leaf_reductions.reduce_by_leaf", rule, threads=512)
+        return self._step(now.rows, kernel, rows, now, tally, sent=[tree])
+
+    def digit_step(
+        self, now: Pass, tally: Tally, search: Search, tree: np.ndarray, found: Array
+    ) -> Step:
+        kernel, arguments = Kernel("leaf_reductions.choose_digits"), (now, tally, search)
+        over = functools.partial(self.device.over, WARP * len(tally.own), kernel, *arguments)
+        if isinstance(found, np.ndarray):
+            return Jobs(self.device, [Job(lambda *copies: [over(*copies)], [tree], [found])])
+        return Jobs(self.device, [Job(lambda copy: [over(copy, found)], [tree])])
+
+    def newton_step(
+        self, rows: Rows, now: Pass, tally: Tally, search: Search, tree: np.ndarray,
+        found: np.ndarray, steps_left: np.ndarray,
+    ) -> Step:  # fmt: skip
+        kernel, arguments = Kernel("leaf_reductions.move_leaves"), (rows, now, tally, search)
+        return self._step(1, kernel, *arguments, sent=[tree], fetched=[found, steps_left])
+
+    def _ranking(self, queries: Queries, scores: Array) -> list[tuple[Any, ...]]:
+        runs = cupy.empty(len(queries.rows), np.int64), cupy.empty(len(queries.rows), np.int32)
+        names = "ranking.sort_runs", "ranking.merge_runs"
+        return [(Kernel(name), queries, scores, *runs) for name in names]
 
     def rank(self, queries: Queries, scores: Array) -> None:
-        keys = cupy.empty(len(queries.rows), np.int64)
-        self._run(len(keys), Kernel("ranking.gather_keys"), queries, scores, keys)
-        self._run(len(keys), Kernel("ranking.rank"), queries, scores, keys)
+        for call in self._ranking(queries, scores):
+            self._run(len(queries.rows), *call)
 
     def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
         self._run(len(queries.rows), Kernel("ranking.sum_pairs", pair), queries)
 
-    def emit_pairs(self, queries: Queries, rows: Rows) -> None:
-        self._run(len(queries.rows), Kernel("ranking.emit"), queries, rows)
+    def pairs_step(
+        self, pair: Callable[..., Any], queries: Queries, scores: Array, rows: Rows
+    ) -> Step:
+        calls = self._ranking(queries, scores)
+        calls += (
+            (Kernel("ranking.sum_pairs", pair), queries),
+            (Kernel("ranking.emit"), queries, rows),
+        )
+        return self.in_order([self._step(len(queries.rows), *call) for call in calls])
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):
@@ -195,7 +230,7 @@ class CudaBackend(Backend):
         return result
 
     def accumulate(self, lines: Array) -> None:
-        self._run(len(lines), Kernel("rows.accumulate", threads=WARP), lines)
+        self._run(len(lines) * WARP, Kernel("rows.accumulate", threads=FULL_BLOCK), lines)
 
 
 class _Stage:

@@ -12,7 +12,7 @@ from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.base import Step
 from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
-from gbdt_gpu.losses.line_search import paired_totals
+from gbdt_gpu.losses.line_search import Counters, fixed_leaves
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.ranking.queries import QueryGroups, label_gains
 from gbdt_gpu.losses.registry import Family, Parameters, register
@@ -56,14 +56,6 @@ class Pairs:
             )
         return query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
 
-    def emit(self, labels: DeviceLabels, queries: Queries, scores: Array) -> None:
-        """Write the rows' gradients and hessians at these scores."""
-        if not len(queries.rows):  # a worker may hold none
-            return
-        labels.backend.rank(queries, scores)
-        labels.backend.sum_pairs(self.rule, queries)
-        labels.backend.emit_pairs(queries, labels.rows)
-
 
 class RankingLoss(Loss):
     """A pairwise loss. Given positions, it also learns each one's effect on a row's score."""
@@ -75,7 +67,6 @@ class RankingLoss(Loss):
     def __init__(self, labels: Labels, pairs: Pairs) -> None:
         super().__init__(labels)
         self._pairs, self._query_groups = pairs, QueryGroups(labels, tie_keys=labels.tie_keys)
-        self._queries: Queries | None = None
         if labels.positions is not None:
             self.state = {"position_bias": [0.0] * (labels.positions.max() + 1)}
 
@@ -107,25 +98,25 @@ class RankingLoss(Loss):
         return labels.rows.scores[0] + bias[positions]
 
     def gradient_step(self, labels: DeviceLabels) -> Step:
-        return functools.partial(self._emit, labels)
+        backend, rows, positions = labels.backend, labels.rows, self._positions(labels)
+        queries = self._pairs.to_device(backend, self._query_groups, labels)
+        scores = rows.scores[0] if positions is None else rows.scores[0].copy()
+        pairs = [backend.pairs_step(self._pairs.rule, queries, scores, rows)]
+        pairs *= len(queries.rows) > 0  # a worker may hold none
+        if positions is None:
+            return backend.in_order(pairs)
 
-    def _emit(self, labels: DeviceLabels) -> None:
-        if self._queries is None:
-            self._queries = self._pairs.to_device(labels.backend, self._query_groups, labels)
-            self._own_positions = self._positions(labels)
-        self._pairs.emit(labels, self._queries, self._biased(labels, self._own_positions))
-        if self._own_positions is not None:
-            self._update_bias(labels)
+        def add_bias() -> None:
+            scores[...] = self._biased(labels, positions)
 
-    def _update_bias(self, labels: DeviceLabels) -> None:
+        now, count = labels.every_row(0, POSITION_BITS), len(self.state["position_bias"])
+        counters = Counters(labels, fixed_leaves(positions, count, now), 1)
+        counting = counters.counting(leaf_reductions.grad_hess_sums)
+        return backend.in_order([add_bias, *pairs, *counting, lambda: self._update_bias(counters)])
+
+    def _update_bias(self, counters: Counters) -> None:
         """Move each position's effect by a damped Newton step."""
-        backend, bias = labels.backend, np.array(self.state["position_bias"])
-        now = labels.every_row(0, POSITION_BITS)
-        unused = backend.xp.zeros(len(bias), np.int64)
-        counters = labels.reduce_by_leaf(
-            leaf_reductions.grad_hess_sums, now, self._own_positions, unused
-        )
-        g, h = paired_totals(backend, counters)
+        bias, (g, h) = np.array(self.state["position_bias"]), counters.take().T
         bias -= POSITION_RATE * (g / (h + 2.0**POSITION_BITS)).clip(-1, 1)
         self.state = {"position_bias": bias.tolist()}
 

@@ -13,7 +13,9 @@ from gbdt_kernels.rules.primitives import Array, cast, named_after, rule, select
 from gbdt_kernels.rules.ranking import (
     PLACE_PADDING,
     Queries,
+    document,
     emit_place,
+    has_gaps,
     put,
     query_unit,
     score_key,
@@ -109,13 +111,15 @@ def sum_pairs(pair: Callable[..., Any]) -> Callable[..., None]:
         for query in _own_queries(queries, part, parts):
             start = queries.starts[query]
             count, total = queries.starts[query + 1] - start, zeros
+            any_gap = has_gaps(queries, query)
             for first in range(0, count, WIDTH):
                 g_sums[lanes(first, WIDTH)] = h_sums[lanes(first, WIDTH)] = zeros
             for high in range(min(queries.depth, count - 1)):
-                own_g = own_h = zeros
+                higher, own_g, own_h = document(queries, start + high, high), zeros, zeros
                 for first in range((high + 1) // WIDTH * WIDTH, count, WIDTH):
                     low = lanes(first, WIDTH)
-                    g, h = pair(queries, query, start + high, lanes(start + first, WIDTH), low)
+                    lower = document(queries, lanes(start + first, WIDTH), low)
+                    g, h = pair(queries, higher, lower, any_gap)
                     counts = (steps > high - first) & (steps < count - first)
                     g, h = select(counts, g, 0), select(counts, h, 0)
                     g_sums[low], h_sums[low] = g_sums[low] - g, h_sums[low] + h

@@ -156,6 +156,17 @@ def _atomic(operation: str) -> Any:
 atomic_add, atomic_max = _atomic("add"), _atomic("max")
 
 
+@intrinsic
+def atomic_claim(typing: Any, buffer: Buffer, index: Any, value: Any) -> Any:
+    """Set an element only if it is 0, and return its old value."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, value = _address(context, builder, signature.args, values), values[2]
+        return builder.extract_value(builder.cmpxchg(pointer, value.type(0), value, "monotonic"), 0)
+
+    return buffer.dtype(buffer, index, buffer.dtype), lower
+
+
 def _declaration(allocate: Callable[[Any, ir.ArrayType], Any]) -> Any:
     def declare(typing: Any, shape: Any, dtype: Any) -> Any:
         if not all(isinstance(length, types.IntegerLiteral) for length in _axes(shape)):

@@ -3,16 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from gbdt_kernels.cuda.buffers import atomic_add
+from numpy import float64
+
+from gbdt_kernels.cuda.buffers import local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
+from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.threads import steps
-from gbdt_kernels.rules.draws import is_sampled
 from gbdt_kernels.rules.elementary import exp64
 from gbdt_kernels.rules.gradient_sampling import reweighted
-from gbdt_kernels.rules.leaf_reductions import Pass
 from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
 from gbdt_kernels.rules.primitives import Array, named_after
 from gbdt_kernels.rules.records import Rows
+
+PIECE_BITS = 7
+PIECE = 1 << PIECE_BITS  # values of a line that `accumulate` holds at a time
+SPACED_PIECE = PIECE + 1  # so that the lines fall in different banks
+HELD = 16  # sums that stay in registers, so that their loads need not wait for stores
 
 
 def each_row(loss: Callable[..., None]) -> Callable[..., None]:
@@ -38,22 +44,6 @@ def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
     return named_after(metric, total)
 
 
-def reduce_by_leaf(reduction: Callable[..., Any]) -> Callable[..., None]:
-    """A kernel that applies a rule of `leaf_reductions`. `counters` is [leaf, counter]."""
-
-    def count(rows: Rows, now: Pass, leaves: Array, own: Array, counters: Array) -> None:
-        for row in steps(cuda.grid(1), now.rows, cuda.gridsize(1)):
-            if is_sampled(now.seed, now.sample_below, now.sampling_group_ids, row):
-                leaf = leaves[row]
-                counter, amount, extra = reduction(rows, row, now, own[leaf])
-                if amount:
-                    atomic_add(counters, (leaf, counter), amount)
-                if extra:
-                    atomic_add(counters, (leaf, counter + 1), extra)
-
-    return named_after(reduction, count)
-
-
 def reweight(numbers: Array, grad_hess: Array, searched: Array, chances: Array) -> None:
     """Write `searched` [output, row], given each output's CHANCES and the rows' numbers."""
     for output in range(len(chances)):
@@ -62,6 +52,12 @@ def reweight(numbers: Array, grad_hess: Array, searched: Array, chances: Array) 
             searched[output, row] = reweighted(
                 grad_hess[output, row], numbers[row], own.seed, own.threshold, own.hessian_weight
             )
+
+
+def take(array: Array, places: Array, taken: Array) -> None:
+    for at in steps(cuda.grid(1), len(places), cuda.gridsize(1)):
+        for line in range(len(array)):
+            taken[line, at] = array[line, places[at]]
 
 
 def clear(words: Array) -> None:
@@ -75,9 +71,29 @@ def exponentiate(values: Array) -> None:
 
 
 def accumulate(lines: Array) -> None:
-    """Replace each line by its running sums."""
-    for line in steps(cuda.grid(1), len(lines), cuda.gridsize(1)):
-        total = lines[line, 0]
-        for at in range(1, lines.shape[1]):
-            total += lines[line, at]
-            lines[line, at] = total
+    """Replace each line by its running sums.
+
+    A thread adds up a line, a piece at a time. The whole block moves the pieces to and from shared
+    memory, so that no addition waits for a load.
+    """
+    pieces, held = shared_array((WARP, SPACED_PIECE), float64), local_array(HELD, float64)
+    t, (count, length) = cuda.threadIdx.x, lines.shape
+    for top in steps(cuda.blockIdx.x * WARP, count, cuda.gridDim.x * WARP):
+        total = -0.0  # which leaves even a zero as it is
+        for left in steps(0, length, PIECE):
+            for cell in steps(t, WARP * PIECE, cuda.blockDim.x):
+                line, at = top + (cell >> PIECE_BITS), left + (cell & PIECE - 1)
+                is_inside = line < count and at < length
+                pieces[line - top, at - left] = lines[line, at] if is_inside else 0.0
+            cuda.syncthreads()
+            if t < WARP:
+                for first in steps(0, PIECE, HELD):
+                    for k in range(HELD):
+                        held[k] = total = total + pieces[t, first + k]
+                    for k in range(HELD):
+                        pieces[t, first + k] = held[k]
+            cuda.syncthreads()
+            for cell in steps(t, WARP * PIECE, cuda.blockDim.x):
+                line, at = top + (cell >> PIECE_BITS), left + (cell & PIECE - 1)
+                if line < count and at < length:
+                    lines[line, at] = pieces[line - top, at - left]

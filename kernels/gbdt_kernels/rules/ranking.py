@@ -1,11 +1,11 @@
 """Pairs of documents within a query.
 
-The documents of a query have neighbouring *places*. A pair rule takes a higher-ranked place and a
-lower-ranked one, or a vector of them on the CPU, and returns integers: the higher document's
+The documents of a query have neighbouring *places*. A pair rule takes a higher-ranked `document`
+and a lower-ranked one, or a vector of them on the CPU, and returns integers: the higher one's
 gradient, which the lower one has negated, and the hessian of both.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from numpy import float32, float64, int64
 
@@ -19,6 +19,9 @@ CLOSEST = float32(0.01)  # added to a pair's score gap, by which normalised weig
 WEIGHT_BITS = 7  # so a pair weighs at most 100
 ALL_BUT_SIGN = (1 << 63) - 1
 PLACE_PADDING = 16  # arrays by place or by rank can be read a vector past their end
+
+Document: TypeAlias = tuple[Number, Number, Number]
+SCORE, GAIN, DISCOUNT = range(3)
 
 
 class Queries(NamedTuple):
@@ -66,39 +69,49 @@ def _cross_entropy(queries: Queries, gap: Number, lead: Number, weight: Number) 
 
 
 @rule
-def _differences(queries: Queries, high: int, low: Number) -> tuple[Number, Number]:
-    """By how much the higher document's score, and its gain, exceed the lower one's."""
-    gap = cast(queries.ranked_scores[high] - queries.ranked_scores[low], float32)
-    return gap, queries.ranked_gains[high] - queries.ranked_gains[low]
+def document(queries: Queries, place: Number, rank: Number) -> Document:
+    """What a pair rule reads of a ranked place."""
+    return queries.ranked_scores[place], queries.ranked_gains[place], queries.discounts[rank]
 
 
 @rule
-def ranknet(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
+def has_gaps(queries: Queries, query: int) -> bool:
+    """Whether a ranked query's scores are not all the same."""
+    scores = queries.ranked_scores
+    return scores[queries.starts[query]] != scores[queries.starts[query + 1] - 1]
+
+
+@rule
+def _differences(high: Document, low: Document) -> tuple[Number, Number]:
+    """By how much the higher document's score, and its gain, exceed the lower one's."""
+    return cast(high[SCORE] - low[SCORE], float32), high[GAIN] - low[GAIN]
+
+
+@rule
+def ranknet(queries: Queries, high: Document, low: Document, any_gap: bool) -> Number:
     """The pair rule in which every pair with an order weighs the same."""
-    gap, lead = _differences(queries, high, low)
+    gap, lead = _differences(high, low)
     weight = select(lead == ZERO, cast(queries.equal_pairs, float32), ONE)
     return _cross_entropy(queries, gap, lead, weight)
 
 
 @rule
-def lambdarank(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
+def lambdarank(queries: Queries, high: Document, low: Document, any_gap: bool) -> Number:
     """The pair rule in which a pair weighs as much as swapping it would change NDCG."""
-    start, last = queries.starts[query], queries.starts[query + 1] - 1
-    gap, lead = _differences(queries, high, low)
-    weight = abs(lead) * (queries.discounts[high - start] - queries.discounts[low_rank])
-    if queries.normalize and queries.ranked_scores[start] != queries.ranked_scores[last]:
+    gap, lead = _differences(high, low)
+    weight = abs(lead) * (high[DISCOUNT] - low[DISCOUNT])
+    if queries.normalize and any_gap:
         weight = weight / (CLOSEST + gap)
     return _cross_entropy(queries, gap, lead, weight)
 
 
 @rule
-def concordance(queries: Queries, query: int, high: int, low: Number, low_rank: Number) -> Number:
+def concordance(queries: Queries, high: Document, low: Document, any_gap: bool) -> Number:
     """A pair rule for a metric, and no gradient.
 
     It gives 2 for a pair in the right order or 1 for a tie, and whether the pair has an order.
     """
-    lead = queries.ranked_gains[high] - queries.ranked_gains[low]
-    tied = queries.ranked_scores[high] == queries.ranked_scores[low]
+    lead, tied = high[GAIN] - low[GAIN], high[SCORE] == low[SCORE]
     ordered = select(lead == ZERO, 0, 1)
     return select(tied, ordered, select(lead > ZERO, 2, 0)), ordered
 
