@@ -8,7 +8,7 @@ import ssl
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from distributed.comm import get_address_host, parse_address
@@ -17,6 +17,7 @@ from gbdt_gpu.backends.communicator import Communicator
 from gbdt_gpu.backends.exchanges import Recycler
 from gbdt_gpu.cluster.transfers import (
     READ,
+    Buffer,
     Transfer,
     framed,
     interleave,
@@ -53,6 +54,8 @@ class Channels(Communicator):
         self.rank, self.size, self._security = rank, size, worker.security
         protocol = parse_address(worker.address)[0]
         self._is_encrypted = protocol in ENCRYPTED_PROTOCOLS or self._security.require_encryption
+        # Each begins with its neighbour, or all would send to the first worker at once.
+        self._others = [(rank + step) % size for step in range(1, size)]
         self._links: dict[int, socket.socket] = {}  # by rank
         self._recycler = Recycler()
         self._in_use, self._closing, self._is_closed = threading.Lock(), threading.Lock(), False
@@ -78,9 +81,9 @@ class Channels(Communicator):
                 link = socket.create_connection((host, invitation.port), left)
                 meetings.append(self._call(link, rank, host, invitation))
         meetings.append(self._listen(meetings))
-        with self._talking(), self._listener:
-            interleave(meetings, self._alarm, deadline, lambda: len(self._links) == self.size - 1)
-        return [rank for rank in range(self.size) if rank != self.rank and rank not in self._links]
+        self._interleave(meetings, deadline, lambda: len(self._links) == len(self._others))
+        self._listener.close()
+        return sorted(self._others - self._links.keys())
 
     def _listen(self, meetings: list[Transfer[None]]) -> Transfer[None]:
         """Answer every call at once, so that a stranger's silence delays nobody."""
@@ -132,13 +135,12 @@ class Channels(Communicator):
         def hear(rank: int) -> Transfer[None]:
             incoming[rank] = yield from receive_value(self._links[rank], self._recycler)
 
-        # Each begins with its neighbour, or all would send to the first worker at once.
-        others = [(self.rank + step) % self.size for step in range(1, self.size)]
-        values = {id(outgoing[rank]): outgoing[rank] for rank in others}
-        messages = {key: framed(value) for key, value in values.items()}
-        with self._talking():
-            sending = [send(self._links[rank], messages[id(outgoing[rank])]) for rank in others]
-            interleave([*sending, *map(hear, others)], self._alarm)
+        transfers, messages = [], dict[int, list[Buffer]]()  # a value is framed only once
+        for rank in self._others:
+            if (key := id(value := outgoing[rank])) not in messages:
+                messages[key] = framed(value)
+            transfers.append(send(self._links[rank], messages[key]))
+        self._interleave([*transfers, *map(hear, self._others)])
         return incoming
 
     def tell_client(self, news: Any) -> None:
@@ -158,14 +160,13 @@ class Channels(Communicator):
         with contextlib.suppress(queue.Empty):
             return self._questions.get(timeout=patience)
 
-    @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
-        """Keep the sockets open while they are in use. A broken connection is `Abandoned`."""
+    def _interleave(self, transfers: list[Transfer[None]], *limits: Any) -> None:
+        """Run transfers, while `close` waits. A broken connection is `Abandoned`."""
         with self._in_use:
             if self._is_closed:
                 raise Abandoned
             try:
-                yield
+                interleave(transfers, self._alarm, *limits)
             except OSError as error:
                 raise Abandoned(str(error)) from error
 

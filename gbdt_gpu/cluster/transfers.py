@@ -5,12 +5,12 @@ Through Dask's connections and an event loop, a tree's messages took three times
 """
 
 import pickle
-import selectors
+import select
 import socket
 import ssl
 import struct
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -19,15 +19,14 @@ import numpy as np
 from gbdt_gpu.backends.exchanges import Recycler
 
 Result = TypeVar("Result")
-Transfer = Generator[tuple[int, int], None, Result]  # it waits for an event of a file number
+Wait = tuple[int, int]  # a file's number, and READ or WRITE
+Transfer = Generator[Wait, None, Result]
 Buffer = bytes | memoryview
 
-READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+READ, WRITE = getattr(select, "POLLIN", 1), getattr(select, "POLLOUT", 4)
 HEADER = struct.Struct("<qq")  # the length of a message's body, and how many buffers follow that
 VECTOR = -1  # in place of that count: the body is int64s, and no pickle
 SMALL_BYTES = 1 << 15  # under this, a copy costs less than another system call
-# `select` cannot watch a file number above 1,023, but it is all that Windows has.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def interleave(
@@ -38,33 +37,39 @@ def interleave(
 
     A transfer may append others to `ready`. Once `alarm` can be read, this raises an `OSError`.
     """
-    with _Selector() as selector:  # each socket's data are the transfers that wait on it
-        selector.register(alarm, READ, [])
-        try:
-            while True:
-                while ready:
-                    _advance(ready.pop(0), selector)
-                seconds = None if deadline is None else max(deadline - time.monotonic(), 0)
-                if len(selector.get_map()) == 1 or is_done() or seconds == 0:
-                    return
-                for key, _ in selector.select(seconds):
-                    if key.fileobj is alarm:
-                        raise ConnectionAbortedError("the fit was called off")
-                    ready += selector.unregister(key.fd).data
-        finally:
-            for key in selector.get_map().values():
-                for transfer in key.data:
-                    transfer.close()
+    waiting: dict[Transfer[None], Wait] = {}
+    try:
+        while True:
+            for transfer in ready:
+                if wait := next(transfer, None):
+                    waiting[transfer] = wait
+                elif transfer in waiting:
+                    del waiting[transfer]
+            seconds = None if deadline is None else max(deadline - time.monotonic(), 0)
+            if not waiting or is_done() or seconds == 0:
+                return
+            woken = _wait([(alarm.fileno(), READ), *waiting.values()], seconds)
+            if alarm.fileno() in woken:
+                raise ConnectionAbortedError("the fit was called off")
+            ready[:] = [transfer for transfer, wait in waiting.items() if wait[0] in woken]
+    finally:
+        for transfer in waiting:
+            transfer.close()
 
 
-def _advance(transfer: Transfer[None], selector: selectors.BaseSelector) -> None:
-    """Run a transfer until it ends, or must wait."""
-    if wait := next(transfer, None):
-        link, event = wait
-        if key := selector.get_map().get(link):
-            selector.modify(link, key.events | event, [*key.data, transfer])
-        else:
-            selector.register(link, event, [transfer])
+def _wait(waits: Sequence[Wait], seconds: float | None) -> Container[int]:
+    """Sleep until some of the files are ready, and return those.
+
+    `selectors` would double the cost of a message, and `select` refuses a number above 1,023.
+    """
+    if not hasattr(select, "poll"):  # Windows, which has no such limit
+        reading, writing = ([f for f, event in waits if event == kind] for kind in (READ, WRITE))
+        return set().union(*select.select(reading, writing, [], seconds))
+    poll, events = select.poll(), dict[int, int]()
+    for file, event in waits:
+        events[file] = events.get(file, 0) | event
+        poll.register(file, events[file])
+    return dict(poll.poll(seconds and 1000 * seconds))
 
 
 def when_ready(

@@ -15,6 +15,7 @@ from support import problem, saved_bytes
 distributed = pytest.importorskip("distributed")
 import dask.array as da  # noqa: E402
 
+from gbdt_gpu.cluster import transfers  # noqa: E402
 from gbdt_gpu.cluster.channels import GREETING, Abandoned, Channels  # noqa: E402
 
 
@@ -108,7 +109,9 @@ def joined(workers, seconds=60):
 
 
 @pytest.mark.parametrize("protocol", ["tcp", "tls", "inproc"])
-def test_messages_of_every_kind_cross_even_if_no_buffer_holds_them(opened, protocol):
+def test_messages_of_every_kind_cross_even_if_no_buffer_holds_them(opened, protocol, monkeypatch):
+    if protocol == "inproc":  # and as on Windows
+        monkeypatch.setattr(transfers, "select", SimpleNamespace(select=select.select))
     workers = opened(3, protocol)
     assert joined(workers) == [[], [], []]
     long = np.arange(1 << 20)
