@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -269,16 +270,40 @@ def upload_file(run: Run) -> None:
             Dataset.from_parquet(path, device="cuda")
 
 
-def _serve(run: Run, method: str, rows: int | None = None, on_device: bool = False) -> None:
-    """Count the second call of a method, as a service would make it."""
+@scenario
+def upload_frame(run: Run) -> None:
+    X = pd.DataFrame(run.table("binary")[0]).add_prefix("x")
+    with run.counting():
+        Dataset(X, device="cuda")
+
+
+@scenario
+def bin_in_place(run: Run) -> None:
+    """A table that is already on the GPU."""
+    import cupy
+
+    X = cupy.asarray(run.table("binary")[0])
+    with run.counting():
+        Dataset(X)
+
+
+def _serve(
+    run: Run, method: str, rows: int | None = None, on_device: bool = False, **parameters: Any
+) -> None:
+    """Count a later call of a method, as a service would make it."""
     import cupy
 
     X, y = run.table("binary")
-    model = run.model(GBDTClassifier).fit(X, y).set_params(device="cuda")
+    if "categorical_features" in parameters:
+        X[:, 0] = run.rng.permutation(200)[pd.qcut(X[:, 0], 200, labels=False)]
+    model = run.model(GBDTClassifier, **parameters).fit(X, y).set_params(device="cuda")
     X, serve = cupy.asarray(X[:rows]) if on_device else X[:rows], getattr(model, method)
-    serve(X[:64])
-    with run.counting():
-        serve(X)
+    with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):  # as CuPy has by default
+        serve(X[:64])
+        with mock.patch.object(run.machine, "runs", return_value=False):
+            serve(X)
+        with run.counting():
+            serve(X)
 
 
 @scenario
@@ -290,6 +315,23 @@ def predict(run: Run) -> None:
 def predict_small(run: Run) -> None:
     """A few rows that are already on the GPU."""
     _serve(run, "predict_proba", rows=64, on_device=True)
+
+
+@scenario
+def predict_in_place(run: Run) -> None:
+    _serve(run, "predict_proba", on_device=True)
+
+
+@scenario
+def predict_derived(run: Run) -> None:
+    """A table on the GPU, for a model with an encoding and formulas, as a default fit gives."""
+    features = {"target_encoding": True, "derived_features": ["projections", "pairs"]}
+    _serve(run, "predict_proba", on_device=True, categorical_features=[0], **features)
+
+
+@scenario
+def shap_small(run: Run) -> None:
+    _serve(run, "shap_values", rows=4, on_device=True)
 
 
 @scenario

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
+from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend, self_check
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
@@ -32,6 +32,7 @@ BYTES_PER_CHUNK = 1 << 25
 GPU_ROWS = 1 << 17  # with fewer in a chunk, part of a large GPU is idle
 FEW_ROWS = 16  # that stay on the CPU whatever the device, and are made dense if they are sparse
 SOME_ROWS = 256  # up to here, setting up a `Prediction` would take longer than the trees
+FEW_GPU_ROWS = 4096  # that are predicted sooner than a GPU can say what memory it has free
 WIDE = 8192  # columns, whose padded edges would take 24 MB
 SPLITS_PER_WALK = 20  # that are replayed in the time that one row walks down a tree
 SPLITS_PER_CELL = 50  # that a row passes in the time that one of its values is binned
@@ -162,14 +163,16 @@ class Prediction:
         kind, _, ordinal = self._device.partition(":")
         if kind == "cuda" and not self._on_gpu and discovery.obstacle(int(ordinal or 0)):
             self._device = "cpu"
-        self._device = choose_device(self._device, self._n_rows * len(model.forest.outputs), n_jobs)
+        if not (self._on_gpu and self_check.is_trusted(int(ordinal))):  # finding a GPU is slow
+            work = self._n_rows * len(model.forest.outputs)
+            self._device = choose_device(self._device, work, n_jobs)
         cells = self._n_rows * (len(model.bin_mapper) + len(model.forest.values) // SPLITS_PER_CELL)
         self._n_jobs = n_jobs if cells >= CELLS_FOR_THREADS else 1
 
     def scores(self, offset: Any, finish: Finish) -> Any:
         """Run the whole model, and give what `finish` makes of the scores, row by row."""
         offset, bytes_per_row = self._check_offset(offset), self._result_bytes
-        with self._open(bytes_per_row, bytes_per_row) as backend:
+        with self._serving() or self._open(bytes_per_row, bytes_per_row) as backend:
             features, forest = self._forest(backend)
 
             def score(rows: slice, X_binned: Array) -> Array:
@@ -207,9 +210,22 @@ class Prediction:
 
             return self._collect(backend, find, bytes_per_row, features)
 
+    def _serving(self) -> Backend | None:
+        """A backend on the caller's own stream, if the table is on a GPU and needs no host."""
+        if not self._on_gpu:
+            return None
+        from gbdt_gpu.backends.cuda.serving import serving
+
+        if (backend := serving(self._model, self._data)) and self._n_rows > FEW_GPU_ROWS:
+            self._find_room(self._result_bytes, self._result_bytes, memory.SCRATCH_BYTES)
+        return backend
+
     def _open(self, bytes_per_row: int, chunked_as: int | None, besides: int = 0) -> Backend:
         """The device if it has room. `chunked_as` is for `_collect`, or None for all the rows."""
+        self._find_room(bytes_per_row, chunked_as, besides)
+        return open_backend(self._device, self._n_jobs)
 
+    def _find_room(self, bytes_per_row: int, chunked_as: int | None, besides: int) -> None:
         def need() -> int:
             forest, rows = self._model.forest, self._n_rows
             features = len(narrowed(forest)[0] if self._sparse else self._model.bin_mapper)
@@ -222,9 +238,8 @@ class Prediction:
         if not self._on_gpu:
             result = self._n_rows * bytes_per_row
             host_memory.require("The result", result, "Ask for fewer rows at a time.")
-        return open_backend(self._device, self._n_jobs)
 
-    def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Forest]:
+    def _forest(self, backend: Backend) -> tuple[np.ndarray | None, Any]:
         """The features that a chunk needs, or None for all, and the uploaded forest over those."""
         forest = self._model.forest
         features, forest = narrowed(forest) if self._sparse else (None, forest)
@@ -259,8 +274,8 @@ class Prediction:
         for rows, X_binned in self._chunks(backend, bytes_per_row, features):
             part = self._placed(backend, compute(rows, X_binned).T)
             if result is None:
-                xp = np if isinstance(part, np.ndarray) else backend.xp
-                result = xp.empty((self._n_rows, *part.shape[1:]), part.dtype)
+                empty = np.empty if isinstance(part, np.ndarray) else backend.empty_result
+                result = empty((self._n_rows, *part.shape[1:]), part.dtype)
             result[rows] = part
         return self._deliver(result)
 
@@ -291,7 +306,8 @@ class Prediction:
         self, backend: Backend, rows: slice, X_binned: Array, offset: np.ndarray | None
     ) -> Array:
         own = None if offset is None else offset[rows]
-        return backend.starting_scores(self._model.base_scores, own, X_binned.shape[1])
+        width = rows.stop - rows.start if self._on_gpu else X_binned.shape[1]
+        return backend.starting_scores(self._model.base_scores, own, width)
 
     def _check_offset(self, offset: Any) -> np.ndarray | None:
         if offset is None and isinstance(self._data, Dataset):

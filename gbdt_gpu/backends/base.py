@@ -1,11 +1,11 @@
 """What the boosting loop and the model ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby, product, zip_longest
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.steps import InOrder, Step, Until
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
+from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
 from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.derived import Blocks
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
@@ -32,6 +34,8 @@ DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
 SUMMED_LINE = 512  # values that one thread adds up in turn
+
+Made = TypeVar("Made")
 
 
 class GrowerInputs(NamedTuple):
@@ -96,6 +100,15 @@ class Backend(ABC):
     @abstractmethod
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         """Bin some rows of a table, into uint8 [feature, padded row]."""
+
+    def fit_bin_mapper(
+        self, table: Table, rows: np.ndarray | None, max_bins: int, however_small: bool = False
+    ) -> BinMapper:
+        """Choose a table's bin edges from `rows`, or from all of them if it is None.
+
+        A GPU leaves a small table to the host, unless it is to take it `however_small`.
+        """
+        return fit_bin_mapper(table, rows, max_bins, self.threads)
 
     def together(self, steps: Sequence[Step]) -> Step:
         """Join steps that do not depend on each other, so that they share the device."""
@@ -188,11 +201,11 @@ class Backend(ABC):
         """Set up what one model's vector leaves need."""
 
     @abstractmethod
-    def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
+    def predict(self, forest: Any, X_binned: Array, scores: Array) -> None:
         """Add the trees of an uploaded forest to `scores` [output, padded row], in order."""
 
     @abstractmethod
-    def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
+    def find_leaves(self, forest: Any, X_binned: Array) -> Array:
         """Find each row's leaf in each tree, as int32 [tree, padded row]."""
 
     @abstractmethod
@@ -227,8 +240,24 @@ class Backend(ABC):
             lines[1:] += self.running_sums(lines[:-1, -1])[:, None]
         return lines.reshape(-1)[: len(values)]
 
-    def upload_forest(self, forest: Forest) -> Forest:
-        return Forest(*map(self.upload, forest))
+    def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]:
+        """Put arrays that only kernels will read on the device."""
+        return list(map(self.upload, arrays))
+
+    def kept(self, make: Callable[..., Made], *constants: Any) -> Made:
+        """Call a function that uploads `constants`, which live as long as the model.
+
+        A backend that serves one model calls it only once.
+        """
+        return make(*constants)
+
+    def empty_result(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """Make an array that the user will be given."""
+        return self.xp.empty(shape, dtype)
+
+    def upload_forest(self, forest: Forest) -> Any:
+        """Put a forest on the device, in the form that `predict` and `find_leaves` take."""
+        return Forest(*self.upload_all(forest))
 
     def add_trees(self, forest: Forest, X_binned: Array, scores: Array) -> None:
         """Add a forest that is on the host to `scores`. Sparse bins are made dense in chunks."""
@@ -247,7 +276,7 @@ class Backend(ABC):
     def starting_scores(self, base: np.ndarray, offset: np.ndarray | None, width: int) -> Array:
         """Make scores [output, padded row] from base scores and an offset [row, output]."""
         scores = self.xp.empty((len(base), width), np.float64)
-        scores[...] = self.upload(base[:, None])
+        scores[...] = self.kept(self.upload, base)[:, None]
         if offset is not None:
             scores[:, : len(offset)] += self.upload(offset.T)
         return scores

@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -9,11 +10,15 @@ import numpy as np
 import scipy.special
 
 from gbdt_gpu.backends import host_memory
-from gbdt_gpu.model.ensemble import Model
+from gbdt_gpu.model.ensemble import Model, tree_runs
 from gbdt_gpu.tables.derived import Derived, Formula
 from gbdt_kernels.cpu.paths import SUBTREE, tabulate_chances, trace_paths
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.shap import PATH_NODE, Paths
+
+# Each *run* of trees is summed apart and then added in turn, so that a GPU can give it a thread.
+MOST_RUNS = 256
+RESULTS_PER_VALUE = 2  # of a row, for each leaf value in a run; so adding a run costs little
 
 # Laying a model out takes longer than explaining a few rows, so it is kept while the model lives.
 _layouts = WeakKeyDictionary[Model, tuple[Paths, np.ndarray]]()
@@ -24,7 +29,9 @@ class Uploader(Protocol):
 
     xp: Any
 
-    def upload(self, array: np.ndarray) -> Array: ...
+    def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]: ...
+
+    def kept(self, make: Callable[..., Any], *constants: Any) -> Any: ...
 
 
 class Explainer(ABC):
@@ -36,9 +43,11 @@ class Explainer(ABC):
     def __init__(self, backend: Uploader, model: Model) -> None:
         if model not in _layouts:
             _layouts[model] = _lay_out(model)
-        paths, self.means = _layouts[model]
+        paths, self.biases = _layouts[model]
         self._xp, self._players = backend.xp, int(_player_numbers(model).max()) + 1
-        self._paths = Paths(*map(backend.upload, paths))
+        self._paths = Paths(*backend.kept(backend.upload_all, paths))
+        # A tree's work follows the number of its leaves' values.
+        self._work_before = model.first_values - np.arange(len(model.first_values))
         slots = int(paths.nodes["slot"].max(initial=0)) + 1
         self._scratch_heights = slots * int(paths.points.max(initial=1)), slots
 
@@ -48,18 +57,21 @@ class Explainer(ABC):
         The latter is empty without `interactions`. Its entries (i, j) and (j, i) add up to the
         whole interaction of two players.
         """
-        outputs, players = len(self.means), self._players
+        outputs, players = len(self.biases), self._players
         rows = count + -count % self.rows_together
         if self._xp is np:
             size = 8 * outputs * rows * players ** (1 + interactions)
             host_memory.require("Explaining", size, "Use a model of fewer columns.")
         values = self._xp.zeros((outputs, players, rows))
         pairs = self._xp.zeros((outputs if interactions else 0, players, players, rows))
-        self._add(X_binned, values, pairs)
+        least = outputs * players ** (1 + interactions) // RESULTS_PER_VALUE
+        runs = tree_runs(self._work_before, max(least, self._work_before[-1] // MOST_RUNS))
+        self._add(X_binned, np.array([0, *(last for _, last in runs)]), values, pairs)
         return values[..., :count], pairs[..., :count]
 
     @abstractmethod
-    def _add(self, X_binned: Array, values: Array, pairs: Array) -> None: ...
+    def _add(self, X_binned: Array, runs: np.ndarray, values: Array, pairs: Array) -> None:
+        """Add the `runs`, which are given as their first trees and one past the last."""
 
 
 def players_of(model: Model) -> list[Derived]:
@@ -86,7 +98,7 @@ def _player_numbers(model: Model) -> np.ndarray:
 
 
 def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:
-    """The paths, and the mean over the training rows of each output's sum of trees."""
+    """The paths, and each output's mean score over the training rows."""
     forest, players = model.forest, _player_numbers(model)
     covers = model.leaf_counts if model.leaf_counts.any() else model.leaf_hessians
     sizes = np.diff(forest.first_split)
@@ -107,7 +119,9 @@ def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:
     tabulate_chances(nodes, by_node, places, chances)
     values = np.append(np.ones(model.n_outputs), forest.values)
     trees = forest.splits, forest.first_split, forest.outputs, values
-    return Paths(*trees, nodes, steps, points, chances, stretches, weights), means
+    return Paths(
+        *trees, nodes, steps, points, chances, stretches, weights
+    ), model.base_scores + means
 
 
 @functools.cache

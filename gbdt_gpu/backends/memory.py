@@ -19,8 +19,9 @@ RESERVE = 256 << 20  # for kernels, graphs, tiles on their way in, and the drive
 POOL_BYTES = 8 << 30  # the most that a fit's histograms take
 POOL_DIVISOR = 8  # of the free memory: the rows of every fold must fit beside them
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
-COLUMNS_PER_TILE = 512
-SHAP_SCRATCH_BYTES = 1 << 28
+SORTING_BYTES = 1 << 29  # for the samples from which bin edges are chosen, if twice that is free
+SCRATCH_BYTES = 1 << 20  # that a model keeps on a GPU, for the arrays of a small prediction
+SHAP_SCRATCH_BYTES = 1 << 28  # for the threads' walks, and as much again for their runs' sums
 SHAP_CHUNKS = 8  # taken at once: a thread has a row, and a GPU wants some 100,000 threads
 SHAP_NODE_BYTES = 320  # in `Paths`, for up to 62 different features on the way to a node
 RESULT_COPIES = 8  # of a chunk's predictions, with the link's and the last chunk's
@@ -29,12 +30,13 @@ RESULT_COPIES = 8  # of a chunk's predictions, with the link's and the last chun
 def prediction_bytes(forest: Forest, rows: int, features: int, result_bytes: int) -> int:
     """Bound the memory for scoring a chunk of rows, each with `result_bytes` of results."""
     trees, edges = sum(array.nbytes for array in forest), 12 * BINS * features
+    trees += 8 * len(forest.splits)
     return trees + edges + (3 * features + RESULT_COPIES * result_bytes) * (rows + 2 * ROW_PADDING)
 
 
 def explainer_bytes(forest: Forest) -> int:
     """Bound the memory that TreeSHAP takes beyond a prediction's."""
-    return SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (2 * len(forest.splits) + len(forest.outputs))
+    return 2 * SHAP_SCRATCH_BYTES + SHAP_NODE_BYTES * (2 * len(forest.splits) + len(forest.outputs))
 
 
 def find_room(work: str, need: Callable[[], int], device: str, wanted: str) -> str:

@@ -107,6 +107,11 @@ def _agrees(gpu: Backend) -> bool:
         return found == fingerprint(cpu)
 
 
+def is_trusted(ordinal: int) -> bool:
+    """Whether this process has already seen a GPU prove itself."""
+    return ordinal in _trusted
+
+
 def ensure_trusted(ordinal: int, threads: int, again: bool = False) -> None:
     """Raise DeviceError unless a GPU starts, and has given the CPU's bytes with these kernels.
 

@@ -41,7 +41,7 @@ def cut_sample(
     levels: np.ndarray | None = None,
 ) -> BinMapper:
     """Learn from just these rows of a dense table, and from `levels` [column, level]."""
-    columns, categorical = table.schema.columns, table.schema.categorical
+    columns = table.schema.columns
     edges = np.full((len(columns), BINS), np.inf)
     more = np.empty((len(columns), 0)) if levels is None else levels
 
@@ -60,8 +60,13 @@ def cut_sample(
     threads = threads if table.n_rows * len(columns) > CELLS_FOR_THREADS else 1
     step = min(COLUMNS_PER_TASK, -(-len(columns) // (TASKS_PER_THREAD * threads)))
     run_tasks(learn, numeric_spans(table.schema, step), threads)
-    for feature in np.flatnonzero(categorical):
-        own = _category_edges(columns[feature], max_bins)
+    return with_categories(table.schema, edges, max_bins)
+
+
+def with_categories(schema: Schema, edges: np.ndarray, max_bins: int) -> BinMapper:
+    """Complete `edges` [column, BINS], in which only the numeric columns have any but infinity."""
+    for feature in np.flatnonzero(schema.categorical):
+        own = _category_edges(schema.columns[feature], max_bins)
         edges[feature, : len(own)] = own
     return BinMapper.counted(edges[edges < np.inf], np.count_nonzero(edges < np.inf, axis=1))
 

@@ -10,11 +10,13 @@ import typer
 from scipy.sparse import csr_array
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, cross_validate
+from gbdt_gpu.backends import choose_device, open_backend
 from gbdt_gpu.backends.self_check import ensure_trusted
 from gbdt_gpu.cli.about import info
 from gbdt_gpu.cli.timing import time_fits
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.registry import LOSSES, Family
+from gbdt_gpu.tables import as_source, learn_table
 from gbdt_gpu.threads import thread_count
 from gbdt_kernels.cuda.errors import DeviceError, OutOfDeviceMemory
 
@@ -42,6 +44,13 @@ def _fit(kind: Any, X: Any, y: Any, parameters: dict[str, Any], device: str, **l
 def _folds(X: np.ndarray, y: np.ndarray, device: str) -> list[Any]:
     model = GBDTRegressor(**SMALL, early_stopping=True, derived_features=["pairs"], device=device)
     return [cross_validate(model, X, y, cv=2).predictions]
+
+
+def _edges(X: np.ndarray, device: str) -> list[Any]:
+    table = learn_table(as_source(X))
+    with open_backend(choose_device(device, 0, 1), 1) as backend:
+        bin_mapper = backend.fit_bin_mapper(table, None, 255, however_small=True)
+    return [bin_mapper.edges, bin_mapper.starts]
 
 
 def _use(X: np.ndarray, y: np.ndarray, method: str, device: str) -> list[Any]:
@@ -101,6 +110,7 @@ def trials(rows: int, ordinal: int) -> Iterator[tuple[str, Trial]]:
     yield "very large trees", regression(max_leaf_nodes=1100, min_samples_leaf=1, n_estimators=1)
     yield "wide sums", partial(regression(), sample_weight=np.where(np.arange(rows) < 3, 1e10, 1))
     yield "sparse tables", regression(csr_array(np.tile(np.where(X > 2, X, 0)[:, :-1], 20)))
+    yield "bin edges", partial(_edges, X[:, -2:].repeat(11, axis=0))  # enough rows to be sampled
     yield "folds", partial(_folds, X, y)
     yield "device arrays", partial(_from_device_arrays, X, y, ordinal)
     for method in ("apply", "shap_values", "shap_interaction_values"):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from gbdt_gpu.backends import choose_device, open_backend
 from gbdt_gpu.binning.fitting import SAMPLE_ROWS
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.estimators.classifier import GBDTClassifier
@@ -14,6 +15,8 @@ from gbdt_gpu.estimators.survival import GBDTSurvival
 from gbdt_gpu.losses.ranking.measures import MEASURES
 from gbdt_gpu.losses.registry import LOSSES, Family
 from gbdt_gpu.model.parameters import check_parameters
+from gbdt_gpu.tables import as_source, learn_table
+from gbdt_gpu.tables.derived import ColumnCopy, Derivations, WithDerived
 
 ROWS = 3000  # enough to take the paths that large tables do
 FEW_ROWS = 100
@@ -34,6 +37,7 @@ def warmup(device: str = "cpu") -> None:
         shared = {"n_estimators": 1, "max_leaf_nodes": 4, "device": each, "verbose": False}
         _compile_for_tables(shared)
         _compile_for_losses(shared)
+        _compile_for_binning(each)
     _compile_for_long_tables()
 
 
@@ -43,6 +47,15 @@ def _compile_for_long_tables() -> None:
     for dtype in ("f4", "f8"):
         for X in (column.astype(dtype), csr_array(column, dtype=dtype)):
             Dataset(X, device="cpu")
+
+
+def _compile_for_binning(device: str) -> None:
+    """What a GPU does only for a large table, or for a model that has derived features."""
+    for dtype in ("f4", "f8"):
+        table = learn_table(as_source(np.ones((2, 1), dtype)))
+        features = WithDerived(table, Derivations(table.schema, [ColumnCopy((0,))]), alone=True)
+        with open_backend(choose_device(device, 0, 1), 1) as backend:
+            backend.bin(features, slice(0, 2), backend.fit_bin_mapper(table, None, 2, True))
 
 
 def _compile_for_tables(shared: dict[str, Any]) -> None:
@@ -61,7 +74,9 @@ def _compile_for_tables(shared: dict[str, Any]) -> None:
     codes = np.arange(ROWS)[:, None] % 100
     GBDTRegressor(**shared, categorical_features=[0], target_encoding=True).fit(codes, y)
     GBDTRegressor(**shared, derived_features=["projections"]).fit(dense[:FEW_ROWS], y[:FEW_ROWS])
-    GBDTClassifier(**shared, categorical_features=[0]).fit(codes, codes[:, 0] % 3)
+    GBDTClassifier(**shared, categorical_features=[0]).fit(codes, codes[:, 0] % 3).shap_values(
+        [[0]]
+    )
 
 
 def _compile_for_losses(shared: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.stores.base import Reading
 from gbdt_gpu.explain.sharing import Sharing
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.prediction import Prediction
+from gbdt_gpu.prediction import SOME_ROWS, Prediction
 from gbdt_gpu.tables.derived.inputs import TableInputs
 from gbdt_kernels.rules.primitives import Array
 
@@ -37,16 +37,17 @@ class Attribution(Prediction):
         sharing, width = Sharing(model), len(model.schema.columns)
         size = 8 * model.n_outputs * (sharing.n_players + 1) ** (1 + interactions)  # of a row
         size += 8 * sharing.height
-        with self._open(
-            size, size // memory.SHAP_CHUNKS, memory.explainer_bytes(model.forest)
-        ) as backend:
+        # The work space for more rows would stay in the caller's pool.
+        serving = self._serving() if self._n_rows <= SOME_ROWS and not interactions else None
+        besides = memory.explainer_bytes(model.forest)
+        with serving or self._open(size, size // memory.SHAP_CHUNKS, besides) as backend:
             explainer = backend.explainer(model)
 
             def explain(rows: slice, X_binned: Array) -> Array:
                 count = rows.stop - rows.start
                 values, pairs = explainer.explain(X_binned, count, interactions)
                 own = None if offset is None else offset[rows]
-                bias = backend.starting_scores(model.base_scores + explainer.means, own, count)
+                bias = backend.starting_scores(explainer.biases, own, count)
                 result = backend.xp.zeros((len(bias), *[width + 1] * (1 + interactions), count))
                 portions = backend.upload(self._portions(sharing, rows, backend.threads))
                 if interactions:

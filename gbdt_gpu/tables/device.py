@@ -1,5 +1,6 @@
 """Arrays that live on a GPU, read in place through CuPy."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,20 @@ class DeviceMatrix(Matrix):
         super().__init__(array)
         self.device = self.array.device.id
         self._cupy, self._torch, self._device = cupy, torch, Device(self.array.device.id)
-        self._device.synchronize()  # any stream of the user's may still be writing the array
         self._lookups: dict[Column, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the table as the host's, since another process may lack the GPU or the room."""
         return Matrix, (self.on_host(slice(None), slice(None)),)
+
+    def stream(self) -> Any:
+        """The stream on which the array's own library would now work on it."""
+        if self._torch is None:
+            return self._cupy.cuda.get_current_stream(self.device)
+        handle = self._torch.cuda.current_stream(self.device).cuda_stream
+        return self._cupy.cuda.Stream.from_external(
+            SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        )
 
     def on_host(self, rows: Rows, columns: slice) -> np.ndarray:
         with self._device.in_use():  # or the copy would stay in the user's pool

@@ -49,6 +49,14 @@ class Column:
         """The kinds of value that the column held in training."""
         return kinds_of(self.categories) or {self.kind}
 
+    @cached_property
+    def float_codes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Its numeric categories in order and their codes, if comparing floats can encode it."""
+        numbers = sorted(value for value in self.categories if isinstance(value, int | float))
+        if self.is_closed or not numbers or max(map(abs, numbers)) >= EXACT_INTEGERS:
+            return None
+        return np.array(numbers, np.float64), np.array([self.codes[n] for n in numbers], np.float64)
+
     def keeping(self, categories: Sequence[Value]) -> "Column":
         """Keep only these categories, and a stand-in for any type that would no longer be taken."""
         lost_types = set(map(_stand_in, self.categories)) - set(map(_stand_in, categories))

@@ -1,7 +1,7 @@
 """Access to the rows and columns of arrays, each in its own storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -93,6 +93,10 @@ class Matrix(Source):
         if type(part) is np.ndarray:
             return as_floats(part)
         return np.where(np.ma.getmaskarray(part), np.nan, as_floats(np.asarray(part)))
+
+    def blocks(self, rows: Rows, columns: slice) -> Iterator[tuple[int, Any]]:
+        """As a `Table`'s, with no column recoded."""
+        yield columns.start, self.block(rows, columns)
 
     def recode(self, rows: Rows, index: int, column: Column) -> Any:
         """Encode one column whose values are not yet the floats that the model wants."""

@@ -45,6 +45,11 @@ class Table:
         self.source = source
         self._encoders = encoders
 
+    @property
+    def is_plain_matrix(self) -> bool:
+        """Whether the source is a matrix, and the schema alone says how to read it."""
+        return isinstance(self.source, Matrix) and not self._encoders
+
     def like_input(self, result: Any) -> Any:
         """A CuPy result as a tensor, if the table is a PyTorch tensor."""
         return self.source.like_input(result)

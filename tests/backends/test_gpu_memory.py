@@ -1,6 +1,7 @@
 """A GPU's memory: what happens when it is short, and that none is left behind."""
 
 import contextlib
+import copy
 import functools
 import gc
 import re
@@ -34,6 +35,7 @@ def heap(gpu, monkeypatch):
     monkeypatch.setattr("gbdt_gpu.backends.memory.RESERVE", 8 << 10)
     monkeypatch.setattr("gbdt_gpu.backends.memory.SHAP_SCRATCH_BYTES", 16 << 10)
     monkeypatch.setattr("gbdt_gpu.backends.base.CELLS_PER_TILE", 8192)
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.edges.LEAST_CELLS", np.inf)  # `dry` finds none
     monkeypatch.setattr("gbdt_gpu.prediction.BYTES_PER_CHUNK", 1 << 18)
     monkeypatch.setattr("gbdt_kernels.cuda.allocator.SMALL_BYTES", 0)
     return heap
@@ -269,7 +271,7 @@ def test_a_hundred_fits_leave_memory_flat(gpu):
             with contextlib.suppress(ZeroDivisionError, KeyboardInterrupt):
                 one = clone(model).set_params(callbacks=failure and [stop_with(failure)])
                 kept.append(one.fit(Dataset(X, y, device="cuda") if number % 2 else X, y))
-                one.predict_proba(on_the_card)
+                copy.deepcopy(one).predict_proba(on_the_card)  # which stays there until it goes
             assert free() >= before - gpu.size(0, 32 << 20), number  # a display takes some
     finally:
         gc.enable()

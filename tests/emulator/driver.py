@@ -104,7 +104,7 @@ vars(cupy).update(
         Device=Device,
         Module=kernels.Module,
         Stream=Stream,
-        get_current_stream=Stream,
+        get_current_stream=lambda ordinal=None: Stream(),
         Event=Event,
         get_elapsed_time=lambda start, end: end.milliseconds - start.milliseconds,
         MemoryPool=heap.MemoryPool,

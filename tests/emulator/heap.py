@@ -56,6 +56,9 @@ class Chunk:
         heap.count(live=size)
         weakref.finalize(self, _release, block, size, pool)
 
+    def __add__(self, offset):
+        return self
+
 
 def _release(block, size, pool):
     heap.count(live=-size)

@@ -157,7 +157,9 @@ def test_imported_models_get_their_own_libraries_values():
 
 
 @pytest.mark.parametrize("name", ["three classes", "no split", "empty leaves", "derived"])
-def test_both_devices_give_the_same_bits(gpu, name):
+def test_both_devices_give_the_same_bits(gpu, monkeypatch, name):
+    if not gpu.real:  # so that three classes' runs of trees take several launches
+        monkeypatch.setattr("gbdt_gpu.backends.memory.SHAP_SCRATCH_BYTES", 8000)
     X, y = mixed()
     estimator, rows = MODELS[name](X, y), np.resize(X, (gpu.size(20, 300_000), 5))
     wanted = estimator.shap_values(rows), estimator.shap_interaction_values(rows)

@@ -53,7 +53,7 @@ def libraries(monkeypatch):
     cupy = SimpleNamespace(asarray=asarray, where=where, searchsorted=np.searchsorted)
     cupy.ndarray, cupy.cuda = OnDevice, SimpleNamespace(Device=contextlib.nullcontext)
     torch = SimpleNamespace(Tensor=Tensor, bfloat16=None, from_dlpack=lambda a: Tensor(a, True))
-    card = SimpleNamespace(synchronize=lambda: None, in_use=contextlib.nullcontext)
+    card = SimpleNamespace(in_use=contextlib.nullcontext)
     monkeypatch.setitem(
         sys.modules,
         "gbdt_kernels.cuda.device",

@@ -22,15 +22,15 @@ class CpuExplainer(Explainer):
     def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
         self._threads = backend.threads
-        # A tree's work follows the number of its leaves' values.
-        self._work_before = model.first_values - np.arange(len(model.first_values))
 
-    def _add(self, X_binned: np.ndarray, values: np.ndarray, interactions: np.ndarray) -> None:
-        for trees in tree_runs(self._work_before, LEAVES_PER_TURN):
-            self._add_trees(trees, X_binned, values, interactions)
+    def _add(
+        self, X_binned: np.ndarray, runs: np.ndarray, values: np.ndarray, interactions: np.ndarray
+    ) -> None:
+        for first, last in tree_runs(self._work_before[runs], LEAVES_PER_TURN):
+            self._add_runs(runs[first : last + 1], X_binned, values, interactions)
 
-    def _add_trees(
-        self, trees: tuple[int, int], X_binned: np.ndarray, values: np.ndarray, pairs: np.ndarray
+    def _add_runs(
+        self, runs: np.ndarray, X_binned: np.ndarray, values: np.ndarray, pairs: np.ndarray
     ) -> None:
         def add(rows: slice) -> None:
             shapes = [(height, shap.WIDTH) for height in self._scratch_heights]
@@ -39,12 +39,14 @@ class CpuExplainer(Explainer):
             # Sums are kept apart until they are done, so that no two threads share a cache line.
             results = values[..., rows], pairs[..., rows]
             sums = [aligned_zeros(result.shape, np.float64) for result in results]
-            if trees[0]:
+            if runs[0]:
                 sums[0][...], sums[1][...] = results
-            shap.explain(self._paths, X_binned, rows.start, trees, scratch, turns, *sums)
+            width = shap.WIDTH if runs[-2] else 0
+            parts = [aligned_zeros((*each.shape[:-1], width), np.float64) for each in results]
+            shap.explain(self._paths, X_binned, rows.start, runs, scratch, turns, *sums, *parts)
             values[..., rows], pairs[..., rows] = sums
 
         # An odd count gives the same row of each player its own cache set.
-        steps = 2 * int(np.ptp(self._work_before[list(trees)]))
+        steps = 2 * int(np.ptp(self._work_before[runs]))
         vectors = STEPS_PER_TASK // (shap.WIDTH * (steps + 1)) | 1
         run_tasks(add, spans(values.shape[-1], vectors * shap.WIDTH), self._threads)

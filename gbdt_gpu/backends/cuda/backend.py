@@ -1,16 +1,18 @@
 """The CUDA backend: CuPy arrays and numba-cuda kernels."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step, padded, tiles
+from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step
 from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.backend import CpuBackend
+from gbdt_gpu.backends.cuda import edges, forests
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
+from gbdt_gpu.backends.cuda.binner import Binner
 from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs, end_to_end
@@ -18,21 +20,23 @@ from gbdt_gpu.backends.cuda.sparse_cluster_grower import CudaSparseClusterGrower
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
-from gbdt_gpu.backends.memory import COLUMNS_PER_TILE, UPLOADERS
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
+from gbdt_gpu.binning.fitting import with_categories
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.model.ensemble import Model
-from gbdt_gpu.tables.derived import Blocks, host_blocks
-from gbdt_gpu.threads import run_tasks
-from gbdt_kernels.cuda.device import Device, selected, upload
+from gbdt_gpu.tables import Table
+from gbdt_gpu.tables.derived import Blocks
+from gbdt_gpu.tables.sources import is_sparse
+from gbdt_kernels.cuda.allocator import own_allocator
+from gbdt_kernels.cuda.device import Device, upload, upload_together
 from gbdt_kernels.cuda.growth import FULL_BLOCK, WARP
 from gbdt_kernels.cuda.listed_rows import ListedRows
-from gbdt_kernels.cuda.signatures import Kernel, Strided
+from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import BLOCK, Forest, Rows
+from gbdt_kernels.rules.records import Forest, Rows
 
 
 class CudaBackend(Backend):
@@ -54,6 +58,9 @@ class CudaBackend(Backend):
 
     def upload(self, array: np.ndarray) -> Array:
         return upload(array)
+
+    def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]:
+        return upload_together(arrays)
 
     def download(self, array: Array) -> np.ndarray:
         return self._copied(array).get()
@@ -81,34 +88,17 @@ class CudaBackend(Backend):
         self.device.over(items, kernel, *arguments)()
 
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
-        """Each tile is binned as it arrives, so the GPU never holds the table's floats."""
-        n_rows, n_features = rows.stop - rows.start, len(bin_mapper)
-        X_binned = cupy.zeros((n_features, padded(n_rows)), np.uint8)
-        edges = {size: upload(bin_mapper.edges_for(np.dtype(f"f{size}"))) for size in (4, 8)}
-        work, tile_cells = tiles(rows, n_features, COLUMNS_PER_TILE)
-        ordinal, kernel = self.device.ordinal, Kernel("binning.bin_values")
-        in_place = table.device == ordinal
-        read = table.blocks if in_place else functools.partial(host_blocks, table)
-        self.device.synchronize()  # for the arrays above, and for whatever is writing X
+        return Binner(self, self.device, table, bin_mapper)(rows)
 
-        def bin_tiles(job: tuple[int, _Stage | None]) -> None:
-            worker, stage = job
-            with selected(ordinal), stage.stream if stage else cupy.cuda.get_current_stream():
-                for span, features in work[worker :: len(stages)]:
-                    for first, block in read(span, features):
-                        if isinstance(block, np.ndarray):
-                            block = stage.send(block) if stage else upload(block)
-                        arrays = Strided(block), edges[block.dtype.itemsize], X_binned
-                        items = len(block) * -(-block.shape[1] // BLOCK)
-                        self._run(items, kernel, *arrays, first, span.start - rows.start)
-
-        count = min(UPLOADERS, self.threads, len(work))
-        stages = [None] if in_place else [_Stage(8 * tile_cells) for _ in range(count)]
-        try:
-            run_tasks(bin_tiles, list(enumerate(stages)), len(stages))
-        finally:
-            self.device.synchronize()
-        return X_binned
+    def fit_bin_mapper(
+        self, table: Table, rows: np.ndarray | None, max_bins: int, however_small: bool = False
+    ) -> BinMapper:
+        cells = (table.n_rows if rows is None else len(rows)) * len(table.schema.columns)
+        if is_sparse(table.source) or (cells < edges.LEAST_CELLS and not however_small):
+            return super().fit_bin_mapper(table, rows, max_bins)
+        with own_allocator(self.device.ordinal):  # the fit has no use for so large a block
+            found = edges.numeric_edges(self.device, self.threads, table, rows, max_bins)
+        return with_categories(table.schema, found, max_bins)
 
     def together(self, steps: Sequence[Step]) -> Step:
         jobs = [job for step in steps if isinstance(step, Jobs) for job in step.jobs]
@@ -151,8 +141,8 @@ class CudaBackend(Backend):
     def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
         if isinstance(X_binned, SparseBins):
             return super().forest_step(forest, X_binned, scores)
-        over = functools.partial(self.device.over, scores.size, Kernel("leaves.predict"))
-        job = Job(lambda *copies: [over(Forest(*copies), X_binned, scores)], sent=forest)
+        bind = functools.partial(forests.adding, self.device, X_binned, scores)
+        job = Job(lambda *copies: [bind(Forest(*copies), forests.NO_WORDS)], sent=forest)
         return Jobs(self.device, [job])
 
     def counting_step(
@@ -211,12 +201,18 @@ class CudaBackend(Backend):
     def vector_passes(self, inputs: VectorInputs) -> VectorPasses:
         return CudaVectorPasses(self.device, inputs)
 
-    def predict(self, forest: Forest, X_binned: Array, scores: Array) -> None:
-        self._run(scores.size, Kernel("leaves.predict"), forest, X_binned, scores)
+    def upload_forest(self, forest: Forest) -> forests.PackedForest:
+        return self.kept(self._packed, forest)
 
-    def find_leaves(self, forest: Forest, X_binned: Array) -> Array:
-        found = cupy.empty((len(forest.outputs), X_binned.shape[1]), np.int32)
-        self._run(found.size, Kernel("leaves.apply"), forest, X_binned, found)
+    def _packed(self, forest: Forest) -> forests.PackedForest:
+        return forests.packed(self.device, forest)
+
+    def predict(self, forest: forests.PackedForest, X_binned: Array, scores: Array) -> None:
+        forests.adding(self.device, X_binned, scores, *forest)()
+
+    def find_leaves(self, forest: forests.PackedForest, X_binned: Array) -> Array:
+        found = cupy.empty((len(forest.trees.outputs), X_binned.shape[1]), np.int32)
+        self._run(found.size, Kernel("prediction.apply"), *forest, X_binned, found)
         return found
 
     def explainer(self, model: Model) -> Explainer:
@@ -231,21 +227,3 @@ class CudaBackend(Backend):
 
     def accumulate(self, lines: Array) -> None:
         self._run(len(lines) * WARP, Kernel("rows.accumulate", threads=FULL_BLOCK), lines)
-
-
-class _Stage:
-    """One uploader's stream and buffers."""
-
-    def __init__(self, size: int) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
-        self._device = cupy.empty(size, np.uint8)
-
-    def send(self, block: np.ndarray) -> Array:
-        if abs(block.strides[0]) < abs(block.strides[1]):  # the GPU turns it faster than the host
-            return self.send(block.T).T
-        self.stream.synchronize()  # the last block has left both buffers
-        pinned, device = self._pinned[: block.nbytes], self._device[: block.nbytes]
-        np.copyto(pinned.view(block.dtype).reshape(block.shape), block)
-        device.set(pinned, self.stream)
-        return device.view(block.dtype).reshape(block.shape)

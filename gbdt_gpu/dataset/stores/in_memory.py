@@ -6,7 +6,6 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import WholeTable
-from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes
@@ -36,7 +35,7 @@ class TableStore(Store):
         table = learn_table(source, precedent.listed_in(source), rows)
         if (schema := precedent.conformed(table.schema)) != table.schema:
             table = read_table(source, schema)
-        bin_mapper = fit_bin_mapper(table, rows, settings.max_bins, backend.threads)
+        bin_mapper = backend.fit_bin_mapper(table, rows, settings.max_bins)
         X_binned = self._bin(backend, table, slice(0, table.n_rows), bin_mapper, ())
         bins = Bins(settings, schema, bin_mapper, category_codes(table), X_binned, backend.name)
         return bins if self._picked is None else bins.take(backend, self._picked)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from gbdt_gpu.tables.derived.base import Derived, Formula
+from gbdt_gpu.tables.derived.base import Derived, Formula, Recipe
 from gbdt_gpu.tables.derived.calendar import CalendarPart
 from gbdt_gpu.tables.derived.computing import Derivations, WithDerived, table_of
 from gbdt_gpu.tables.derived.inputs import Blocks, host_blocks, host_column
@@ -22,6 +22,7 @@ __all__ = [
     "Formula",
     "Pair",
     "Projection",
+    "Recipe",
     "TextFeature",
     "WithDerived",
     "category_keys",

@@ -2,17 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.damage import expect
 from gbdt_gpu.tables.derived.inputs import Computation, GivenInputs
+from gbdt_kernels.rules.derived import TERM
 
 # Reads one of a feature's arrays from a model file, given its name, type and length or None.
 ArrayReader = Callable[[str, Any, int | None], np.ndarray]
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Recipe(NamedTuple):
+    """How a GPU computes a feature; see `gbdt_kernels.rules.derived`."""
+
+    kind: int
+    terms: np.ndarray
+    keys: np.ndarray = np.empty(0, np.int64)
+    values: np.ndarray = np.empty(0)
+
+
+def terms_of(columns: Sequence[int], schema: Schema) -> np.ndarray:
+    """A TERM for each of these columns."""
+    sizes = [len(schema.columns[column].categories) for column in columns]
+    terms = np.zeros(len(columns), TERM)
+    terms["column"], terms["digits"] = columns, [size and size + 1 for size in sizes]
+    return terms
 
 
 class Derived(ABC):
@@ -38,6 +56,14 @@ class Derived(ABC):
         """The feature of each row, from the floats or codes of each of `columns`."""
         given = GivenInputs(dict(zip(self.columns, inputs, strict=True)), len(inputs[0]))
         return self.together([self], schema)(given)[0]
+
+    def recipe(self, schema: Schema) -> Recipe:
+        """Its form for a GPU. A kind that has none `needs_host`."""
+        raise TypeError(f"Only the host computes a {type(self).__name__}.")
+
+    @property
+    def needs_host(self) -> bool:
+        return type(self).recipe is Derived.recipe
 
     @property
     def shares(self) -> np.ndarray:

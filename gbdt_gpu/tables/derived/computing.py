@@ -54,14 +54,16 @@ class Derivations:
 
 
 class WithDerived:
-    """A table's columns, followed by the derived features, which are computed on the host."""
+    """A table's columns, unless they are to be left out, and then the derived features."""
 
-    def __init__(self, table: Table, derivations: Derivations) -> None:
-        self._table, self._derivations = table, derivations
+    def __init__(self, table: Table, derivations: Derivations, alone: bool = False) -> None:
+        self.table, self.derivations = table, derivations
         self.n_rows, self.device = table.n_rows, table.device
+        self.first_derived = 0 if alone else len(table.schema.columns)
 
     def blocks(self, rows: Rows, columns: slice) -> Iterator[tuple[int, Any]]:
-        table, own = self._table, len(self._table.schema.columns)
+        """As a table's. The derived features are computed on the host."""
+        table, own = self.table, self.first_derived
         inputs, start = TableInputs(table, rows), max(columns.start, own)
         if columns.start < own:
             for first, block in table.blocks(rows, slice(columns.start, min(columns.stop, own))):
@@ -69,7 +71,7 @@ class WithDerived:
                     inputs.keep(first, block)
                 yield first, block
         if start < columns.stop:
-            yield start, self._derivations.part(start - own, columns.stop - own)(inputs).T
+            yield start, self.derivations.part(start - own, columns.stop - own)(inputs).T
 
 
 def table_of(features: Sequence[np.ndarray] | np.ndarray) -> Table:

@@ -103,7 +103,7 @@ class TableInputs(Inputs):
             plain = sorted(set(columns).difference(table.schema.recoded))
             self._read.update(zip(plain, source.columns_at(self._rows, plain).T, strict=True))
             columns = sorted(set(columns).difference(plain))
-        for run in _runs(columns):
+        for run in runs_of(columns):
             for first, block in host_blocks(table, self._rows, run):
                 self.keep(first, block)
 
@@ -115,7 +115,7 @@ def texts_of(codes: np.ndarray, levels: Sequence[Any]) -> tuple[np.ndarray, list
     return places, [cell if isinstance(cell, str) else "" for cell in cells]
 
 
-def _runs(columns: list[int]) -> list[slice]:
+def runs_of(columns: list[int]) -> list[slice]:
     """Join rising numbers into runs."""
     runs: list[slice] = []
     for column in columns:

@@ -8,8 +8,9 @@ import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.damage import expect
-from gbdt_gpu.tables.derived.base import ArrayReader, Derived, Stored
+from gbdt_gpu.tables.derived.base import ArrayReader, Derived, Recipe, Stored, terms_of
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
+from gbdt_kernels.rules.derived import COPY, LOOKUP, digits_of, with_digit
 
 ENCODING, CROSS = "encoding", "cross"  # labels
 SMALL_TABLE = 2048  # entries, which cost little however few of them have a key
@@ -25,6 +26,9 @@ class ColumnCopy(Derived):
     def together(cls, features: Sequence[Self], schema: Schema) -> Computation:
         columns = np.array([each.columns[0] for each in features])
         return lambda inputs: inputs.floats(columns)
+
+    def recipe(self, schema: Schema) -> Recipe:
+        return Recipe(COPY, terms_of(self.columns, schema))
 
     def as_column(self, named: Sequence[Column]) -> Column:
         return named[self.columns[0]]
@@ -75,6 +79,10 @@ class CategoryLookup(Derived):
 
         return compute
 
+    def recipe(self, schema: Schema) -> Recipe:
+        values = np.append(self.values, self.default)
+        return Recipe(LOOKUP, terms_of(self.columns, schema), self.keys, values)
+
     def at(self, wanted: np.ndarray) -> np.ndarray:
         """The value of each of these keys."""
         found = self.keys[:-1].searchsorted(wanted)
@@ -117,15 +125,10 @@ def _by_index(lookups: Sequence[CategoryLookup], schema: Schema) -> Computation:
 
     def compute(inputs: Inputs) -> np.ndarray:
         digits = digits_of(inputs.floats(columns))
-        keys = np.minimum(digits[first] * units + digits[second], lasts[:, None])
+        keys = np.minimum(with_digit(digits[first], units, digits[second]), lasts[:, None])
         return table.take(starts[:, None] + keys)
 
     return compute
-
-
-def digits_of(codes: np.ndarray) -> np.ndarray:
-    """0 for a missing or unseen category, or else its code plus 1."""
-    return np.fmax(codes, -1).astype(np.int64) + 1
 
 
 def category_keys(
@@ -134,5 +137,5 @@ def category_keys(
     """Join each row's categories in `columns` into one integer, with a digit for each column."""
     keys = digits_of(codes[0])
     for column, own in zip(columns[1:], codes[1:], strict=True):
-        keys = keys * (len(schema.columns[column].categories) + 1) + digits_of(own)
+        keys = with_digit(keys, len(schema.columns[column].categories) + 1, digits_of(own))
     return keys

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Self
 
@@ -9,10 +10,18 @@ import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.damage import expect
-from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored, checked_shares
+from gbdt_gpu.tables.derived.base import (
+    ArrayReader,
+    Formula,
+    Recipe,
+    Stored,
+    checked_shares,
+    terms_of,
+)
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
+from gbdt_kernels.rules.derived import DIFFERENCE, PRODUCT, RATIO, paired
 
-OPERATIONS: dict[str, np.ufunc] = {"-": np.subtract, "*": np.multiply, "/": np.divide}
+OPERATIONS = {"-": DIFFERENCE, "*": PRODUCT, "/": RATIO}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +45,14 @@ class Pair(Formula):
             floats = inputs.floats(columns)
             first, second = floats[:count], floats[count:]
             with np.errstate(all="ignore"):
-                second += 0.0  # some containers keep the sign of a zero, which a ratio would show
-                for operate, run in runs:
-                    operate(first[run], second[run], first[run])
+                for kind, run in runs:
+                    first[run] = paired(kind, first[run], second[run])
             return first
 
         return compute
+
+    def recipe(self, schema: Schema) -> Recipe:
+        return Recipe(OPERATIONS[self.operation], terms_of(self.columns, schema))
 
     @property
     def shares(self) -> np.ndarray:
@@ -49,7 +60,7 @@ class Pair(Formula):
 
     def contributions(self, schema: Schema) -> Computation:
         """The two Shapley values against the typical row. A missing value takes all the credit."""
-        operate, (a0, b0) = OPERATIONS[self.operation], self.typical
+        operate, (a0, b0) = partial(paired, OPERATIONS[self.operation]), np.array(self.typical)
 
         def compute(inputs: Inputs) -> np.ndarray:
             floats = inputs.floats(np.array(self.columns))

@@ -8,11 +8,19 @@ import numpy as np
 
 from gbdt_gpu.tables import Column, Schema
 from gbdt_gpu.tables.damage import expect
-from gbdt_gpu.tables.derived.base import ArrayReader, Formula, Stored, checked_shares
+from gbdt_gpu.tables.derived.base import (
+    ArrayReader,
+    Formula,
+    Recipe,
+    Stored,
+    checked_shares,
+    terms_of,
+)
 from gbdt_gpu.tables.derived.inputs import Computation, Inputs
-from gbdt_gpu.tables.derived.lookups import digits_of
+from gbdt_kernels.rules.derived import PROJECTION, digits_of, off_center
 
 FEW_VALUES = 128  # of a sum's result; with more, a call for each term beats one call for all
+CACHED_VALUES = 1 << 13  # that are centered at a time
 MOST_NAMED = 3  # columns in a name
 
 
@@ -39,6 +47,15 @@ class Projection(Formula):
     @classmethod
     def together(cls, features: Sequence[Self], schema: Schema) -> Computation:
         return _Terms(features).sums
+
+    def recipe(self, schema: Schema) -> Recipe:
+        effects = terms_of(self.columns, schema)
+        numbers = effects[: len(self.slopes)].copy()
+        numbers["low"], numbers["center"], numbers["high"] = self.ranges.T
+        numbers["slope"], numbers["first_effect"] = self.slopes, -1
+        effects["first_effect"] = np.cumsum([0, *map(len, self.effects[:-1])])
+        terms = np.concatenate([numbers, effects[[own.any() for own in self.effects]]])
+        return Recipe(PROJECTION, terms, values=np.concatenate(self.effects))
 
     @property
     def shares(self) -> np.ndarray:
@@ -92,10 +109,10 @@ class Projection(Formula):
 def centered(numbers: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     """Clip [column, row] in place, less the centers, with 0 for missing. Return where that was."""
     missing = numbers != numbers
-    np.maximum(numbers, ranges[:, :1], out=numbers)
-    np.minimum(numbers, ranges[:, 2:], out=numbers)
-    numbers -= ranges[:, 1:2]
-    numbers[missing] = 0.0
+    step = CACHED_VALUES // (numbers.shape[1] + 1) + 1
+    for start in range(0, len(numbers), step):
+        some, own = numbers[start : start + step], ranges[start : start + step]
+        some[...] = off_center(some, own[:, :1], own[:, 1:2], own[:, 2:])
     return missing
 
 

@@ -1,4 +1,4 @@
-"""The distinct values of columns that have few. These run on the host for both devices."""
+"""The distinct values of columns that have few."""
 
 from numpy import float64, int64, uint64
 

@@ -157,14 +157,14 @@ atomic_add, atomic_max = _atomic("add"), _atomic("max")
 
 
 @intrinsic
-def atomic_claim(typing: Any, buffer: Buffer, index: Any, value: Any) -> Any:
-    """Set an element only if it is 0, and return its old value."""
+def compare_and_swap(typing: Any, buffer: Buffer, index: Any, expected: Any, value: Any) -> Any:
+    """Put an integer in an element if that holds the `expected` one, and return what it held."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, value = _address(context, builder, signature.args, values), values[2]
-        return builder.extract_value(builder.cmpxchg(pointer, value.type(0), value, "monotonic"), 0)
+        pointer = _address(context, builder, signature.args, values)
+        return builder.extract_value(builder.cmpxchg(pointer, *values[2:], "monotonic"), 0)
 
-    return buffer.dtype(buffer, index, buffer.dtype), lower
+    return buffer.dtype(buffer, index, buffer.dtype, buffer.dtype), lower
 
 
 def _declaration(allocate: Callable[[Any, ir.ArrayType], Any]) -> Any:

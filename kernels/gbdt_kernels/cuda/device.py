@@ -138,6 +138,8 @@ class Device:
         allocator = allocator if nested else Allocator(self.ordinal)
         with self._explaining(), selected(self.ordinal), cupy.cuda.using_allocator(allocator):
             try:
+                if not nested:
+                    self.synchronize()  # any stream of the user's may still be writing a table
                 yield
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt) or _is_out_of_memory(error):
@@ -147,6 +149,15 @@ class Device:
                 if not nested:
                     allocator.release()
                     self.synchronize()
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: Any) -> Iterator[None]:
+        """Make this the current GPU and stream. Afterwards, wait for that stream alone."""
+        with self._explaining(), selected(self.ordinal), stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -254,6 +265,15 @@ def upload(array: np.ndarray) -> Any:
     copy.set(array.astype(copy.dtype, copy=False))
     cupy.cuda.get_current_stream().synchronize()  # before the host's array can go
     return copy
+
+
+def upload_together(arrays: Iterable[np.ndarray]) -> list[View]:
+    """Put arrays that only kernels will read on the GPU, with one allocation and one copy."""
+    arrays = list(map(np.ascontiguousarray, arrays))
+    mirror = Mirror(arrays)
+    mirror.send()
+    cupy.cuda.get_current_stream().synchronize()  # as above
+    return list(map(mirror.of, arrays))
 
 
 def _aligned_bytes(shape: tuple[int, ...], dtype: Any) -> int:

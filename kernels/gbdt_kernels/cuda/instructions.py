@@ -30,6 +30,19 @@ def pick_bytes(typing: Any, low: Any, high: Any, picks: Any) -> Any:
 
 
 @intrinsic
+def halves(typing: Any, word: Any) -> Any:
+    """The low and high halves of an int64. The compiler would keep shifts of it in 64 bits."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.LiteralStructType([WORD, WORD]), [values[0].type])
+        code = ir.InlineAsm(kind, "mov.b64 {$0, $1}, $2;", "=r,=r,l")
+        both = builder.call(code, values, attrs=["readnone"])
+        return cgutils.pack_array(builder, [builder.extract_value(both, k) for k in range(2)])
+
+    return types.UniTuple(types.int32, 2)(types.int64), lower
+
+
+@intrinsic
 def fresh_thread_index(typing: Any) -> Any:
     """Read `threadIdx.x` anew, so that what follows from it is not kept in registers meanwhile."""
 

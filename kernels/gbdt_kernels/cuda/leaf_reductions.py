@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import int32
 
-from gbdt_kernels.cuda.buffers import atomic_add, atomic_claim, shared_array
+from gbdt_kernels.cuda.buffers import atomic_add, compare_and_swap, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.threads import ALL_LANES, steps
@@ -30,7 +30,7 @@ SLOTS = 2048  # counters that a block keeps in shared memory
 def _add(owners: Array, sums: Array, counters: Array, cell: int, amount: int) -> None:
     """The first counter to ask for a slot gets it, and the busiest ones are likely to be first."""
     slot = cell & SLOTS - 1
-    owner = atomic_claim(owners, slot, cell + 1)
+    owner = compare_and_swap(owners, slot, 0, cell + 1)
     if owner == 0 or owner == cell + 1:
         add_wide(sums, slot, amount)
     else:

@@ -1,4 +1,4 @@
-"""Sending rows to their leaves, in training and in prediction."""
+"""Sending rows to their leaves, in training."""
 
 from numpy import int32, int64
 
@@ -9,7 +9,7 @@ from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, quantize
 from gbdt_kernels.rules.planner import learns_from
 from gbdt_kernels.rules.primitives import Array, cast, rule
-from gbdt_kernels.rules.records import COUNT, Forest, G, H, has_vector_leaves, leaf_width
+from gbdt_kernels.rules.records import COUNT, G, H
 from gbdt_kernels.rules.routing import find_leaf
 
 SHARED_LEAVES = 1024  # in a larger tree, few threads meet at a leaf, so global atomics will do
@@ -68,44 +68,3 @@ def add_values(values: Array, leaves: Array, scores: Array) -> None:
     """Add to each row's score the value of its leaf."""
     for row in steps(cuda.grid(1), len(leaves), cuda.gridsize(1)):
         scores[row] += values[leaves[row]]
-
-
-@rule
-def _leaf_in(forest: Forest, t: int, X_binned: Array, row: int) -> int:
-    first = forest.first_split[t]
-    return find_leaf(forest.splits, first, forest.first_split[t + 1] - first, X_binned, row)
-
-
-@rule
-def _predict_by_row(forest: Forest, X_binned: Array, scores: Array) -> None:
-    """One thread has all of a row's scores, so that it routes the row once for a vector leaf."""
-    outputs, rows = scores.shape
-    for row in steps(cuda.grid(1), rows, cuda.gridsize(1)):
-        first_value = 0
-        for t in range(len(forest.outputs)):
-            width, lowest = leaf_width(forest.outputs[t], outputs), max(forest.outputs[t], 0)
-            own = first_value + _leaf_in(forest, t, X_binned, row) * width
-            for k in range(width):
-                scores[lowest + k, row] += forest.values[own + k]
-            first_value += (forest.first_split[t + 1] - forest.first_split[t] + 1) * width
-
-
-def predict(forest: Forest, X_binned: Array, scores: Array) -> None:
-    """Add the trees to `scores` [output, row], in order."""
-    if has_vector_leaves(forest):
-        _predict_by_row(forest, X_binned, scores)
-        return
-    outputs, rows = scores.shape
-    for unit in steps(cuda.grid(1), outputs * rows, cuda.gridsize(1)):
-        output, row = unit // rows, unit % rows
-        score = scores[output, row]
-        for t in steps(output, len(forest.outputs), outputs):
-            score += forest.values[forest.first_split[t] + t + _leaf_in(forest, t, X_binned, row)]
-        scores[output, row] = score
-
-
-def apply(forest: Forest, X_binned: Array, leaves: Array) -> None:
-    """Write `leaves` [tree, row]."""
-    trees, rows = leaves.shape
-    for unit in steps(cuda.grid(1), trees * rows, cuda.gridsize(1)):
-        leaves[unit // rows, unit % rows] = _leaf_in(forest, unit // rows, X_binned, unit % rows)

@@ -1,8 +1,9 @@
-"""TreeSHAP, a row a thread. A warp's threads take the same steps, whatever their rows."""
+"""TreeSHAP, with a thread for each row and run of trees. A warp's threads take the same steps."""
 
 from numpy import float64
 
 from gbdt_kernels.cuda.compiler import cuda
+from gbdt_kernels.cuda.growth import divide
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.primitives import Array, cast
 from gbdt_kernels.rules.records import EVERY_OUTPUT
@@ -20,16 +21,18 @@ from gbdt_kernels.rules.shap import (
 
 
 def explain(
-    paths: Paths, X_binned: Array, scratch: Scratch, values: Array, pairs: Array, shares: int
-) -> None:
-    """Add to `values` [output, player, row], and to `pairs` unless it is empty.
+    paths: Paths, X_binned: Array, scratch: Scratch, runs: Array, run_values: Array,
+    run_pairs: Array, shares: int,
+) -> None:  # fmt: skip
+    """Add to `run_values` [run, output, player, row], and to `run_pairs` unless it has no outputs.
 
     A row's work has one of these `shares` for each output, or one in all if a walk serves them all.
     """
-    rows, own = values.shape[2], cuda.grid(1)
-    for unit in steps(own, shares * rows, cuda.gridsize(1)):
-        share, row = unit // rows, unit % rows
-        for tree in range(len(paths.points)):
+    rows, own = run_values.shape[3], cuda.grid(1)
+    for unit in steps(own, (len(runs) - 1) * shares * rows, cuda.gridsize(1)):
+        (run, share), row = divide(unit // rows, shares), unit % rows
+        values, pairs = run_values[run], run_pairs[run]
+        for tree in steps(runs[run], runs[run + 1], 1):
             output, points, element = paths.outputs[tree], paths.points[tree], 0
             if output == EVERY_OUTPUT:
                 output, element = share, share if shares > 1 else NO_VALUES
@@ -48,3 +51,14 @@ def explain(
                     ascend(paths, ~step, points, scratch, own, values[output], row)
                     if len(pairs):
                         interact(paths, ~step, points, scratch, own, pairs[output], row)
+
+
+def add_runs(parts: Array, totals: Array) -> None:
+    """Add each line of `parts` to `totals` in turn, and clear it."""
+    for at in steps(cuda.grid(1), len(totals), cuda.gridsize(1)):
+        total = totals[at]
+        for run in range(len(parts)):
+            total += parts[run, at]
+        for run in range(len(parts)):
+            parts[run, at] = 0.0
+        totals[at] = total
