@@ -60,12 +60,12 @@ class Grower(ABC):
         """Set the features of the trees to come."""
 
     @abstractmethod
-    def grow(self, output: int) -> None:
-        """Grow one output's tree."""
+    def growing_one(self, output: int) -> Step:
+        """Bind the growth of one output's tree, on whatever features will then be in use."""
 
+    @abstractmethod
     def growing(self) -> list[Step]:
         """Bind the growth of all the trees, on the features that are in use."""
-        return [partial(self.grow, output) for output in range(len(self.leaves))]
 
     @abstractmethod
     def adding(self) -> list[Step]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Grower
 from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.exchanges import Exchanging, Recycler, Seat, gathered
+from gbdt_gpu.backends.exchanges import Exchanging, Recycler, Seat, gathered, totalled
 from gbdt_gpu.backends.histogram_sums import HistogramSums, owned_blocks
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
@@ -35,7 +35,7 @@ class ClusterGrower(Grower):
         """Grow one output's tree."""
         workers = self._communicator.size
         own_anchors = self._grad_hess_at(output, self._anchor_places) * self._holds_anchor
-        anchors = (yield from gathered(own_anchors, workers)).sum(axis=0)
+        anchors = yield from totalled(own_anchors, workers)
         part_exponent_stats = yield from gathered(self._measure(output, anchors), workers)
         exponent_stats = part_exponent_stats.sum(axis=0)
         exponent_stats[:, TOP] = part_exponent_stats[..., TOP].max(axis=0)
@@ -46,7 +46,7 @@ class ClusterGrower(Grower):
         yield from self._expand(output, seat)
         self._finish(output)
         sums = self.trees.leaf_sums[output, : self.trees.state["splits"][output] + 1]
-        sums[...] = (yield from gathered(sums, workers)).sum(axis=0)
+        sums[...] = yield from totalled(sums, workers)
 
     @abstractmethod
     def _grad_hess_at(self, output: int, places: np.ndarray) -> np.ndarray:

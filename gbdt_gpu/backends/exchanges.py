@@ -13,6 +13,7 @@ from gbdt_gpu.backends.communicator import Communicator
 Result = TypeVar("Result")
 # Work that talks. It yields an int64 vector for each worker, and is sent one from each.
 Exchanging = Generator[list[np.ndarray], list[np.ndarray], Result]
+SPARED_WORDS = 1 << 14  # that repay one more exchange: about 0.1 ms at 10 Gbit/s
 RECYCLED_LENGTHS = range(1 << 12, 1 << 23)  # `malloc` keeps the shorter, and the longer are rare
 
 
@@ -47,6 +48,14 @@ def gathered(array: np.ndarray, workers: int) -> Exchanging[np.ndarray]:
     """Stack every worker's int64 array, by rank."""
     parts = yield [array.reshape(-1)] * workers
     return np.concatenate(parts).reshape(workers, *array.shape)
+
+
+def totalled(array: np.ndarray, workers: int) -> Exchanging[np.ndarray]:
+    """Sum an int64 array over the workers. If it is large, each first totals a part of it."""
+    if array.size * (workers - 2) < SPARED_WORDS:
+        return (yield from gathered(array, workers)).sum(axis=0)
+    own = np.sum((yield np.array_split(array.reshape(-1), workers)), axis=0)
+    return np.concatenate((yield [own] * workers)).reshape(array.shape)
 
 
 class SharedExchanges:

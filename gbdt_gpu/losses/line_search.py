@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges, totalled
 from gbdt_gpu.backends.steps import Step, Until
 from gbdt_gpu.losses.base import Leaves
 from gbdt_gpu.losses.labels import DeviceLabels
@@ -43,15 +44,18 @@ class Counters:
         """Bind a pass of a rule of `leaf_reductions`."""
         labels, now = self._labels, self._leaves.now._replace(shift=shift)
         own = labels.backend.counting_step(rule, labels.rows, now, self.tally, self._leaves.tree)
-        return [own, self._add_up] if labels.partition.is_distributed else [own]
+        if not labels.partition.is_distributed:
+            return [own]
+        return [own, SharedExchanges(labels.partition.communicator, [self._add_up])]
 
     def _in_use(self) -> Array:
         count = int(self._leaves.tree["splits"][0]) + 1
         return self.tally.counters[0, : first_counter(self.tally.digit_bits, count)]
 
-    def _add_up(self) -> None:
-        own = self._in_use()
-        own[...] = self._labels.partition.communicator.allreduce(own)
+    def _add_up(self, _: Seat) -> Exchanging[None]:
+        own, backend = self._in_use(), self._labels.backend
+        workers = self._labels.partition.communicator.size
+        own[...] = backend.upload((yield from totalled(backend.download(own), workers)))
 
     def take(self) -> np.ndarray:
         """Bring the counters [leaf, counter] to the host, and clear them."""

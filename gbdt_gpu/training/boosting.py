@@ -127,7 +127,7 @@ class Booster:
             gradients=[self._loss.gradient_step(self._labels)],
             projecting=projecting,
             sampling=[sampler.step(self._seeds) for sampler in self._samplers],
-            growing=[self._grow_on_drawn_features] if self._draws_features else grower.growing(),
+            growing=[self._growing_in_turn()] if self._draws_features else grower.growing(),
             valuing=valuing,
             assembling=[on_this_thread(assembly(threads=1, work=1))],
             adding=adding,
@@ -162,11 +162,16 @@ class Booster:
         """The trees of one of the rounds that it has grown."""
         return self._rounds.trees(round_ + 1, first=round_)
 
-    def _grow_on_drawn_features(self) -> None:
-        count = int(self._settings["tree_features"][0])
-        for output, seed in enumerate(self._seeds.tolist()):
-            self._grower.use(self._features.drawn_layout(own_seed(seed), count))
-            self._grower.grow(output)
+    def _growing_in_turn(self) -> Step:
+        """Bind the growth of each tree on its own draw of features. A grower holds one draw."""
+        count, steps = int(self._settings["tree_features"][0]), list[Step]()
+
+        def draw_features(output: int) -> None:
+            self._grower.use(self._features.drawn_layout(own_seed(int(self._seeds[output])), count))
+
+        for output in range(len(self._seeds)):
+            steps += [partial(draw_features, output), self._grower.growing_one(output)]
+        return self.backend.in_order(steps)
 
     def _searching(self, output: int) -> Step:
         """Bind the giving to each leaf of the value of one output at which the loss is least."""

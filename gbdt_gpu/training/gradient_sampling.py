@@ -10,6 +10,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_gpu.backends.steps import Step
 from gbdt_gpu.binning.mapper import padded
 from gbdt_kernels.rules.draws import draw
@@ -41,10 +42,12 @@ class GradientSampler:
         """Bind the drawing of a sample, by whatever `seeds` will then hold."""
         own = np.zeros((len(self._chances), len(self._places)), np.int64)
         probing = self._backend.fetching_step(self._grad_hess, self._places, own)
-        return self._backend.in_order([probing, partial(self._judge, own, seeds), self._reweight])
+        judging = SharedExchanges(self._communicator, [partial(self._judge, own, seeds)])
+        return self._backend.in_order([probing, judging, self._reweight])
 
-    def _judge(self, own: np.ndarray, seeds: np.ndarray) -> None:
-        words = np.concatenate(self._communicator.allgather(own), axis=1)
+    def _judge(self, own: np.ndarray, seeds: np.ndarray, _: Seat) -> Exchanging[None]:
+        parts = yield [own.reshape(-1)] * self._communicator.size
+        words = np.hstack([part.reshape(len(own), -1) for part in parts])
         for output, halves in enumerate(words.view(np.float32)):
             g, h = np.abs(halves[::2]), np.abs(halves[1::2])
             # The hessian sets the chances of the rows whose steps are under half the typical one.

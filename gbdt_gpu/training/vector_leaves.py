@@ -3,6 +3,7 @@
 import numpy as np
 
 from gbdt_gpu.backends.base import Grower, GrowerInputs, Step
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges, gathered, totalled
 from gbdt_gpu.backends.vector_passes import VectorInputs
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import DeviceLabels
@@ -62,14 +63,17 @@ class VectorLeaves:
         backend, _, _, partition = self._labels
         own, communicator = self.passes.summing(), partition.communicator
 
-        def with_the_others() -> None:
-            tops = communicator.allgather(backend.download(self._tops))
-            self._tops[...] = backend.upload(np.max(tops, axis=0))
-            own()
-            sums = self.passes.sums[: self._state["splits"][0] + 1, : len(self._tops)]
-            sums[...] = communicator.allreduce(np.ascontiguousarray(sums))
+        def share_tops(_: Seat) -> Exchanging[None]:
+            tops = backend.download(self._tops)
+            everyones = yield from gathered(tops.astype(np.int64), communicator.size)
+            self._tops[...] = backend.upload(everyones.max(axis=0).astype(tops.dtype))
 
-        return with_the_others if partition.is_distributed else own
+        def add_up(_: Seat) -> Exchanging[None]:
+            sums = self.passes.sums[: self._state["splits"][0] + 1, : len(self._tops)]
+            sums[...] = yield from totalled(sums, communicator.size)
+
+        before, after = (SharedExchanges(communicator, [job]) for job in (share_tops, add_up))
+        return backend.in_order([before, own, after]) if partition.is_distributed else own
 
 
 def _emphasis(gradient_sizes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
+from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.tables.derived import FAMILIES
 from gbdt_kernels.cpu import workspace
 from gbdt_kernels.cuda.errors import OutOfDeviceMemory
@@ -142,6 +143,22 @@ def test_the_trees_of_a_batch_share_their_exchanges(client, monkeypatch):
         return len(calls)
 
     assert exchanges(6, 2) - exchanges(6, 1) == exchanges(3, 2) - exchanges(3, 1) > 0
+
+
+def test_folds_share_exchanges_for_drawn_features_line_searches_and_sampling(client, monkeypatch):
+    sharing, run = set(), SharedExchanges.__call__
+
+    def watched(step):
+        sharing.add((getattr(step.jobs[0], "func", step.jobs[0]).__name__, len(step.jobs)))
+        run(step)
+
+    monkeypatch.setattr(SharedExchanges, "__call__", watched)
+    monkeypatch.setattr("gbdt_gpu.backends.exchanges.SPARED_WORDS", 0)
+    model, X, y = problem("huber", 600, sampling_method="gradient", subsample=0.5, cv=2)
+    model.set_params(learning_rate=1.0, max_leaf_nodes=4)
+    model.set_params(max_features_per_tree=0.7, n_estimators="auto", n_iter_no_change=1)
+    assert_same_fit(client, model, X, y)
+    assert sharing >= {("_growth", 2), ("_add_up", 2), ("_judge", 2)}
 
 
 def test_sampling_by_gradient(client):

@@ -21,8 +21,8 @@ from gbdt_kernels.rules.records import Layout
 class HostClusterGrower(ClusterGrower, HostGrower):
     """What a CPU does for a cluster's tree, whether the table is dense or sparse."""
 
-    def grow(self, output: int) -> None:
-        SharedExchanges(self._communicator, [partial(self._growth, output)])()
+    def growing_one(self, output: int) -> Step:
+        return SharedExchanges(self._communicator, [partial(self._growth, output)])
 
     def growing(self) -> list[Step]:
         def grow_in_turn(team: int, seat: Seat) -> Exchanging[None]:

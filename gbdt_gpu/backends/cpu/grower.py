@@ -62,8 +62,8 @@ class HostGrower(Grower):
     def _bind(self, output: int) -> Call:
         """Bind the growth of one tree."""
 
-    def grow(self, output: int) -> None:
-        Jobs(self._thread_pool, [[self._bind(output)]])()
+    def growing_one(self, output: int) -> Step:
+        return lambda: Jobs(self._thread_pool, [[self._bind(output)]])()
 
     def growing(self) -> list[Step]:
         calls = [self._bind(output) for output in range(len(self.leaves))]

@@ -94,7 +94,6 @@ class CudaClusterGrower(DenseClusterGrower, CudaGrower):
         ClusterGrower.__init__(self, partition, inputs.settings)
         CudaGrower.__init__(self, space, inputs)
         self._placed: dict[int, _PausingWaves] = {}  # by output, while its tree grows
-        self._each_alone = [self._trees([output]) for output in range(len(self.leaves))]
 
     def _trees(self, outputs: Sequence[int]) -> ClusterTrees:
         def growth(output: int, waves: _PausingWaves, seat: Seat) -> Exchanging[None]:
@@ -105,8 +104,8 @@ class CudaClusterGrower(DenseClusterGrower, CudaGrower):
         trees = [ClusterTree(self._job(k), functools.partial(growth, k)) for k in outputs]
         return ClusterTrees(self._space, self._communicator, trees)
 
-    def grow(self, output: int) -> None:
-        self._each_alone[output]()
+    def growing_one(self, output: int) -> Step:
+        return self._trees([output])
 
     def growing(self) -> list[Step]:
         return [self._trees(range(len(self.leaves)))]

@@ -15,7 +15,7 @@ from gbdt_gpu.backends.base import (
     host_trees,
     tree_shapes,
 )
-from gbdt_gpu.backends.cuda.batch import BoundTree, Place, TreeJob, TreeJobs, Turn, WorkSpace
+from gbdt_gpu.backends.cuda.batch import BoundTree, Place, TreeJob, TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs
 from gbdt_kernels.cuda.device import Bundle, Device, Launch, Shapes, bundled_bytes, upload
 from gbdt_kernels.cuda.growth import (
@@ -63,7 +63,6 @@ class CudaGrower(Grower):
             }
         )
         self._shapes = self._plan_memory(widest)
-        self._alone: dict[int, Turn] = {}
 
     def _plan_memory(self, widest: Layout) -> Shapes:
         """Lay out one tree's work space, with as large a pool of histograms as fits."""
@@ -186,10 +185,8 @@ class CudaGrower(Grower):
         arguments = self._X_binned, self._layout.views["features"], self._words
         self._device.over(self._n_rows, Kernel("binning.pack_words"), *arguments)()
 
-    def grow(self, output: int) -> None:
-        if output not in self._alone:
-            self._alone[output] = Turn(self._space, [self._job(output)])
-        self._alone[output]()
+    def growing_one(self, output: int) -> Step:
+        return TreeJobs(self._space, [self._job(output)])
 
     def growing(self) -> list[Step]:
         return [TreeJobs(self._space, [self._job(output) for output in range(len(self.leaves))])]

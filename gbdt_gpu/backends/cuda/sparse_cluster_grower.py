@@ -55,8 +55,8 @@ class CudaSparseClusterGrower(Grower):
     def use(self, layout: Layout) -> None:
         self._host.use(layout)
 
-    def grow(self, output: int) -> None:
-        self._host.grow(output)
+    def growing_one(self, output: int) -> Step:
+        return self._host.growing_one(output)
 
     def growing(self) -> list[Step]:
         return self._host.growing()
