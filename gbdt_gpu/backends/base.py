@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.steps import InOrder, Step, Until
@@ -17,13 +16,15 @@ from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
+from gbdt_gpu.collectives.communicator import ALONE, Communicator
+from gbdt_gpu.collectives.partition import RowPartition
+from gbdt_gpu.collectives.stretches import LINE
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.derived import Blocks
 from gbdt_gpu.threads import spans
 from gbdt_kernels.rules import records
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
-from gbdt_kernels.rules.metrics import PARTIAL_SUMS
 from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
@@ -33,7 +34,6 @@ CELLS_PER_TILE = 1 << 20  # about a millisecond of binning on a CPU
 DENSIFY_BYTES = 1 << 24  # of sparse bins that are made dense at a time
 EXPANSIONS_PER_LEAF = 4  # in growth by waves: room for wrong guesses, of which half is used
 LEAST_SLOTS = 4
-SUMMED_LINE = 512  # values that one thread adds up in turn
 
 Made = TypeVar("Made")
 
@@ -146,8 +146,11 @@ class Backend(ABC):
         """Bind a rule of `gbdt_kernels.rules.losses` to every row."""
 
     @abstractmethod
-    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
-        """Bind a rule of `gbdt_kernels.rules.metrics`, to fill the host's `partial_sums`."""
+    def metric_step(self, metric: Callable[..., Any], rows: Rows) -> tuple[Step, np.ndarray]:
+        """Bind the exact sum of a rule of `gbdt_kernels.rules.metrics`.
+
+        Also return the host's words [part, WORDS] that the step fills.
+        """
 
     @abstractmethod
     def sampling_step(
@@ -231,13 +234,20 @@ class Backend(ABC):
 
         return add
 
-    def running_sums(self, values: Array) -> Array:
-        """A cumulative sum of floats, in one order on every device: by lines, then across them."""
-        lines = self.xp.zeros((-(-len(values) // SUMMED_LINE), SUMMED_LINE))
+    def running_sums(self, values: Array, communicator: Communicator = ALONE) -> Array:
+        """A cumulative sum of floats, in one order on every device: by lines, then across them.
+
+        A cluster's workers each give their stretch of the values; see `Places`.
+        """
+        lines = self.xp.zeros((max(-(-len(values) // LINE), 1), LINE))
         lines.reshape(-1)[: len(values)] = values
         self.accumulate(lines)
-        if len(lines) > 1:
-            lines[1:] += self.running_sums(lines[:-1, -1])[:, None]
+        before = lines[:-1, -1]  # the totals of the lines before the last
+        if communicator.size > 1:
+            earlier = communicator.allgather(self.download(lines[:, -1]))[: communicator.rank]
+            before = self.upload(np.concatenate([*earlier, self.download(before)]))
+        if count := min(len(before), len(lines)):
+            lines[-count:] += self.running_sums(before)[-count:, None]
         return lines.reshape(-1)[: len(values)]
 
     def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]:
@@ -345,11 +355,6 @@ def host_trees(outputs: int, max_leaves: int) -> Trees:
         np.zeros(outputs, records.STATE), np.zeros(by_leaf, records.SPLIT),
         np.zeros(by_leaf, records.LEAF), np.zeros((*by_leaf, 3), np.int64), np.zeros(by_leaf),
     )  # fmt: skip
-
-
-def partial_sums(rows: Rows) -> np.ndarray:
-    """Make room for the partial sums of a metric; see PARTIAL_SUMS."""
-    return np.zeros(min(PARTIAL_SUMS, len(rows.weights)))
 
 
 def _take_each(steps: Sequence[Step]) -> None:

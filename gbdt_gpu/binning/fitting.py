@@ -5,6 +5,7 @@ import numpy as np
 from gbdt_gpu.binning.levels import Levels, numeric_spans
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse_edges import ColumnValues
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.tables import Column, Schema, Table
 from gbdt_gpu.tables.derived import host_blocks
 from gbdt_gpu.tables.sources import is_sparse
@@ -107,3 +108,8 @@ def sample_rows(n_rows: int, rows: np.ndarray | None) -> slice | np.ndarray:
     chosen = np.empty(count, bool)
     kernels.draw_below(SAMPLE_SEED, DRAWS * SAMPLE_ROWS // count, chosen)
     return np.flatnonzero(chosen) if rows is None else rows[chosen]
+
+
+def own_sample(partition: RowPartition) -> np.ndarray:
+    """The positions of this worker's rows among the `sample_rows` of a table."""
+    return partition.drawn(SAMPLE_SEED, DRAWS * SAMPLE_ROWS // partition.n_rows)

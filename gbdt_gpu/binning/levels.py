@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 
+from gbdt_gpu.collectives.communicator import Communicator
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu.levels import SLOT_BITS, note_levels
@@ -87,6 +88,11 @@ class Levels:
         """Floats [row, column] that tell another `Levels` all that this one has read."""
         extremes = np.where(self._counts[:, None], self._extremes, np.nan)
         return np.hstack([np.sort(self._slots)[:, : self._counts.max()], extremes]).T
+
+    def share(self, communicator: Communicator) -> None:
+        """Take in all that the other workers have read."""
+        for found in communicator.allgather(self.so_far()):
+            self.add(found)
 
     def values(self) -> np.ndarray:
         """The levels as [column, level], padded with NaN."""

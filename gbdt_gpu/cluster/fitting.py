@@ -44,7 +44,7 @@ def fit_on_cluster(
             "such as Client(LocalCluster()), or pass X.compute() to fit in this process."
         ) from None
     sets = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in eval_sets]
-    placement = Placement(client, [[X, y, *others.values()], *sets])
+    placement = Placement(client, [[X, y, *others.values()], *sets], list(others))
     parameters = parameters | {"cv": _seeded(parameters["cv"])}
 
     def run(device: str) -> State:

@@ -1,6 +1,8 @@
 """Dask arrays and data frames, handled alike."""
 
+import bisect
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask
@@ -8,6 +10,7 @@ import numpy as np
 from dask.base import tokenize
 
 from gbdt_gpu.tables.containers import is_dask
+from gbdt_gpu.tables.labels import to_host
 
 
 def is_array(collection: Any) -> bool:
@@ -22,9 +25,43 @@ def by_rows(table: Any) -> Any:
 
 
 def partitions(table: Any) -> list[Any]:
-    """List a table's partitions in order, each as a Delayed."""
+    """List the partitions of a table or a label in order, each as a Delayed of whole rows."""
+    table = by_rows(table) if table.ndim == 2 else table
     parts = table.to_delayed(optimize_graph=False)
     return list(parts.flat if is_array(table) else parts)
+
+
+def has_rows(label: Any) -> bool:
+    """Whether a label is a Dask collection that is more than one number."""
+    return is_dask(label) and getattr(label, "ndim", 0) > 0
+
+
+def aligned(
+    name: str, parts: Sequence[Any], sizes: Sequence[int], wanted: Sequence[int]
+) -> list[list[Any]]:
+    """List the pieces of a label's partitions that go with each of X's, whose sizes are `wanted`.
+
+    A piece is one of the `parts`, or a Delayed of some of its rows.
+    """
+    if sum(sizes) != sum(wanted):
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: X has {sum(wanted)} rows, and "
+            f"{name} has {sum(sizes)}."
+        )
+    ends, pieces = np.cumsum(sizes).tolist(), []
+    for start, stop in pairwise([0, *accumulate(wanted)]):
+        pieces.append(own := list[Any]())
+        while start < stop:
+            k = bisect.bisect_right(ends, start)
+            first, last = start - (ends[k] - sizes[k]), min(stop - (ends[k] - sizes[k]), sizes[k])
+            is_whole = last - first == sizes[k]
+            own.append(parts[k] if is_whole else dask.delayed(_rows)(parts[k], first, last))
+            start += last - first
+    return pieces
+
+
+def _rows(part: Any, start: int, stop: int) -> np.ndarray:
+    return to_host(getattr(part, "iloc", part)[start:stop])
 
 
 def persisted(items: Sequence[Any]) -> list[Any]:
@@ -37,16 +74,14 @@ def persisted(items: Sequence[Any]) -> list[Any]:
     return held
 
 
-def digest(part: Any, rows: int) -> str:
-    """Digest a partition's length and some evenly spaced rows, alike in every process."""
-    if not np.ndim(part):
-        return tokenize(repr(part))
+def digest(part: Any, rows: int) -> tuple[int, str]:
+    """Count a partition's rows, and digest some evenly spaced ones, alike in every process."""
     count = part.shape[0]
     places = np.linspace(0, count - 1, min(rows, count)).astype(np.intp)
     if hasattr(part, "iloc"):
-        return tokenize(count, part.iloc[places].to_csv(index=False))
+        return count, tokenize(part.iloc[places].to_csv(index=False))
     if hasattr(part, "tocsr"):
         entries = part.tocsr()[places].sorted_indices()
-        return tokenize(count, entries.indptr.tolist(), entries.indices.tolist(), entries.data)
+        return count, tokenize(entries.indptr.tolist(), entries.indices.tolist(), entries.data)
     sample = part[places]
-    return tokenize(count, repr(sample.tolist()) if sample.dtype == object else sample.tobytes())
+    return count, tokenize(repr(sample.tolist()) if sample.dtype == object else sample.tobytes())

@@ -3,13 +3,25 @@
 import concurrent.futures
 import time
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from itertools import accumulate, chain, repeat
+from typing import Any, NamedTuple
 
 import distributed
+import numpy as np
 
 from gbdt_gpu.cluster import working
-from gbdt_gpu.cluster.partitions import by_rows, digest, partitions, persisted
+from gbdt_gpu.cluster.partitions import (
+    aligned,
+    by_rows,
+    digest,
+    has_rows,
+    is_array,
+    partitions,
+    persisted,
+)
 from gbdt_gpu.tables.containers import is_dask
+from gbdt_gpu.tables.labels import per_row
 
 PATIENCE = 0.25  # seconds between looks at the cluster
 IDLE_SECONDS = 30.0  # for which a cluster may do nothing before lost rows count as gone for good
@@ -30,61 +42,106 @@ def stopped(reason: str) -> RuntimeError:
     )
 
 
-class Placement:
-    """A fit's tables on a cluster. A Dask X is a list of futures, and a Dask label one future."""
+class _Spread(NamedTuple):
+    """A Dask collection, as the futures of its partitions."""
 
-    def __init__(self, client: Any, tables: Tables) -> None:
+    parts: list[Any]
+    name: Any = None  # of a series
+
+
+class Placement:
+    """A fit's tables on a cluster. Each worker gets the labels of its own partitions of X."""
+
+    def __init__(self, client: Any, tables: Tables, others: Sequence[str]) -> None:
+        """After y, the first table has the labels named in `others`."""
         tables = [[by_rows(X) if is_dask(X) else X, *labels] for X, *labels in tables]
         held = iter(persisted([item for table in tables for item in table]))
 
-        def started(item: Any, is_label: bool) -> Any:
+        def started(item: Any, is_partitioned: bool) -> Any:
             if not is_dask(item):
                 return item
-            if is_label:
-                return client.compute(item)
-            return client.compute(partitions(item), optimize_graph=False)
+            if not (is_partitioned and has_rows(item)):
+                return item.compute()
+            futures = client.compute(partitions(item), optimize_graph=False)
+            return _Spread(futures, None if is_array(item) or item.ndim > 1 else item.name)
 
-        self._client, self._digests = client, list[str]()
-        self._is_dask = [list(map(is_dask, table)) for table in tables]
-        self._tables = [[started(next(held), k > 0) for k in range(len(t))] for t in tables]
-        self._parts, self._labels = list[Any](), list[Any]()
-        for (X, *labels), (is_partitioned, *are_dask) in zip(
-            self._tables, self._is_dask, strict=True
-        ):
-            self._parts += X if is_partitioned else []
-            self._labels += [label for label, own in zip(labels, are_dask, strict=True) if own]
+        self._client, self._others, self._digests = client, others, dict[Any, tuple[int, str]]()
+        self._tables = [[started(next(held), is_dask(own[0])) for _ in own] for own in tables]
 
     def by_worker(self) -> dict[str, Tables]:
         """Wait for the partitions, and divide the tables among the workers that hold them."""
-        digests = self._await_digests()
+        parts = _parts_of([item for table in self._tables for item in table])
+        digests = dict(zip((part.key for part in parts), self._await_digests(parts), strict=True))
         if self._digests and digests != self._digests:
             raise stopped("Dask rebuilt its partitions with other rows, or in another order")
-        self._digests = digests
-        copies, loads, homes = self._client.who_has(self._parts), Counter[str](), {}
-        for part in self._parts:
+        self._digests, parts = digests, _parts_of([X for X, *_ in self._tables])
+        copies, loads, homes = self._client.who_has(parts), Counter[str](), {}
+        for part in parts:
             if not copies[part.key]:
                 raise WorkerLost
-            homes[part.key] = min(sorted(copies[part.key]), key=loads.__getitem__)
-            loads[homes[part.key]] += 1
+            if part.key not in homes:
+                homes[part.key] = min(sorted(copies[part.key]), key=loads.__getitem__)
+                loads[homes[part.key]] += 1
 
-        def sent(item: Any, is_there: bool) -> Any:
-            return item if is_there or item is None else self._client.scatter([item], hash=False)[0]
+        divided: dict[str, Tables] = {address: [] for address in sorted(loads)}
+        for number, (X, *labels) in enumerate(self._tables):
+            if not isinstance(X, _Spread):
+                whole = [self._sent(item) for item in (X, *labels)]
+                for tables in divided.values():
+                    tables.append(whole)
+                continue
+            held: dict[str, list[int]] = {address: [] for address in divided}
+            for k, part in enumerate(X.parts):
+                held[homes[part.key]].append(k)
+            names = chain(["y"], repeat("qid") if number else self._others)
+            shares = [self._shares(X, *both, held) for both in zip(labels, names, strict=False)]
+            for address, own in held.items():
+                rows = working.Partitions(own, [X.parts[k] for k in own])
+                divided[address].append([rows, *(each[address] for each in shares)])
+        return divided
 
-        def own(X: Any, address: str) -> Any:
-            if not isinstance(X, list):
-                return X
-            numbers = [number for number, part in enumerate(X) if homes[part.key] == address]
-            return working.Partitions(numbers, [X[number] for number in numbers])
+    def _shares(
+        self, X: _Spread, label: Any, name: str, held: dict[str, list[int]]
+    ) -> dict[str, Any]:
+        """Cut a label for the workers, each of which holds some of the partitions of `X`."""
+        if label is None or np.isscalar(label):
+            return dict.fromkeys(held, label)
+        sizes = self._sizes(X)
+        if isinstance(label, _Spread):
+            pieces = aligned(name, label.parts, self._sizes(label), sizes)
+            shares = {
+                at: self._client.compute([x for k in own for x in pieces[k]], optimize_graph=False)
+                for at, own in held.items()
+            }
+        else:
+            values = per_row(label, name, sum(sizes))
+            cut = np.split(values, list(accumulate(sizes))[:-1])
+            shares = {
+                at: [self._sent(np.concatenate([values[:0], *(cut[k] for k in own)]), at)]
+                for at, own in held.items()
+            }
+        title = getattr(label, "name", None)
+        return {address: working.Pieces(own, title) for address, own in shares.items()}
 
-        tables = [list(map(sent, *both)) for both in zip(self._tables, self._is_dask, strict=True)]
-        return {at: [[own(X, at), *rest] for X, *rest in tables] for at in sorted(loads)}
+    def _sizes(self, collection: _Spread) -> list[int]:
+        return [self._digests[part.key][0] for part in collection.parts]
 
-    def _await_digests(self) -> list[str]:
-        """Digest each partition and label. Dask first computes, or rebuilds, any that it lacks."""
-        client, rows = self._client, DIGESTED_ROWS
+    def _sent(self, item: Any, address: str | None = None) -> Any:
+        """Put something of the client's on the cluster, or on one worker."""
+        if item is None:
+            return None
         try:
-            tasks = client.map(digest, self._parts, rows=rows, pure=False)
-            tasks += client.map(digest, self._labels, rows=rows * len(self._parts), pure=False)
+            return self._client.scatter([item], workers=address and [address], hash=False)[0]
+        except (OSError, TimeoutError) as error:
+            if address and address not in self._client.nthreads():
+                raise WorkerLost from error
+            raise
+
+    def _await_digests(self, parts: list[Any]) -> list[tuple[int, str]]:
+        """Digest each partition. Dask first computes, or rebuilds, any that it lacks."""
+        client = self._client
+        try:
+            tasks = client.map(digest, parts, rows=DIGESTED_ROWS, pure=False)
             last_busy = time.monotonic()
             while not have_ended(tasks):
                 if not self._digests or any(client.processing().values()):
@@ -94,6 +151,10 @@ class Placement:
             return client.gather(tasks)
         except concurrent.futures.CancelledError as error:
             raise stopped("Dask cannot rebuild its partitions") from error
+
+
+def _parts_of(items: Sequence[Any]) -> list[Any]:
+    return [part for item in items if isinstance(item, _Spread) for part in item.parts]
 
 
 def have_ended(tasks: list[Any]) -> bool:

@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import distributed
+import numpy as np
 
 from gbdt_gpu.cluster.channels import Abandoned, Channels, Invitation
 from gbdt_gpu.dataset.stores.sparse_shard import shard_of
+from gbdt_gpu.tables.labels import InvalidRow, to_host
 from gbdt_gpu.training.callbacks import Progress
 from gbdt_gpu.version import __version__
 
@@ -21,6 +23,19 @@ class Partitions(NamedTuple):
 
     numbers: list[int]
     parts: list[Any]
+
+
+class Pieces(NamedTuple):
+    """One worker's part of a label, in the order of its rows."""
+
+    pieces: list[Any]
+    name: Any  # of the series that they are from
+
+
+class _Named(np.ndarray):
+    """An array that has the name of its series, for `target_name_`."""
+
+    name: Any
 
 
 _channels: dict[tuple[str, str], Channels] = {}  # by fit and worker: workers may share a process
@@ -97,15 +112,17 @@ def fit(
         return stops
 
     try:
-        (X, y, *labels), *sets = ([_opened(X, channels), *rest] for X, *rest in tables)
+        (X, y, *labels), *sets = ([_opened(item, channels) for item in own] for own in tables)
         estimator = copy.copy(estimator)
         estimator.callbacks = [after_round]
         estimator.n_jobs = estimator.n_jobs or worker.state.nthreads
         estimator.verbose = estimator.verbose if channels.rank == 0 else False
         eval_set = [entry[0] if len(entry) == 1 else tuple(entry) for entry in sets]
         estimator.fit(X, y, eval_set=eval_set, **dict(zip(others, labels, strict=True)))
-    except BaseException:
+    except BaseException as error:
         channels.close()
+        if isinstance(error, InvalidRow):
+            raise error.unnumbered() from None
         raise
     if channels.rank:
         return None
@@ -113,11 +130,18 @@ def fit(
     return estimator._fitted_state()
 
 
-def _opened(X: Any, channels: Channels) -> Any:
-    """Wrap a worker's partitions as a store. A table that is not from Dask stays as it is."""
-    if not isinstance(X, Partitions):
-        return X
-    return shard_of(channels, dict(zip(X.numbers, X.parts, strict=True)))
+def _opened(item: Any, channels: Channels) -> Any:
+    """Wrap a worker's partitions as a store, or join its pieces of a label. Others are whole."""
+    if isinstance(item, Partitions):
+        return shard_of(channels, dict(zip(item.numbers, item.parts, strict=True)))
+    if not isinstance(item, Pieces):
+        return item
+    pieces = list(map(to_host, item.pieces))
+    # Every worker's must have one type and shape, even if it has no rows.
+    kinds = [kind for own in channels.allgather([x[:0].copy() for x in pieces]) for kind in own]
+    joined = np.concatenate([*kinds, *pieces]).view(_Named)
+    joined.name = item.name
+    return joined
 
 
 def _relay(channels: Channels, progress: Progress) -> bool:

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend, choose_device, host_memory, memory, open_backend
+from gbdt_gpu.collectives.groups import Groups
+from gbdt_gpu.collectives.partition import RowGroups, RowPartition
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.dataset.derived_bins import TrainingValues, derived_bins
 from gbdt_gpu.dataset.first_pass import read_batches
 from gbdt_gpu.dataset.foreign_arguments import advising
-from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
+from gbdt_gpu.dataset.label_checks import CHECKS, IDS, check_label_name
 from gbdt_gpu.dataset.stores import store_of
+from gbdt_gpu.dataset.stores.shard import Shard
 from gbdt_gpu.dataset.streams.parquet import ParquetBatches, Paths
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.parameters import check_parameters
@@ -147,13 +150,32 @@ class Dataset:
         data = cls.__new__(cls)
         data.store = store_of(X)
         data._label(y=y, **others)
+        data._join_queries()
         return data
 
     def _label(self, **given: Any) -> None:
         for name, values in given.items():
             check_label_name(name)
-            if values is not None:
-                setattr(self, name, CHECKS[name](values, n_rows=len(self)))
+            if values is None:
+                continue
+            checked = CHECKS[name](values, n_rows=self._partition.n_own)
+            if name in IDS and self._partition.is_distributed:
+                checked = RowGroups.by(self._partition, labels.to_host(values).ravel()).ids
+            setattr(self, name, checked)
+
+    def _join_queries(self) -> None:
+        """On a cluster, bring the rows of each query that spans workers together on one."""
+        if self.qid is None or not isinstance(self.store, Shard):
+            return
+        communicator = self._partition.communicator
+        queries = Groups(communicator, self.qid)
+        spans_workers = queries.sizes() > np.bincount(queries.of_items)[queries.of_items]
+        if communicator.any(spans_workers):
+            holders = np.where(spans_workers, self.qid % communicator.size, communicator.rank)
+            self.store, route = self.store.moved(holders)
+            for name in CHECKS:
+                if (values := getattr(self, name)) is not None:
+                    setattr(self, name, route.send(values.T).T)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -190,14 +212,33 @@ class Dataset:
 
     # The methods below are for the rest of the library, and not for users.
 
+    @property
+    def _partition(self) -> RowPartition:
+        """On a cluster, the labels and the bins are those of this worker's rows alone."""
+        return self.store.partition
+
+    def _weighted_rows(self) -> np.ndarray | None:
+        return labels.weighted_rows(self.sample_weight, self._partition.communicator)
+
+    def _spread_as(self, other: "Dataset") -> "Dataset":
+        """If `other` is on a cluster, where each worker has all of this table, take a share."""
+        if self._partition.is_distributed or not other._partition.is_distributed:
+            return self
+        communicator, count = other._partition.communicator, len(self)
+        keys = np.arange(count) * communicator.size // count if self.qid is None else self.qid
+        rows = np.flatnonzero(keys % communicator.size == communicator.rank)
+        share = self._take_at_home(rows)
+        share.store.partition = RowPartition.of_rows(communicator, rows)
+        return share
+
     def _take(self, backend: Backend, rows: np.ndarray, shared: bool = False) -> "Dataset":
         """Select rows by position, with their bins on the backend's device.
 
         A fold, which does not outlive its table, may have `shared` bins in place of a copy.
         """
         other = copy.copy(self)
-        other.store, own = self.store.subset(rows)
-        other.bins = self.bins and self.bins.to_device(backend).take(backend, own, shared)
+        other.store = self.store.subset(rows)
+        other.bins = self.bins and self.bins.to_device(backend).take(backend, rows, shared)
         for name in (*CHECKS, "start_scores", "is_repeated"):
             if (values := getattr(self, name)) is not None:
                 setattr(other, name, values[rows])
@@ -229,9 +270,7 @@ class Dataset:
             other.bins = self.bins.to_device(backend)
         else:
             settings = self.bins.settings if self.bins else settings
-            rows = labels.weighted_rows(self.sample_weight)
-            other.store = self.store.with_whole_queries(self.qid)
-            other.bins = other.store.fit_bins(backend, settings, rows, precedent)
+            other.bins = self.store.fit_bins(backend, settings, self._weighted_rows(), precedent)
         return other
 
     def _bins_for(

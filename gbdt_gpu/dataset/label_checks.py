@@ -15,6 +15,7 @@ CHECKS: dict[str, Callable[..., Any]] = {
     "qid": partial(labels.check_ids, name="qid"),
     "position": labels.check_positions,
 }
+IDS = ("groups", "qid")  # which their checks number from 0
 
 
 def check_label_name(name: str) -> None:

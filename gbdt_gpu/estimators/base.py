@@ -89,8 +89,8 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
         return super()._get_param_names()
 
     @abstractmethod
-    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
-        """Check `y`, and work out what it means from these rows, or from all if that is None."""
+    def _learn_task(self, y: np.ndarray, data: Dataset) -> Task:
+        """Check the `y` of some training rows, and work out what it means."""
 
     @property
     def _loss_traits(self) -> registry.LossTraits:
@@ -192,7 +192,7 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
             job, adopt = self._job(X, y, eval_set, stops, **others)
             (fit,), device = fit_models([job])
             adopt(fit, device)
-            if job.data.store.partition.is_distributed:  # a worker's client reports for it
+            if job.data._partition.is_distributed:  # a worker's client reports for it
                 return self
         report_fit(self._fitted, self.device_, self.verbose)
         return self
@@ -231,8 +231,9 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
         assert data.y is not None
         if data.bins:
             self._check_bin_settings(data.bins.settings)
-        task = self._task_of(data.y, labels.weighted_rows(data.sample_weight), earlier)
-        data, *eval_sets = self._weigh(task, [data, *map(self._validation_set, _entries(eval_set))])
+        task = self._task_of(data.y, data, earlier)
+        eval_sets = [self._validation_set(entry)._spread_as(data) for entry in _entries(eval_set)]
+        data, *eval_sets = self._weigh(task, [data, *eval_sets])
         about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
 
         def adopt(estimator: Self, fit: FitResult, device: str) -> Self:
@@ -251,14 +252,15 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
         job = Job(context, data, eval_sets, observe)
         return job, functools.partial(adopt, self)
 
-    def _task_of(self, y: np.ndarray, rows: np.ndarray | None, earlier: FitResult | None) -> Task:
+    def _task_of(self, y: np.ndarray, data: Dataset, earlier: FitResult | None) -> Task:
         """Work out the task, or in a warm start check that `y` suits the model's."""
+        rows = data._weighted_rows()
         if earlier is None:
-            return self._learn_task(y, rows)
+            return self._learn_task(y, data)
         if isinstance(earlier.task, Classification):  # a batch need not hold every class
             labels.check_present(y)
             earlier.task.encode(y if rows is None else y[rows])
-        elif earlier.task != self._learn_task(y, rows):
+        elif earlier.task != self._learn_task(y, data):
             raise ValueError("A warm start needs the same number of targets as before.")
         return earlier.task
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
+from gbdt_gpu.collectives.statistics import exact_bincount
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
@@ -52,16 +53,16 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         assert classes is not None
         return classes
 
-    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
+    def _learn_task(self, y: np.ndarray, data: Dataset) -> Task:
         check_present(y)
         if y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected; it was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         elif y.ndim == 2:
             return Multilabel(y.shape[1])
-        return Classification.of(
-            (y if nonzero_weight_rows is None else y[nonzero_weight_rows]).ravel()
-        )
+        if (rows := data._weighted_rows()) is not None:
+            y = y[rows]
+        return Classification.of(y.ravel(), data._partition.communicator)
 
     def _weigh(self, task: Task, tables: list[Dataset]) -> list[Dataset]:
         if self.class_weight is None:
@@ -72,12 +73,14 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
         for data in tables:
             assert data.y is not None
             weights = (
-                np.ones(len(data)) if data.sample_weight is None else data.sample_weight.copy()
+                np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight.copy()
             )
             rows = np.flatnonzero(weights)
             codes = task.strata(task.encode(data.y[rows]))
             if not weighed:  # the training rows set the factors for all
-                factors = task.class_weights(self.class_weight, codes, weights[rows])
+                communicator = data._partition.communicator
+                totals = exact_bincount(communicator, codes, weights[rows], len(task.classes))
+                factors = task.class_weights(self.class_weight, totals)
             weights[rows] *= factors[codes]
             weighed.append(data.with_labels(sample_weight=weights))
         return weighed

@@ -23,7 +23,7 @@ from gbdt_gpu.training.fitting import fit_models
 from gbdt_gpu.training.lockstep import room_for
 from gbdt_gpu.training.splits import Split, folds
 
-MODELS_IN_RACE = 10  # about as many as one default fit holds at once
+MODELS_IN_RACE = 25  # about as many as one default fit holds at once
 
 
 class _Results(NamedTuple):

@@ -123,7 +123,7 @@ class GBDTRanker(RankerMixin, BaseGBDT):
             return self._labelled(entry[0], entry[1], qid=entry[2])
         return super()._validation_set(entry)
 
-    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
+    def _learn_task(self, y: np.ndarray, data: Dataset) -> Task:
         Ranking().encode(y)  # refuses bad labels before any binning
         return Ranking()
 

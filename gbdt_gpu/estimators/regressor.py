@@ -13,10 +13,11 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt_gpu.backends.cpu.backend import exp
+from gbdt_gpu.collectives.statistics import inverse_scale
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
-from gbdt_gpu.losses.labels import inverse_scale
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.calibration import KEY, OLD_KEY, calibration_of
 from gbdt_gpu.model.links import Scores, identity, normal_mean
@@ -72,9 +73,9 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
         tags.target_tags.multi_output = True
         return tags
 
-    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
+    def _learn_task(self, y: np.ndarray, data: Dataset) -> Task:
         finite_floats(y, "y")
-        return Regression(y.size // len(y))
+        return Regression(math.prod(y.shape[1:]))
 
     @property
     def chosen_params_(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
 from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
 from gbdt_gpu.estimators.reference import documented
@@ -52,8 +53,8 @@ class GBDTSurvival(BaseGBDT):
         tags.target_tags.required = True
         return tags
 
-    def _learn_task(self, y: np.ndarray, nonzero_weight_rows: np.ndarray | None) -> Task:
-        return Survival.of(y)
+    def _learn_task(self, y: np.ndarray, data: Dataset) -> Task:
+        return Survival.of(y, data._partition.communicator)
 
     @property
     def scale_(self) -> float | None:

@@ -66,7 +66,7 @@ class Attribution(Prediction):
             return np.empty((0, rows.stop - rows.start))
         if not isinstance(self._data, Dataset):
             return sharing(TableInputs(self._data, rows))
-        store, _ = self._data.store.subset(np.arange(rows.start, rows.stop))
+        store = self._data.store.subset(np.arange(rows.start, rows.stop))
         return store.compute(Reading(self._model.schema, sharing, sharing.height), threads)
 
 

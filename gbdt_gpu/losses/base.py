@@ -2,16 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.base import Step, partial_sums
-from gbdt_gpu.backends.communicator import RowPartition, WholeTable
+from gbdt_gpu.backends.base import Step
 from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.collectives.statistics import totals_of
 from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.model import links
@@ -41,16 +41,26 @@ class RowMean:
         labels: DeviceLabels,
         finish: Callable[[float], float] = float,
     ) -> None:
-        self._sums, self._weight = partial_sums(labels.rows), labels.total_weight()
-        self.step = labels.backend.metric_step(rule, labels.rows, self._sums)
-        self._finish, self._rows = finish, labels.rows  # which the step needs alive
+        self.step, self._words = labels.backend.metric_step(rule, labels.rows)
+        self._finish, self._weight, self._total = finish, labels.total_weight(), math.nan
+        self._labels = labels  # whose rows the step needs alive
+
+    @staticmethod
+    def collect(means: Sequence["RowMean"]) -> None:
+        """Total the sums that some means' steps have made, in one exchange between the workers."""
+        if means:
+            words = np.add.reduce([each._words for each in means], axis=1)
+            totals = totals_of(means[0]._labels.host.communicator, words)
+            for mean, total in zip(means, totals.tolist(), strict=True):
+                mean._total = total
 
     def read(self) -> float:
-        """The value as of the last step."""
-        return self._finish(float(np.add.reduce(self._sums)) / self._weight)
+        """The value as it was last collected."""
+        return self._finish(self._total / self._weight)
 
     def __call__(self) -> float:
         self.step()
+        self.collect([self])
         return self.read()
 
 
@@ -122,11 +132,9 @@ class Loss(ABC):
     def check_monotone(self) -> None:  # noqa: B027
         """Refuse monotone constraints, if monotone trees would not make monotone predictions."""
 
-    def to_device(
-        self, backend: Backend, labels: Labels, partition: RowPartition, base_scores: np.ndarray
-    ) -> DeviceLabels:
-        """Upload this process's part of the labels, with scores that start at `base_scores`."""
-        own, xp = partition.select(labels), backend.xp
+    def to_device(self, backend: Backend, own: Labels, base_scores: np.ndarray) -> DeviceLabels:
+        """Upload this process's labels, with scores that start at `base_scores`."""
+        xp = backend.xp
         offset, width = self.link.offset_by_output(own.offset, self.n_outputs), padded(len(own))
         targets, weights = xp.zeros((len(own.targets), width)), own.padded_weights(backend)
         targets[:, : len(own)] = backend.upload(self.device_targets(own.targets))
@@ -135,13 +143,13 @@ class Loss(ABC):
             scores[:, : len(own)] = backend.upload(own.start_scores.T)
         constants = backend.upload(np.array(self.constants(), np.float64))
         rows = Rows(scores, targets, weights, xp.zeros(scores.shape, np.int64), constants)
-        return DeviceLabels(backend, own, rows, partition)
+        return DeviceLabels(backend, own, rows)
 
     def starting_derivatives(
         self, backend: Backend, labels: Labels, base_scores: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Every row's gradients and hessians [output, row] before any tree, to derive features."""
-        on_device = self.to_device(backend, labels, WholeTable(len(labels)), base_scores)
+        """The gradients and hessians [output, row] before any tree, to derive features."""
+        on_device = self.to_device(backend, labels, base_scores)
         self.gradient_step(on_device)()
         halves = backend.download(on_device.rows.grad_hess).view(np.float32)
         by_row = halves.reshape(self.n_outputs, -1, 2)[:, : len(labels)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.losses.labels import Labels, inverse_scale
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.outliers import bulk_of
 
 ALIKE = 3.0  # standard errors, within which held-out rows pass for a sample of the whole table
@@ -23,9 +23,8 @@ class HeldOut(NamedTuple):
         assert self.labels.is_repeated is not None
         assert self.whole.is_repeated is not None
         own, every = (np.flatnonzero(~x) for x in (self.labels.is_repeated, self.whole.is_repeated))
-        return (
-            HeldOut(self.labels[own], self.scores[:, own], self.whole[every]) if len(own) else None
-        )
+        labels = self.labels[own]
+        return HeldOut(labels, self.scores[:, own], self.whole[every]) if labels.n_rows else None
 
 
 def new_rows_quantile(values: np.ndarray, level: float, labels: Labels) -> float:
@@ -33,10 +32,8 @@ def new_rows_quantile(values: np.ndarray, level: float, labels: Labels) -> float
 
     A new row is as likely to fall into each of the n + 1 gaps that n values leave.
     """
-    weights = labels.weights
-    n = len(values) if weights is None else weights.sum() ** 2 / (weights * weights).sum()
-    share = min(max((level * (n + 1) - 0.5) / n, 0.0), 1.0)
-    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+    n = labels.total_weight() / float(labels.mean(labels.row_weights()))
+    return labels.quantile(values, (level * (n + 1) - 0.5) / n)
 
 
 def total_ratio(held: HeldOut, k: int, predictions: np.ndarray) -> float:
@@ -45,20 +42,20 @@ def total_ratio(held: HeldOut, k: int, predictions: np.ndarray) -> float:
     The held-out total of a skewed target is mostly luck. The whole table shows how lucky it was,
     which serves as a control variate, unless the held-out rows are plainly of another kind.
     """
-    scale = inverse_scale(held.whole.targets[k])
+    scale = held.whole.inverse_scale(held.whole.targets[k])
     labels, whole, predictions = held.labels, held.whole, predictions * scale
-    if bulk := bulk_of(whole.targets[k]):  # one mistyped amount must not raise every prediction
+    # One mistyped amount must not raise every prediction.
+    if bulk := bulk_of(whole.communicator, whole.targets[k]):
         ordinary = np.flatnonzero(bulk.holds(labels.targets[k]))
         labels, predictions = labels[ordinary], predictions[ordinary]
         whole = whole[np.flatnonzero(bulk.holds(whole.targets[k]))]
     y, every_y = labels.targets[k] * scale, whole.targets[k] * scale
-    if not len(y) or not 0 < (expected := labels.mean(predictions)) < math.inf:
+    if not labels.n_rows or not 0 < (expected := labels.mean(predictions)) < math.inf:
         return 1.0
     actual, usual = labels.mean(y), whole.mean(every_y)
-    weights = np.ones(len(whole)) if whole.weights is None else whole.weights
-    held_weight = len(labels) if labels.weights is None else labels.weights.sum()
-    variance = np.sum((weights * (every_y - usual)) ** 2) / weights.sum() ** 2
-    if (actual - usual) ** 2 < ALIKE**2 * variance * (weights.sum() / held_weight - 1):
+    weight = whole.total_weight()
+    variance = whole.total((whole.row_weights() * (every_y - usual)) ** 2) / weight**2
+    if (actual - usual) ** 2 < ALIKE**2 * variance * (weight / labels.total_weight() - 1):
         explained = labels.mean((y - actual) * predictions) * actual / expected
         share = min(max(explained / (labels.mean((y - actual) ** 2) or 1.0), 0.0), 1.0)
         actual -= (1 - share) * (actual - usual)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend, exp, log
+from gbdt_gpu.collectives.statistics import exact_bincount
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.registry import Family, Parameters, register
@@ -47,8 +48,7 @@ class BinaryLogLoss(_LogLoss):
                 return links.two_classes(CpuBackend(1), offsets[k : k + 1] + (logs[1] - logs[0]))
 
             shares = np.array([1 - labels.targets[k], labels.targets[k]])
-            amounts = shares if labels.weights is None else shares * labels.weights
-            totals = np.bincount(np.arange(2).repeat(len(labels)), amounts.ravel())
+            totals = labels.total(shares if labels.weights is None else shares * labels.weights)
             negative, positive = _match_shares(labels, totals, expected)
             return positive - negative
 
@@ -106,7 +106,8 @@ class MulticlassLogLoss(_LogLoss):
             assert labels.offset is not None
             return links.softmax(CpuBackend(1), labels.offset.T + logs[:, None])
 
-        totals = np.bincount(labels.targets[0].astype(np.intp), labels.weights, self.n_outputs)
+        classes = labels.targets[0].astype(np.intp)
+        totals = exact_bincount(labels.communicator, classes, labels.weights, self.n_outputs)
         return _match_shares(labels, totals, expected)
 
 

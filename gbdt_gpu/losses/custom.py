@@ -60,13 +60,15 @@ class Custom(Loss):
             step = labels.as_given(rows.scores) - before
             slope = sum(gradient(before + node * step) for node in GAUSS_NODES) / len(GAUSS_NODES)
             before[...] = labels.as_given(rows.scores)
-            return float((slope * step.reshape(len(step), -1).T * weights).sum()) / weight
+            changes = slope * step.reshape(len(step), self.n_outputs).T * weights
+            return float(labels.host.total(labels.backend.download(changes)).sum()) / weight
 
         return measure
 
     def _derivatives(self, xp: Any, y: Array, scores: Array) -> list[Array]:
         """Call the function and check its result. Return each array as [output, row]."""
-        result = self._function(y, scores)
+        # A worker may have no rows.
+        result = self._function(y, scores) if len(scores) else (scores, scores)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ValueError(
                 "A loss function must return two arrays: the gradient and the hessian."
@@ -96,7 +98,7 @@ class Custom(Loss):
         def sums(constants: np.ndarray) -> list[np.ndarray]:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then halved
                 parts = self._derivatives(xp, y, offset + backend.upload(constants))
-                return [backend.download((part * weights).sum(axis=1)) for part in parts]
+                return [labels.total(backend.download(part * weights)) for part in parts]
 
         constants = np.zeros(self.n_outputs)
         g, h = sums(constants)

@@ -6,9 +6,10 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
+from gbdt_gpu.collectives.statistics import inverse_scale
 from gbdt_gpu.losses.base import Loss, Measure
 from gbdt_gpu.losses.calibration import HeldOut, new_rows_quantile
-from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.registry import Family, Parameters, register
 from gbdt_gpu.model import links
 from gbdt_gpu.model.parameters import ALLOWED
@@ -34,7 +35,7 @@ class Normal(Loss):
             raise ValueError("A predictive distribution needs a single target.")
         self.n_outputs = 2
         target = self.device_targets(labels.targets)[0]
-        largest = inverse_scale(target)
+        largest = labels.inverse_scale(target)
         offset = self.link.offset_by_output(labels.offset, 2)
         location, log_spread = (0.0, 0.0) if offset is None else offset.T
         residuals, inverse = (target - location) * largest, exp(-2 * np.asarray(log_spread))

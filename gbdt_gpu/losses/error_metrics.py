@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.losses.base import DegenerateLabels, Loss, Measure, RowMean, squared_scale
-from gbdt_gpu.losses.labels import DeviceLabels, inverse_scale
+from gbdt_gpu.losses.labels import DeviceLabels
 from gbdt_gpu.model import links
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import metrics as rules
@@ -54,17 +54,17 @@ def _error(
 
 
 def rmse(loss: Loss, labels: DeviceLabels) -> Measure:
-    scale = inverse_scale(labels.host.targets)  # so that squares stay finite
+    scale = labels.host.inverse_scale(labels.host.targets)  # so that squares stay finite
     return _error(rules.squared_error, loss, labels, [scale], lambda m: math.sqrt(m) / scale)
 
 
 def mse(loss: Loss, labels: DeviceLabels) -> Measure:
-    scale = inverse_scale(labels.host.targets)
+    scale = labels.host.inverse_scale(labels.host.targets)
     return _error(rules.squared_error, loss, labels, [scale], lambda m: m / squared_scale(scale))
 
 
 def mae(loss: Loss, labels: DeviceLabels) -> Measure:
-    scale = inverse_scale(labels.host.targets)
+    scale = labels.host.inverse_scale(labels.host.targets)
     return _error(rules.absolute_error, loss, labels, [scale], lambda m: m / scale)
 
 
@@ -88,16 +88,15 @@ def deviance(power: float | None, loss: Loss, labels: DeviceLabels) -> Measure:
     y, power = labels.host.targets.T, power or loss.tweedie_power
     valid, words = (y > 0, "above 0") if power == 2 else (y >= 0, "0 or more")
     require(valid, y, "y", f"{words} for a deviance of power {power:g}")
-    return _error(rules.deviance, loss, labels, [EPSILON / inverse_scale(y), power])
+    return _error(rules.deviance, loss, labels, [EPSILON / labels.host.inverse_scale(y), power])
 
 
 def r2(loss: Loss, labels: DeviceLabels) -> Measure:
     """The share of each target's variance that the predictions explain."""
     backend, host = labels.backend, labels.host
-    scales = np.array([[inverse_scale(own)] for own in host.targets])
+    scales = np.array([[host.inverse_scale(own)] for own in host.targets])
     scaled = host.targets * scales
-    moved = scaled - scaled[:, :1]  # exactly 0 if the target is constant
-    spreads = np.sqrt(host.mean((moved - host.mean(moved)[:, None]) ** 2))[:, None]
+    spreads = np.sqrt(host.mean(host.centered(scaled) ** 2))[:, None]
     if not spreads.all():
         raise DegenerateLabels("R² needs a target that varies among the validation rows.")
     factors = backend.upload(scales / spreads)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gbdt_gpu.losses import class_metrics as classes
 from gbdt_gpu.losses import error_metrics as errors
+from gbdt_gpu.losses import order_metrics as orders
 from gbdt_gpu.losses import scorers
 from gbdt_gpu.losses.base import Loss, Measure, Metric
 from gbdt_gpu.losses.labels import DeviceLabels
@@ -31,9 +32,9 @@ METRICS = (
     (Metric("poisson_deviance", partial(errors.deviance, 1.0)), _AMOUNTS),
     (Metric("gamma_deviance", partial(errors.deviance, 2.0)), _AMOUNTS),
     (Metric("tweedie_deviance", partial(errors.deviance, None)), _AMOUNTS),
-    (_rising("gini", classes.gini), _AMOUNTS | _YES_OR_NO),
-    (_rising("auc", classes.auc), _YES_OR_NO),
-    (_rising("average_precision", classes.average_precision), _YES_OR_NO),
+    (_rising("gini", orders.gini), _AMOUNTS | _YES_OR_NO),
+    (_rising("auc", orders.auc), _YES_OR_NO),
+    (_rising("average_precision", orders.average_precision), _YES_OR_NO),
     (Metric("log_loss", classes.log_loss), _CLASSES),
     (Metric("brier", classes.brier), _CLASSES),
     (_rising("accuracy", classes.accuracy), _CLASSES),
@@ -77,8 +78,9 @@ def _choose(entry: Any, loss: Loss) -> Metric:
     if callable(entry):
         name = scorers.name_of(entry)
         if scorers.is_scorer(entry) or scorers.follows_sklearn(entry):
-            return scorers.as_metric(entry, name)
-        return Metric(name, partial(_users_own, entry), getattr(entry, "greater_is_better", False))
+            return _whole(scorers.as_metric(entry, name))
+        is_rising = getattr(entry, "greater_is_better", False)
+        return _whole(Metric(name, partial(_users_own, entry), is_rising))
 
     name = loss.default_metric if entry == "auto" else str(entry)
     suitable = {
@@ -91,11 +93,32 @@ def _choose(entry: Any, loss: Loss) -> Metric:
             return Metric(name, partial(_negated, known), not known.greater_is_better)
         return known._replace(name=name)
     if suitable and all(m.name != plain for m, _ in METRICS) and (found := scorers.named(name)):
-        return scorers.as_metric(found, name)
+        return _whole(scorers.as_metric(found, name))
     raise ValueError(
         f"With this loss and target, eval_metric must be 'auto', a function, a scikit-learn scorer "
         f"or its name, or one of {[*suitable, *loss.own_metrics]}, or a list of them, not {name!r}."
     )
+
+
+def _whole(metric: Metric) -> Metric:
+    """Give an outside function all the rows at once. On a cluster, the first worker calls it."""
+
+    def prepare(loss: Loss, labels: DeviceLabels) -> Measure:
+        backend, own, rows = labels
+        if not own.partition.is_distributed:
+            return metric.prepare(loss, labels)
+        _, route = own.partition.moved(np.zeros(len(own), np.intp))
+        whole = loss.to_device(backend, own.moved(route.send), np.zeros(loss.n_outputs))
+        measure = float if own.communicator.rank else metric.prepare(loss, whole)
+
+        def gather_and_measure() -> float:
+            scores = route.send(backend.download(rows.scores[:, : len(own)]))
+            whole.rows.scores[:, : len(whole.host)] = backend.upload(scores)
+            return own.communicator.broadcast(measure())
+
+        return gather_and_measure
+
+    return metric._replace(prepare=prepare)
 
 
 def _negated(metric: Metric, loss: Loss, labels: DeviceLabels) -> Measure:

@@ -7,9 +7,10 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
+from gbdt_gpu.collectives.statistics import inverse_scale
 from gbdt_gpu.losses.base import DegenerateLabels, Loss, squared_scale
 from gbdt_gpu.losses.calibration import HeldOut, total_ratio
-from gbdt_gpu.losses.labels import Labels, inverse_scale
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
 from gbdt_gpu.model.parameters import ALLOWED, FRACTION, NONE, SHIFTS
@@ -32,7 +33,7 @@ class SquaredError(Loss):
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
-        self.g_scale = inverse_scale(labels.targets)
+        self.g_scale = labels.inverse_scale(labels.targets)
         self.value_scale = squared_scale(self.g_scale)
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
@@ -77,7 +78,7 @@ class Tweedie(Loss):
     def __init__(self, labels: Labels, name: str, power: float) -> None:
         super().__init__(labels)
         self._name, self._power, self.tweedie_power = name, power, power
-        largest = inverse_scale(self.device_targets(labels.targets))
+        largest = labels.inverse_scale(self.device_targets(labels.targets))
         means = labels.mean(labels.targets * largest)
         if not means.all():
             raise DegenerateLabels(f"y is 0 in every row, and loss={name!r} needs a positive mean.")

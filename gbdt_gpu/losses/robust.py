@@ -9,7 +9,7 @@ from gbdt_gpu.backends.base import Step
 from gbdt_gpu.losses import line_search
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
 from gbdt_gpu.losses.calibration import HeldOut, new_rows_quantile
-from gbdt_gpu.losses.labels import DeviceLabels, Labels, inverse_scale
+from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.registry import Family, LossTraits, Parameters, register
 from gbdt_gpu.model import links
 from gbdt_gpu.model.parameters import FRACTION, NONE, RISING_FRACTIONS, SHIFTS
@@ -32,7 +32,7 @@ class Quantiles(Loss):
             raise ValueError("A list of quantiles needs a single target.")
         self._levels = [float(level) for level in levels] * len(labels.targets)
         self.n_outputs = len(self._levels)
-        self._scale = self.value_scale = inverse_scale(labels.targets)
+        self._scale = self.value_scale = labels.inverse_scale(labels.targets)
         self.g_scale = 2.0
         self.leaf_rows = round(1 / min(levels[0], 1 - levels[-1]))  # so that one lies beyond it
         self.link = links.ordered if len(levels) > 1 else links.identity
@@ -43,7 +43,7 @@ class Quantiles(Loss):
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         residuals = np.broadcast_to(labels.residuals(), (self.n_outputs, len(labels)))
         each = zip(residuals, self._levels, strict=True)
-        return np.array([_quantile(values, level, labels) for values, level in each])
+        return np.array([labels.quantile(values, level) for values, level in each])
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves, found: np.ndarray) -> Step:
         level = self._levels[leaves.now.output]
@@ -67,7 +67,7 @@ class Quantiles(Loss):
         for misses, level in zip(labels.targets - predictions, self._levels, strict=True):
             step = new_rows_quantile(misses, level, labels)
             # Too few rows can show that an extreme quantile is too narrow, but not too wide.
-            is_known = min(level, 1 - level) * (len(labels) + 1) >= 1 or step * (level - 0.5) > 0
+            is_known = min(level, 1 - level) * (labels.n_rows + 1) >= 1 or step * (level - 0.5) > 0
             steps.append(step if is_known else 0.0)
         return np.array(steps)
 
@@ -93,12 +93,12 @@ class Huber(Loss):
 
     def __init__(self, labels: Labels, level: float) -> None:
         super().__init__(labels)
-        self._level, self.g_scale = level, inverse_scale(labels.targets)
+        self._level, self.g_scale = level, labels.inverse_scale(labels.targets)
         self.value_scale = squared_scale(self.g_scale)
         residuals = labels.residuals() * self.g_scale
-        self._medians = np.array([_quantile(values, 0.5, labels) for values in residuals])
+        self._medians = np.array([labels.quantile(values, 0.5) for values in residuals])
         sizes = np.abs(residuals - self._medians[:, None])
-        self._first_thresholds = [max(_quantile(s, level, labels), LEAST_THRESHOLD) for s in sizes]
+        self._first_thresholds = [max(labels.quantile(s, level), LEAST_THRESHOLD) for s in sizes]
 
     def constants(self) -> list[float]:
         return [self.g_scale, *self._first_thresholds]
@@ -125,10 +125,6 @@ class Huber(Loss):
 
     def line_search(self, labels: DeviceLabels, leaves: Leaves, found: np.ndarray) -> Step:
         return line_search.huber_minima(labels, leaves, self.g_scale, found)
-
-
-def _quantile(values: np.ndarray, level: float, labels: Labels) -> float:
-    return float(np.quantile(values, level, weights=labels.weights, method="inverted_cdf"))
 
 
 @register(Family.REGRESSION, "absolute_error", lambda _: LossTraits(quantiles=(0.5,)))

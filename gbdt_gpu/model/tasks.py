@@ -1,5 +1,6 @@
 """What `y` means: numbers to predict, classes to tell apart, or times until an event."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.collectives.communicator import ALONE, Communicator
 from gbdt_gpu.model.links import Arithmetic, Link, Scores, exp, identity
 from gbdt_gpu.model.parameters import NOT_NEGATIVE, check
-from gbdt_gpu.tables.labels import finite_floats, require
+from gbdt_gpu.tables.labels import InvalidRow, finite_floats, require
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_kernels.rules.primitives import Array
 
@@ -75,11 +77,13 @@ class Survival(Task):
     """`y` bounds the time of each row's event. The targets are the lower and the upper bound."""
 
     @classmethod
-    def of(cls, y: np.ndarray) -> "Survival":
+    def of(cls, y: np.ndarray, communicator: Communicator = ALONE) -> "Survival":
         """Refuse a `y` that cannot be bounds, or is plainly a column of events and one of times."""
         lower, upper = cls().encode(y)
-        is_flag = y.ndim == 2 and lower.any() and np.isin(lower, (0, 1)).all()
-        if is_flag and np.isfinite(upper).all() and len(np.unique(upper)) > 2:
+        may_be_flag = y.ndim == 2 and communicator.any(lower)
+        if not may_be_flag or communicator.any(~np.isin(lower, (0, 1)) | np.isinf(upper)):
+            return cls()
+        if len(np.unique(communicator.concatenate(np.unique(upper)[:3]))) > 2:
             raise ValueError(f"The first column of y looks like an event flag. {SURVIVAL_FORMS}")
         return cls()
 
@@ -95,14 +99,14 @@ class Survival(Task):
         upper = np.where(is_open, np.inf, upper)
         require(lower >= 0, lower, "A time in y", "zero or more")
         if len(wrong := np.flatnonzero(lower > upper)):
-            raise ValueError(f"Row {wrong[0]} of y has bounds that fall. {SURVIVAL_FORMS}")
+            raise InvalidRow(f"In {{row}}, y has bounds that fall. {SURVIVAL_FORMS}", wrong[0])
         return np.array([lower, upper])
 
     def fits(self, link: Link, outputs: int) -> bool:
         return link in (identity, exp) and outputs == 1
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        return (np.isinf(targets[1]) != np.isinf(targets[1, 0])).astype(np.intp)
+        return np.isinf(targets[1]).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Classification(Task):
     classes: np.ndarray
 
     @classmethod
-    def of(cls, y: np.ndarray) -> "Classification":
+    def of(cls, y: np.ndarray, communicator: Communicator = ALONE) -> "Classification":
         """Find the classes in `y`, and refuse a `y` that cannot be classes."""
         distinct = _distinct(y)
         if any(isinstance(label, float) and label % 1 for label in distinct.tolist()):
@@ -143,6 +147,8 @@ class Classification(Task):
                 "target. Use GBDTRegressor, with loss='cross_entropy' for soft labels, or turn the "
                 "labels into strings."
             )
+        check_limit("classes", len(distinct))  # before the workers send each other all of theirs
+        distinct = _distinct(communicator.concatenate(distinct))
         if len(distinct) < 2:
             raise ValueError(f"y has only one class, {distinct.item()!r}; a classifier needs two.")
         check_limit("classes", len(distinct))
@@ -175,11 +181,10 @@ class Classification(Task):
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets[0].astype(np.intp)
 
-    def class_weights(self, wanted: Any, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Each class's factor under the `class_weight` parameter, given the training rows."""
+    def class_weights(self, wanted: Any, totals: np.ndarray) -> np.ndarray:
+        """Each class's factor under the `class_weight` parameter, given its weight in training."""
         labels = self.classes.tolist()
         if not isinstance(wanted, Mapping):
-            totals = np.bincount(codes, weights, len(labels))
             return totals.sum() / len(labels) / np.where(totals, totals, totals.mean())
         # As in scikit-learn, a fold may lack a class, so a complete dict may have spare keys.
         if (unknown := set(wanted) - set(labels)) and not set(labels) <= set(wanted):
@@ -194,9 +199,9 @@ class Classification(Task):
 
 def _by_target(y: np.ndarray, count: int) -> np.ndarray:
     """`y` as [target, row], if it has `count` values in each row."""
-    if y.size != len(y) * count:
+    if math.prod(y.shape[1:]) != count:
         raise ValueError(f"y must have {count} values a row, but has shape {y.shape}.")
-    return y.reshape(len(y), -1).T
+    return y.reshape(len(y), count).T
 
 
 def _distinct(y: np.ndarray) -> np.ndarray:

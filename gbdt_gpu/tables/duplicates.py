@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gbdt_gpu.collectives.groups import Groups, count_distinct
+from gbdt_gpu.collectives.partition import RowGroups, RowPartition, WholeTable
 from gbdt_gpu.tables.cells import Cells, Coded
-from gbdt_gpu.tables.labels import renumbered
 from gbdt_gpu.tables.sources import Source, SparseMatrix
 
 _MANY_ROWS = 10
@@ -24,32 +25,37 @@ def row_hashes(table: Source) -> np.ndarray:
     return hashes
 
 
-def duplicate_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
+def duplicate_ids(
+    hashes: np.ndarray, y: np.ndarray, partition: RowPartition | None = None
+) -> np.ndarray:
     """Number the rows from 0 in order of appearance, giving copies of a row one number.
 
     Equal rows are copies, unless they are only a common value of coarse features, which new rows
     will have too. That shows in their targets, which then differ, or in their filling the table.
     """
-    rows, ordered = np.arange(len(hashes)), np.sort(hashes)
-    if (ordered[1:] != ordered[:-1]).all():
+    partition = partition or WholeTable(len(hashes))
+    communicator, rows, count = partition.communicator, partition.rows, partition.n_rows
+    if count_distinct(communicator, hashes) == count:
         return rows
     targets = np.zeros(len(rows), np.uint64)
-    for column in y.reshape(len(rows), -1).T:
-        targets = mixed(targets + np.unique(column, return_inverse=True)[1].astype(np.uint64))
-    chance = (np.unique_counts(targets).counts ** 2).sum() / len(rows) ** 2  # that two agree
+    for column in np.atleast_2d(y.T):
+        targets = mixed(targets + Groups(communicator, column).numbers().astype(np.uint64))
+    pairs = communicator.count((Groups(communicator, targets).owned_sizes() ** 2).sum())
+    chance = pairs / count**2  # that two agree
     # Parting equal rows by a coarse target would make each side predict the other's opposite.
-    keys = mixed(hashes) + targets if chance < _FINE_TARGET else hashes
-    _, first, ids, sizes = np.unique(keys, True, True, True)
-    if np.ptp(sizes) and sizes[sizes <= _MANY_ROWS].sum() < _LARGE_SHARE * len(rows):
+    equal = Groups(communicator, mixed(hashes) + targets if chance < _FINE_TARGET else hashes)
+    sizes, firsts = equal.sizes(), equal.least(rows)
+    is_uneven = communicator.min(sizes) < communicator.max(sizes)
+    if is_uneven and communicator.count((sizes <= _MANY_ROWS).sum()) < _LARGE_SHARE * count:
         return rows  # nearly every row has been drawn again and again, so the next will be too
-    differs = targets != targets[first][ids]
-    varies = np.bincount(ids, differs) > 0
-    common = (sizes > _MANY_ROWS) & (varies | (sizes > _LARGE_SHARE * len(rows)))
-    originals = np.where(common[ids], rows, first[ids])
-    repeats = originals != rows
-    if differs[repeats].sum() > (1 - chance) / 2 * repeats.sum():
+    targets = targets.view(np.int64)
+    differs = targets != equal.sums(targets * (rows == firsts))
+    common = (sizes > _MANY_ROWS) & ((equal.sums(differs) > 0) | (sizes > _LARGE_SHARE * count))
+    originals = np.where(common, rows, firsts)
+    repeats = differs[originals != rows]
+    if communicator.count(repeats.sum()) > (1 - chance) / 2 * communicator.count(len(repeats)):
         return rows
-    return renumbered(originals)
+    return RowGroups.by(partition, originals).ids
 
 
 def _keys(cells: Cells) -> np.ndarray:

@@ -6,7 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.collectives.communicator import ALONE, Communicator
+from gbdt_gpu.collectives.groups import renumbered
+
 MAX_POSITION = 10_000
+
+
+class InvalidRow(ValueError):
+    """A label is not allowed in one row."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        """The first "{row}" in `message` stands for the row."""
+        super().__init__(message.replace("{row}", "a row" if row is None else f"row {row}", 1))
+        self._message = message
+
+    def unnumbered(self) -> "InvalidRow":
+        """The same error from a worker, whose rows are not numbered as the user's are."""
+        return InvalidRow(self._message)
 
 
 def to_host(values: Any) -> np.ndarray:
@@ -30,7 +46,7 @@ def per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise ValueError(f"{name} must be dense, not a sparse matrix.")
     array = to_host(values)
-    if array.ndim not in (1, 2) or len(array) != n_rows or not array.size:
+    if array.ndim not in (1, 2) or len(array) != n_rows or 0 in array.shape[1:]:
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: X has {n_rows} rows, and {name} "
             f"has shape {array.shape}."
@@ -64,7 +80,7 @@ def require(valid: np.ndarray, values: np.ndarray, name: str, allowed: str) -> N
     """Raise an error that names the first value that is not `valid`, if there is one."""
     if not valid.all():
         first = tuple(np.argwhere(~valid)[0])
-        raise ValueError(f"{name} must be {allowed}, but row {first[0]} has {values[first]}.")
+        raise InvalidRow(f"{name} must be {allowed}, but {{row}} has {values[first]}.", first[0])
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
@@ -84,14 +100,17 @@ def check_offset(offset: Any, n_rows: int) -> np.ndarray | None:
         return None
     if np.isscalar(offset):
         offset = np.full(n_rows, offset)
-    return finite_floats(per_row(offset, "offset", n_rows), "offset").reshape(n_rows, -1)
+    floats = finite_floats(per_row(offset, "offset", n_rows), "offset")
+    return floats if floats.ndim == 2 else floats[:, None]
 
 
-def weighted_rows(weights: np.ndarray | None) -> np.ndarray | None:
+def weighted_rows(
+    weights: np.ndarray | None, communicator: Communicator = ALONE
+) -> np.ndarray | None:
     """The rows that count, or None if they all do."""
-    if weights is None or weights.all():
+    if weights is None or not communicator.any(weights == 0):
         return None
-    if not weights.any():
+    if not communicator.any(weights):
         raise ValueError("Every sample weight is zero; at least one must be non-zero.")
     return np.flatnonzero(weights)
 
@@ -116,17 +135,7 @@ def check_ids(ids: Any, name: str, n_rows: int) -> np.ndarray:
     """Check ids of any type, and number them as `renumbered` does."""
     ids = one_per_row(ids, name, n_rows)
     check_present(ids, name)
-    if ids.dtype != object:
-        return renumbered(ids)
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(each, len(numbers)) for each in ids.tolist()])
-
-
-def renumbered(ids: np.ndarray) -> np.ndarray:
-    """Number ids from 0 in order of first appearance, so that their type changes nothing."""
-    starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
-    _, first, of_run = np.unique(ids[starts], return_index=True, return_inverse=True)
-    return np.repeat(np.argsort(np.argsort(first))[of_run], np.diff(starts, append=len(ids)))
+    return renumbered(ids)
 
 
 def check_positions(position: Any, n_rows: int) -> np.ndarray:

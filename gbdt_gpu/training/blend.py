@@ -49,9 +49,7 @@ class Blend:
         ]
         self._start, self._shifts = _side_by_side([each.start for each in self._trainers])
         metrics = choose_metrics(context.parameters["eval_metric"], loss)
-        self.validation = Validation(
-            afresh, backend, data.store.partition, eval_sets, loss, metrics, self._start
-        )
+        self.validation = Validation(afresh, backend, eval_sets, loss, metrics, self._start)
         self._taken = [0] * len(self._members)  # the rounds of each member that the blend has
         self._turns: list[tuple[int, int]] = []  # each round's member, and that member's round
         self._is_scored = bool(eval_sets)

@@ -12,7 +12,6 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.base import GrowerInputs, Step
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.losses.base import Leaves, Loss, squared_scale
 from gbdt_gpu.losses.labels import Labels
@@ -57,7 +56,6 @@ class Booster:
         backend: Backend,
         X_binned: Array,
         labels: Labels,
-        partition: RowPartition,
         features: Features,
         loss: Loss,
         params: ResolvedParams,
@@ -65,19 +63,15 @@ class Booster:
         prior_rounds: int = 0,
         schedule: Any = None,
     ) -> None:
-        """A worker of a cluster has the labels of every row, and the bins of its own.
-
-        `prior_rounds` are those of the stages before `start`. `schedule` is the parameter
-        `learning_rate_schedule`.
-        """
+        """`prior_rounds` are of the stages before `start`. `schedule` is that of the rate."""
+        partition = labels.partition
         self.backend, self._features, self._loss = backend, features, loss
-        self._labels = loss.to_device(backend, labels, partition, start.base_scores)
+        self._labels = loss.to_device(backend, labels, start.base_scores)
         if start.n_rounds:
             backend.add_trees(start.forest, X_binned, self._labels.rows.scores)
         settings = tree_settings(params, labels, loss, features)
-        settings["rows"] = len(self._labels.host)
         self._settings, self._units = settings, _units(params, labels, loss)
-        self._sampling_group_ids = backend.upload(_sampling_group_ids(labels, partition))
+        self._sampling_group_ids = backend.upload(_sampling_group_ids(labels))
         widest = features.widest_layout(int(settings["tree_features"][0]))
         rows, self._samplers = self._labels.rows, []
         is_vector = params.multi_strategy == "multi_output_tree" and loss.n_outputs > 1
@@ -249,12 +243,12 @@ def _units(params: ResolvedParams, labels: Labels, loss: Loss) -> np.ndarray:
     return np.array(own, UNITS)
 
 
-def _sampling_group_ids(labels: Labels, partition: RowPartition) -> np.ndarray:
+def _sampling_group_ids(labels: Labels) -> np.ndarray:
     """What sampling draws for, by padded row: a whole query, or a row's number in the table.
 
     It is empty when each row can use its own position.
     """
-    if labels.queries is None and not partition.is_distributed:
+    if labels.queries is None and not labels.partition.is_distributed:
         return np.zeros(0, np.int32)
-    ids = partition.rows if labels.queries is None else partition.select(labels.queries)
+    ids = labels.partition.rows if labels.queries is None else labels.queries
     return np.pad(ids.astype(np.int32), (0, padded(len(ids)) - len(ids)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.calibration import HeldOut
@@ -56,11 +57,11 @@ def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds
         held = held and held.without_repeats()
         kept = state[KEY] and Calibration(**state[KEY])
         if held and kept and not kept.is_outgrown(rounds):
-            held = held if len(held.labels) >= min(kept.rows or 0, ENOUGH_ROWS) else None
+            held = held if held.labels.n_rows >= min(kept.rows or 0, ENOUGH_ROWS) else None
     if not wants_calibration(context, loss):
         record(np.asarray(context.parameters[loss.calibrated_by], np.float64).tolist())
     elif held:
-        record(loss.calibration(held), rounds, len(held.labels))
+        record(loss.calibration(held), rounds, held.labels.n_rows)
     elif old_factor and earlier:
         record(old_factor, earlier.model.n_rounds)
     loss.state = state
@@ -68,15 +69,15 @@ def calibrate(context: TrainingContext, loss: Loss, held: HeldOut | None, rounds
 
 def _pooled(tables: Sequence[Dataset]) -> Labels:
     """Join the encoded targets and the weights of several tables."""
-    targets = np.hstack([np.asarray(data.y).T for data in tables])
-    repeats = [np.zeros(len(x), bool) if x.is_repeated is None else x.is_repeated for x in tables]
-    labels = Labels(targets, None, None, is_repeated=np.hstack(repeats))
+
+    def joined(name: str, default: Any) -> np.ndarray:
+        arrays = [(getattr(data, name), data._partition.n_own) for data in tables]
+        return np.concatenate([np.full(n, default) if own is None else own for own, n in arrays])
+
+    partition = RowPartition.end_to_end([data._partition for data in tables])
+    targets, is_repeated = joined("y", None).T, joined("is_repeated", False)
+    labels = Labels(targets, None, None, is_repeated=is_repeated, partition=partition)
     if all(data.sample_weight is None for data in tables):
         return labels
-    weights = np.hstack(
-        [
-            np.ones(len(data)) if data.sample_weight is None else data.sample_weight
-            for data in tables
-        ]
-    )
-    return replace(labels, weights=weights / weights.max())
+    weights = joined("sample_weight", 1.0)
+    return replace(labels, weights=weights / partition.communicator.max(weights))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import RowGroups
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.tables.derived import CategoryLookup
@@ -50,17 +51,16 @@ def learn_effects(
     data: Dataset,
     params: ResolvedParams,
     encodings: LearnedFeatures,
-    codes_of: Callable[[int], np.ndarray],
-    group_ids: np.ndarray,
+    groups: RowGroups,
     outputs: Sequence[Steps],
 ) -> LearnedFeatures:
     """Find the strong effects of the columns that `encodings` has made unusable."""
     assert data.bins is not None
     columns = encodings.unusable
     encoded = [each.columns[0] for each in encodings.derived if len(each.columns) == 1]
-    rows = independent_rows(group_ids, SAMPLE_ROWS)  # a group's rows would vouch for each other
-    codes = {column: codes_of(column) for column in columns}
-    plain = [_Cells(column, codes[column][rows].astype(np.intp) + 1) for column in columns]
+    # A group's rows would vouch for each other.
+    rows, codes = independent_rows(data._partition, groups, SAMPLE_ROWS), data.bins.codes
+    plain = [_Cells(column, rows.of(codes[column]).astype(np.intp) + 1) for column in columns]
     plain = [cells for cells in plain if _is_common(cells)[cells.categories].mean() > 0.5]
     if not plain:
         return LearnedFeatures()
@@ -75,7 +75,7 @@ def learn_effects(
     derived = tuple(
         effect
         for steps in outputs
-        for effect in _effects(steps.take(rows), plain, pieces, encoded, unexplained)
+        for effect in _effects(steps.sampled(rows), plain, pieces, encoded, unexplained)
     )
     values = tuple(each.compute(data.bins.schema, [codes[each.columns[0]]]) for each in derived)
     return LearnedFeatures(derived, values)

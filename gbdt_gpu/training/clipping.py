@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import Sample
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.outliers import MOST_OF_FEW, bulk_of
@@ -32,11 +33,11 @@ def clipped(
     if not wanted:
         return None
     assert data.y is not None
-    targets, values = data.y.T.copy(), []
+    targets, values, communicator = data.y.T.copy(), [], data._partition.communicator
     for own, judged in zip(targets, loss.device_targets(data.y.T), strict=True):
-        if (wild := _mistakes(data, params, judged)).any():
-            values += own[wild].tolist()
-            own[:] = own.clip(own[~wild].min(), own[~wild].max())
+        if communicator.any(wild := _mistakes(data, params, judged)):
+            values += Sample(data._partition, np.flatnonzero(wild)).of(own).tolist()
+            own[:] = own.clip(communicator.min(own[~wild]), communicator.max(own[~wild]))
     if not values:
         return None
     if parameters["clip_outliers"] == "auto":
@@ -51,21 +52,22 @@ def clipped(
 
 def _mistakes(data: Dataset, params: ResolvedParams, targets: np.ndarray) -> np.ndarray:
     """Mark absurd targets that no tree could learn: they are scattered, or too few for a leaf."""
+    communicator = data._partition.communicator
 
     def absurd(most: int) -> np.ndarray:
-        bulk = bulk_of(targets, ABSURD_GAP, most)
+        bulk = bulk_of(communicator, targets, ABSURD_GAP, most)
         return ~bulk.holds(targets) if bulk else np.zeros(len(targets), bool)
 
-    several = absurd(min(int(MOST_SHARE * len(targets)), MOST_MISTAKES))
-    if several.sum() > MOST_OF_FEW and _are_scattered(data, params, several):
+    several = absurd(min(int(MOST_SHARE * len(data)), MOST_MISTAKES))
+    if communicator.count(several.sum()) > MOST_OF_FEW and _are_scattered(data, params, several):
         return several
     return absurd(min(params.min_samples_leaf - 1, MOST_OF_FEW))
 
 
 def _are_scattered(data: Dataset, params: ResolvedParams, marked: np.ndarray) -> bool:
     """Whether a tree gathers these rows no better than it does as many random ones."""
-    rows = drawn_rows(len(data), np.maximum(SAMPLE_ROWS / len(data), marked))
-    pilot, own, places = Pilot(data, rows, params), marked[rows] * 1.0, np.arange(len(rows))
+    rows = drawn_rows(data._partition, np.maximum(SAMPLE_ROWS / len(data), marked))
+    pilot, own, places = Pilot(data, rows, params), rows.of(marked) * 1.0, np.arange(len(rows))
 
     def error(marks: np.ndarray) -> float:
         steps = Steps(marks, np.ones(len(rows)))

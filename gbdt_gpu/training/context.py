@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from gbdt_gpu.backends import Backend
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.losses.base import Loss
 from gbdt_gpu.losses.labels import Labels
@@ -41,3 +44,14 @@ class TrainingContext:
         task = self.task
         n_classes = len(task.classes) if isinstance(task, Classification) else 0
         return replace(Labels.of(data, n_classes), task=task)
+
+    def starting_point(
+        self, backend: Backend, loss: Loss, labels: Labels
+    ) -> tuple[Labels, np.ndarray]:
+        """The labels with an offset for each output, and the scores before any tree."""
+        labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
+        if self.prior:
+            return labels, self.prior.model.base_scores
+        if (given := self.parameters["initial_score"]) != "auto":
+            return labels, np.full(loss.n_outputs, float(given))
+        return labels, loss.best_constants(backend, labels)

@@ -11,10 +11,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import Sample
+from gbdt_gpu.collectives.stretches import overlapping
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
-from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows, independent_rows
-from gbdt_gpu.training.splits import sampling_group_ids
+from gbdt_gpu.training.pilot import Pilot, Steps, independent_rows, is_drawn
+from gbdt_gpu.training.splits import sampling_groups
 from gbdt_kernels.rules.draws import DRAWS, draw
 from gbdt_kernels.rules.records import BINS
 
@@ -37,8 +39,9 @@ def warn_if_dependent(data: Dataset, params: ResolvedParams, steps: Steps) -> No
     """Warn if holding out the latest rows, or whole groups, is far worse than a random split."""
     if len(data) < LEAST_ROWS:
         return
-    rows = independent_rows(sampling_group_ids(data), SAMPLE_ROWS)  # the splits respect copies
-    pilot, sample = Pilot(data, rows, params), steps.take(rows)
+    # The splits respect copies.
+    rows = independent_rows(data._partition, sampling_groups(data), SAMPLE_ROWS)
+    pilot, sample = Pilot(data, rows, params), steps.sampled(rows)
     for held, sign, advice in _suspect_splits(data, params, pilot):
         if _is_far_worse(pilot, sample, held, data.shape[1]):
             warnings.warn(
@@ -80,14 +83,17 @@ def _suspect_splits(
 def _neighbours_are_alike(data: Dataset, params: ResolvedParams) -> bool:
     """Whether some column changes little from row to row, in a table not sorted by its target."""
     assert data.y is not None
-    target = data.y[:, 0]
-    changes = np.diff(target)
-    if (changes >= 0).all() or (changes <= 0).all() or np.count_nonzero(changes) < FEW_RUNS:
+    partition, chance = data._partition, NEIGHBOURS / len(data)
+    changes = np.diff(overlapping(partition, data.y[:, 0], 1)[1])
+    rises, falls = (partition.communicator.count(own.sum()) for own in (changes > 0, changes < 0))
+    if not (rises and falls) or rises + falls < FEW_RUNS:
         return False
-    first = drawn_rows(len(data) - 1, NEIGHBOURS / len(data))
-    pilot = Pilot(data, np.stack([first, first + 1], axis=1).ravel(), params)
-    _, bins = pilot.columns(np.arange(data.shape[1]), MOST_COLUMNS)
-    one, following = bins[:, ::2].astype(np.int16), bins[:, 1::2]
+    numbers = partition.rows
+    leads = is_drawn(numbers, chance) & (numbers < len(data) - 1)
+    rows = Sample(partition, np.flatnonzero(leads | is_drawn(numbers - 1, chance)))
+    _, bins = Pilot(data, rows, params).columns(np.arange(data.shape[1]), MOST_COLUMNS)
+    first = np.flatnonzero(rows.of(leads))
+    one, following = bins[:, first].astype(np.int16), bins[:, first + 1]
     near = abs(one - following).sum(axis=1)
     far = abs(one - _shuffled(following))
     varies = far.astype(bool).mean(axis=1) > 0.25  # unlike a rare flag, which may agree by luck

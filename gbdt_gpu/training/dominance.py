@@ -6,6 +6,7 @@ percent of the effect on every row, which matters only where the noise is smalle
 
 import numpy as np
 
+from gbdt_gpu.collectives.statistics import exact_sum
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import ResolvedParams
 from gbdt_gpu.training.pilot import Pilot, Steps, drawn_rows
@@ -18,13 +19,15 @@ MOST_UNEXPLAINED = 0.03  # of the variance; with a flag, sampling adds 3% to the
 def is_dominated(data: Dataset, params: ResolvedParams, steps: Steps) -> bool:
     """Whether one column's categories and two trees leave next to nothing unexplained."""
     assert data.bins is not None
-    errors = steps.errors(steps.mean())
-    if not errors.any():
+    communicator, values, weights = data._partition.communicator, *steps
+    pull, weight = exact_sum(communicator, np.array([values * weights, weights]))
+    errors = steps.errors(pull / weight)
+    if not (total := exact_sum(communicator, errors)):
         return False
     # Rows with large errors are all drawn, since a rare flag may be behind them.
-    chances = np.minimum(SAMPLE_ROWS * (1 / len(errors) + errors / errors.sum()), 1)
-    rows = drawn_rows(len(errors), chances)
-    sample = Steps(steps.values[rows], steps.weights[rows] * (chances.min() / chances[rows]))
+    chances = np.minimum(SAMPLE_ROWS * (1 / len(data) + errors / total), 1)
+    rows = drawn_rows(data._partition, chances)
+    sample = Steps(values, weights * (communicator.min(chances) / chances)).sampled(rows)
     pilot = Pilot(data, rows, params)
     # Trees split categories only in batches of many rows, and so might not isolate a rare one.
     _, categories = pilot.columns(np.flatnonzero(data.bins.schema.categorical), MOST_CATEGORICAL)

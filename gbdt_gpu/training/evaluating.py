@@ -33,9 +33,7 @@ def evaluate(
         loss.state, sets = fit.loss_state or loss.state, [prepared(context, backend, held)]
         for metric in choose_metrics(eval_metric, loss):
             try:
-                validation = Validation(
-                    context, backend, held.store.partition, sets, loss, [metric], start
-                )
+                validation = Validation(context, backend, sets, loss, [metric], start)
             except DegenerateLabels as error:
                 warnings.warn(f"{error} So {metric.name} is NaN there.", stacklevel=2)
                 values[metric.name] = [math.nan] * len(forests)

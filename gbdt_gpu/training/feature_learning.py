@@ -39,13 +39,10 @@ def _target_encodings(inputs: LearnerInputs) -> LearnedFeatures:
     data, params = inputs.data, inputs.params
     if not params.target_encoding or not large_columns(inputs.schema):
         return LearnedFeatures()
-    codes, group_ids = inputs.codes, inputs.group_ids
-    encodings = learn_encodings(
-        inputs.schema, codes, group_ids, params.random_state, lambda: inputs.derivatives
-    )
+    groups = inputs.row_groups
+    encodings = learn_encodings(data, groups.ids, params.random_state, *inputs.derivatives)
     if not encodings.unusable:
         return encodings
-    outputs = steps_by_output(*inputs.derivatives)
-    return LearnedFeatures.joined(
-        encodings, learn_effects(data, params, encodings, codes, group_ids, outputs)
-    )
+    outputs = steps_by_output(*inputs.derivatives, data._partition.communicator)
+    effects = learn_effects(data, params, encodings, groups, outputs)
+    return LearnedFeatures.joined(encodings, effects)

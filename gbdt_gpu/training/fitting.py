@@ -10,7 +10,6 @@ from gbdt_gpu.backends import Backend, memory, open_backend
 from gbdt_gpu.dataset.bins import BinSettings
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.result import FitResult
-from gbdt_gpu.tables.labels import weighted_rows
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.defaults import DatasetStats, settle
 from gbdt_gpu.training.footprint import check_host_memory
@@ -82,7 +81,7 @@ def _fit(job: Job, backend: Backend) -> Boosting[FitResult]:
 
 def prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Dataset:
     """Drop the rows of zero weight, and encode `y` once for every fold."""
-    if (rows := weighted_rows(data.sample_weight)) is not None:
+    if (rows := data._weighted_rows()) is not None:
         data = data._take(backend, rows)
     assert data.y is not None
     return data.with_labels(context.task.encode(data.y).T)
@@ -96,8 +95,9 @@ def _choose_device(context: TrainingContext, data: Dataset) -> str:
     device = data._choose_device(wanted, rounds, n_jobs)
 
     def least_bytes() -> int:
-        rows = len(data) if data.sample_weight is None else np.count_nonzero(data.sample_weight)
-        return data._bytes_to_place(device) + ROW_BYTES * int(rows) // communicator.size
+        weights = data.sample_weight
+        rows = data._partition.n_own if weights is None else int(np.count_nonzero(weights))
+        return data._bytes_to_place(device) + ROW_BYTES * rows
 
     device = memory.find_room("The fit", least_bytes, device, wanted)
     # The two kinds of device lay out their histograms differently, so workers cannot mix them.

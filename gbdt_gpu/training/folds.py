@@ -49,7 +49,7 @@ def internal_folds(
     return [
         Fold(data._take(backend, kept, shared=True), data._take(backend, held, shared=True))
         for kept, held in internal_splits(context, data, most)
-        if len(kept) and len(held)
+        if splits.has_both(data, kept, held)
     ]
 
 

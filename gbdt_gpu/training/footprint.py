@@ -24,8 +24,8 @@ ADVICE = (
 def check_host_memory(context: TrainingContext, data: Dataset, has_eval_set: bool) -> None:
     """Refuse a fit on the CPU that cannot finish. It is known better once `data` has its bins."""
     weights, store = data.sample_weight, data.store
-    share = 1.0 if weights is None else np.count_nonzero(weights) / len(data)
-    rows, size = share * len(data) / store.partition.communicator.size, share * store.size
+    share = 1.0 if weights is None else np.count_nonzero(weights) / max(len(weights), 1)
+    rows, size = share * store.partition.n_own, share * store.size
     bins = (ENTRY_BYTES if store.is_sparse else 1) * size
     # The trees read a copy: of entries, sorted twice; or of cells, where few bins share a byte.
     packed = 2 * bins if store.is_sparse else bins / 8

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_gpu.backends.steps import Step
 from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_kernels.rules.draws import draw
 from gbdt_kernels.rules.gradient_sampling import CHANCES, size_of
 from gbdt_kernels.rules.primitives import Array
@@ -30,8 +30,8 @@ class GradientSampler:
         self._backend, self._communicator = backend, partition.communicator
         self._grad_hess, self._share = grad_hess, share
         self.searched = backend.xp.zeros(grad_hess.shape, np.int64)
-        own = partition.select(np.arange(partition.n_rows, dtype=np.int32))
-        self._places = backend.upload(np.flatnonzero(np.isin(own, _probe(partition.n_rows))))
+        own = partition.rows.astype(np.int32)
+        self._places = backend.upload(partition.find(_probe(partition.n_rows)))
         self._numbers = backend.upload(np.pad(own, (0, padded(len(own)) - len(own))))
         self._chances = np.zeros(len(grad_hess), CHANCES)
         self._reweight = backend.sampling_step(

@@ -6,9 +6,11 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.groups import count_distinct
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import identity
+from gbdt_gpu.tables.duplicates import mixed
 from gbdt_kernels.rules.draws import draw
 
 PROBES = 256  # rows of a validation set that are looked for among the training rows
@@ -27,19 +29,30 @@ def deciding_set(backend: Backend, data: Dataset, eval_sets: Sequence[Dataset]) 
 def _repeats(backend: Backend, data: Dataset, other: Dataset) -> bool:
     """Whether `other` is the training rows in any order, or else is mostly taken from them."""
     assert data.bins is not None
-    rows = np.unique(np.arange(PROBES) * len(other) // PROBES)
+    communicator, spaced = data._partition.communicator, np.arange(PROBES) * len(other) // PROBES
+    rows = other._partition.find(np.unique(spaced))
+
+    def share_found(probes: np.ndarray, among: np.ndarray) -> float:
+        is_here = np.isin(communicator.concatenate(probes), among)
+        return float((communicator.allreduce(is_here.astype(np.int64)) > 0).mean())
+
+    def digest(hashes: np.ndarray) -> np.ndarray:
+        """Hash some rows, in any order."""
+        return communicator.allreduce(mixed(hashes.view(np.uint64) + 1).sum(keepdims=True))
+
     targets, other_targets = _target_hashes(data), _target_hashes(other)
-    if np.isin(other_targets[rows], targets).mean() <= MOST_FOUND:
+    if share_found(other_targets[rows], targets) <= MOST_FOUND:
         return False
     columns = Model(data.bins.schema, data.bins.bin_mapper, identity, np.zeros(1), False)
     probes = _bin_hashes(backend, other._take(backend, rows), columns) + other_targets[rows]
     own = _bin_hashes(backend, data, columns) + targets
-    found = np.isin(probes, own).mean()
-    if found == 1 and np.array_equal(np.sort(targets), np.sort(other_targets)):
+    found = share_found(probes, own)
+    if found == 1 and digest(targets) == digest(other_targets):
         return True
-    if found <= MOST_FOUND or len(np.unique(own)) < (1 - MOST_TWINS) * len(own):
+    if found <= MOST_FOUND or count_distinct(communicator, own) < (1 - MOST_TWINS) * len(data):
         return False
-    choices = [len(np.unique(targets)), *(data.bins.bin_mapper.bins.astype(int) - 1).tolist()]
+    choices = (data.bins.bin_mapper.bins.astype(int) - 1).tolist()
+    choices.append(count_distinct(communicator, targets))
     bits = sum(count.bit_length() - 1 for count in choices)
     return bits >= len(data).bit_length() + SPARE_BITS
 
@@ -57,11 +70,11 @@ def _target_hashes(data: Dataset) -> np.ndarray:
 
 def _bin_hashes(backend: Backend, data: Dataset, columns: Model) -> np.ndarray:
     """Hash each row's bins, alike for dense and sparse tables."""
-    X_binned, partition = data._bins_for(backend, columns), data.store.partition
+    X_binned = data._bins_for(backend, columns)
     factors = _factors(len(columns.bin_mapper), 1)
     if isinstance(X_binned, SparseBins):
-        return partition.gather(X_binned.codes @ factors)
+        return X_binned.codes @ factors
     hashes = backend.xp.zeros(X_binned.shape[1], np.int64)
     for feature, zero_bin in enumerate(columns.bin_mapper.absent_bins(0.0)):
         hashes += (X_binned[feature] ^ zero_bin).astype(np.int64) * factors[feature]
-    return partition.gather(backend.download(hashes)[: len(partition.rows)])
+    return backend.download(hashes)[: data._partition.n_own]

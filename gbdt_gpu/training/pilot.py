@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt_gpu.backends import open_backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.binning.mapper import padded
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.communicator import ALONE, Communicator
+from gbdt_gpu.collectives.partition import RowGroups, RowPartition, Sample
+from gbdt_gpu.collectives.statistics import inverse_scale
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.losses.labels import Labels, inverse_scale
+from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.losses.regression import SquaredError
 from gbdt_gpu.model.ensemble import Model, forest_of
 from gbdt_gpu.model.result import ResolvedParams
@@ -35,12 +37,15 @@ class Steps(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, g: np.ndarray, h: np.ndarray) -> "Steps":
-        weights = np.maximum(h * inverse_scale(h), LEAST_WEIGHT)
-        return cls(-g * inverse_scale(g) / weights, weights)
+    def of(cls, g: np.ndarray, h: np.ndarray, communicator: Communicator = ALONE) -> "Steps":
+        weights = np.maximum(h * inverse_scale(h, communicator), LEAST_WEIGHT)
+        return cls(-g * inverse_scale(g, communicator) / weights, weights)
 
     def take(self, rows: np.ndarray) -> "Steps":
         return Steps(self.values[rows], self.weights[rows])
+
+    def sampled(self, rows: Sample) -> "Steps":
+        return Steps(*map(rows.of, self))
 
     def mean(self) -> float:
         return float((self.values * self.weights).sum() / self.weights.sum())
@@ -50,29 +55,36 @@ class Steps(NamedTuple):
         return self.weights * (self.values - fitted) ** 2
 
 
-def steps_by_output(g: np.ndarray, h: np.ndarray) -> list[Steps]:
+def steps_by_output(
+    g: np.ndarray, h: np.ndarray, communicator: Communicator = ALONE
+) -> list[Steps]:
     """The steps of the outputs that weigh most, from derivatives [output, row]."""
-    return [Steps.of(g[output], h[output]) for output in heaviest_outputs(h)]
+    return [Steps.of(g[k], h[k], communicator) for k in heaviest_outputs(h, communicator)]
 
 
-def drawn_rows(count: int, chances: np.ndarray | float) -> np.ndarray:
-    """Draw each of `count` rows with its chance."""
-    return np.flatnonzero(draw(draw(0, SAMPLE_DRAWS), np.arange(count)) < chances * DRAWS)
+def is_drawn(numbers: np.ndarray, chances: np.ndarray | float) -> np.ndarray:
+    """Draw the rows or groups that have these numbers, each with its chance."""
+    return draw(draw(0, SAMPLE_DRAWS), numbers) < chances * DRAWS
 
 
-def independent_rows(group_ids: np.ndarray, most: int) -> np.ndarray:
-    """Draw the first rows of about `most` groups, which are numbered in order of appearance."""
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(group_ids), prepend=-1))
-    return firsts[drawn_rows(len(firsts), most / len(firsts))]
+def drawn_rows(partition: RowPartition, chances: np.ndarray | float) -> Sample:
+    """Draw each row with its chance."""
+    return Sample(partition, np.flatnonzero(is_drawn(partition.rows, chances)))
+
+
+def independent_rows(partition: RowPartition, groups: RowGroups, most: int) -> Sample:
+    """Draw the first rows of about `most` groups."""
+    ids, firsts, count = groups
+    return Sample(partition, firsts[is_drawn(ids[firsts], most / count)])
 
 
 class Pilot:
     """Holds some rows' bins on the host, and fits trees to them."""
 
-    def __init__(self, data: Dataset, rows: np.ndarray, params: ResolvedParams) -> None:
+    def __init__(self, data: Dataset, rows: Sample, params: ResolvedParams) -> None:
         assert data.bins is not None
         self._bins, self._params, self.n_rows = data.bins, params, len(rows)
-        partition, own = data.store.partition.subset(rows)
+        partition, own = rows.partition, rows.positions
         with open_backend(data.bins.device, 1) as home:
             self._X_binned = home.take_rows(data.bins.X_binned, own)
             if isinstance(bins := self._X_binned, SparseBins):
@@ -123,10 +135,10 @@ class Pilot:
         start = Model(schema, mapper, loss.link, np.array([mean]), uses_offset=False)
         free = np.zeros(len(mapper)), np.zeros((len(mapper), 0), np.int64)
         features = Features(mapper.bins, schema.categorical, *free, usable)
-        params, whole = self._plain_params(len(labels), rate), WholeTable(len(labels))
+        params = self._plain_params(len(labels), rate)
         with open_backend("cpu", 1) as host:
             X_binned = self._X_binned if rows is None else host.take_rows(self._X_binned, rows)
-            booster = Booster(host, X_binned, labels, whole, features, loss, params, start)
+            booster = Booster(host, X_binned, labels, features, loss, params, start)
             loop = Loop([booster], [booster.steps()])
             for _ in range(rounds):
                 loop.boost()

@@ -6,32 +6,40 @@ run of targets with which its last table ended shows where the new rows begin.
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import RowPartition
+from gbdt_gpu.collectives.stretches import overlapping
 from gbdt_gpu.tables.duplicates import mixed
 
 RUN = 256  # rows; enough that even a run of two classes does not recur by chance
 BASE = 0x9E3779B97F4A7C15  # of the rolling hash; odd, so that no power of it is 0
 
 
-def ending(y: np.ndarray) -> str:
+def ending(partition: RowPartition, y: np.ndarray) -> str:
     """Hash the last targets of a table, which are [row, column]."""
-    return f"{_terms(y[-RUN:])[0].sum():016x}"
+    last = partition.find(np.arange(max(partition.n_rows - RUN, 0), partition.n_rows))
+    hashes = partition.subset(last).gather(_hashes(y[last]))
+    return f"{(hashes * _powers(len(hashes))).sum():016x}"
 
 
-def repeated_rows(y: np.ndarray, last_ending: str) -> int:
+def repeated_rows(partition: RowPartition, y: np.ndarray, last_ending: str) -> int:
     """Count the rows up to and with an earlier table's last, or give 0 if no new ones follow it."""
-    (terms, powers), sought = _terms(y), np.uint64(int(last_ending, 16))
-    sums = np.cumulative_sum(terms, include_initial=True)
+    first, hashes = overlapping(partition, _hashes(y), RUN - 1)
+    powers, sought = _powers(len(hashes)), np.uint64(int(last_ending, 16))
+    sums = np.cumulative_sum(hashes * powers, include_initial=True)
     runs = sums[RUN:] - sums[:-RUN]
-    ends = RUN + np.flatnonzero(runs == powers[: len(runs)] * sought)
+    ends = first + RUN + np.flatnonzero(runs == powers[: len(runs)] * sought)
+    ends = partition.communicator.concatenate(ends[:2])
     if not len(ends):  # the earlier table may have been shorter than a run
-        ends = np.flatnonzero(sums[: RUN + 1] == sought)
-    return int(ends[0]) if len(ends) == 1 and ends[0] < len(y) else 0
+        ends = partition.communicator.broadcast(np.flatnonzero(sums[: RUN + 1] == sought))
+    return int(ends[0]) if len(ends) == 1 and ends[0] < partition.n_rows else 0
 
 
-def _terms(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's hash times a power of the base, and those powers."""
+def _hashes(y: np.ndarray) -> np.ndarray:
     hashes = np.ones(len(y), np.uint64)
     for column in y.T:
         hashes = mixed(hashes + column.astype(np.float64).view(np.uint64))
-    powers = np.cumulative_prod(np.full(len(y) - 1, BASE, np.uint64), include_initial=True)
-    return hashes * powers, powers
+    return hashes
+
+
+def _powers(count: int) -> np.ndarray:
+    return np.cumulative_prod(np.full(count, BASE, np.uint64), include_initial=True)[:-1]

@@ -73,8 +73,8 @@ def tree_settings(
 ) -> np.ndarray:
     """Translate the parameters into one SETTINGS record, in the units of the loss's rule."""
     settings = np.zeros(1, SETTINGS)
-    record, rows = settings[0], len(labels)
-    record.rows = record.all_rows = rows
+    record, rows = settings[0], labels.n_rows
+    record.rows, record.all_rows = len(labels), rows
     record.min_rows = params.min_samples_leaf
     record.max_depth = params.max_depth or MAX_LEAVES
     record.max_leaves = _most_leaves(params, rows)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.partition import Sample
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.merged_schema import digits_in
@@ -32,12 +33,16 @@ def fingerprint(backend: Backend, data: Dataset) -> str:
     """Digest binned rows whose `y` is encoded, alike for every device and container."""
     assert data.bins is not None
     bins, count, weights = data.bins, len(data), data.sample_weight
-    rows = np.unique(np.arange(SAMPLED) * count // SAMPLED)
-    weights = None if weights is None or not np.ptp(weights) else weights / weights.max()
+    partition, communicator = data._partition, data._partition.communicator
+    rows = Sample(partition, partition.find(np.unique(np.arange(SAMPLED) * count // SAMPLED)))
+    if weights is not None:
+        heaviest = communicator.max(weights)
+        weights = weights / heaviest if communicator.min(weights) < heaviest else None
     parts = [count, bins.bin_mapper.edges, _bin_sums(backend, data, rows)]
     for values in (data.y, weights, data.offset):
         if values is not None:
-            parts += [values[rows], np.asarray(values, np.float64).view(np.uint64).sum()]
+            total = np.asarray(values, np.float64).view(np.uint64).sum(keepdims=True)
+            parts += [rows.of(values.T).T, communicator.allreduce(total)]
     digest = hashlib.blake2b(digest_size=8)
     for part in parts:
         digest.update(np.asarray(part).tobytes())
@@ -46,12 +51,12 @@ def fingerprint(backend: Backend, data: Dataset) -> str:
     return digest.hexdigest()
 
 
-def _bin_sums(backend: Backend, data: Dataset, rows: np.ndarray) -> np.ndarray:
+def _bin_sums(backend: Backend, data: Dataset, rows: Sample) -> np.ndarray:
     """Sum each feature's bins in some rows, with a random factor for each row."""
     assert data.bins is not None
-    partition, own = data.store.partition.subset(rows)
+    partition, own = rows.partition, rows.positions
     X_binned = backend.take_rows(data.bins.X_binned, own)
-    factors = partition.select(draw(0, np.arange(len(rows)))).astype(np.int64)
+    factors = draw(0, partition.rows).astype(np.int64)
     if isinstance(X_binned, SparseBins):
         return partition.communicator.allreduce(X_binned.codes.T @ factors)
     conventions = data.bins.schema.conventions

@@ -16,6 +16,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import CpuBackend
+from gbdt_gpu.collectives.statistics import exact_bincount, exact_sum
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.links import Scores
@@ -44,7 +45,7 @@ def train_stage(
     """Fit a first stage, or resume the last one, or add one."""
     earlier, wanted = context.earlier, context.parameters["n_estimators"]
     assert data.y is not None
-    stage = Stage(0, fingerprint(backend, data), wanted == "auto", ending(data.y))
+    stage = Stage(0, fingerprint(backend, data), wanted == "auto", ending(data._partition, data.y))
     if earlier is None:
         return (yield from _Stage(context, stage).train(backend, data, eval_sets, observe))
     _check_kind(context, data, earlier.model)
@@ -65,7 +66,7 @@ def train_stage(
             stacklevel=2,
         )
         return earlier
-    repeated = repeated_rows(data.y, last.ending) if last else 0
+    repeated = repeated_rows(data._partition, data.y, last.ending) if last else 0
     added = _Stage(context, replace(stage, first_round=rounds, repeated_rows=repeated))
     return (yield from added.train(backend, data, eval_sets, observe))
 
@@ -93,7 +94,7 @@ class _Stage:
         if prior := self._context.prior:
             data, *eval_sets = (scored(backend, each, prior.model) for each in (data, *eval_sets))
             _spare_absent_classes(data, prior)
-            data.is_repeated = np.arange(len(data)) < self._stage.repeated_rows
+            data.is_repeated = data._partition.rows < self._stage.repeated_rows
 
         def observe_whole(
             rounds: int, history: History, device: str, so_far: Callable[[], FitResult]
@@ -175,14 +176,12 @@ def scored(backend: Backend, data: Dataset, model: Model) -> Dataset:
         replace(c, is_complete=False) if c.is_complete else c for c in model.schema.columns
     )
     model = replace(model, schema=replace(model.schema, columns=expectant))  # of new categories
-    partition, offset = data.store.partition, model.checked_offset(data.offset, len(data))
-    X_binned, own_offset = data._bins_for(backend, model), None
-    if offset is not None:
-        own_offset = partition.select(offset)
-    scores = backend.starting_scores(model.base_scores, own_offset, X_binned.shape[1])
+    count, X_binned = data._partition.n_own, data._bins_for(backend, model)
+    offset = model.checked_offset(data.offset, count)
+    scores = backend.starting_scores(model.base_scores, offset, X_binned.shape[1])
     backend.add_trees(model.forest, X_binned, scores)
     data = copy.copy(data)
-    data.start_scores = partition.gather(backend.download(scores)[:, : len(partition.rows)]).T
+    data.start_scores = backend.download(scores)[:, :count].T
     return data
 
 
@@ -197,11 +196,13 @@ def _spare_absent_classes(data: Dataset, prior: FitResult) -> None:
     assert data.y is not None
     assert data.start_scores is not None
     model, scores, host = prior.model, data.start_scores, CpuBackend(1)
-    absent = np.bincount(data.y[:, 0].astype(np.intp), minlength=len(prior.task.classes)) == 0
+    communicator, classes = data._partition.communicator, data.y[:, 0].astype(np.intp)
+    absent = exact_bincount(communicator, classes, None, len(prior.task.classes)) == 0
     if not absent.any():
         return
     usual = model.link(host, model.base_scores[:, None])[:, 0]
-    spared = absent & (model.link(host, scores.T).mean(axis=1) < LEFT_OUT * usual)
+    expected = exact_sum(communicator, model.link(host, scores.T)) / len(data)
+    spared = absent & (expected < LEFT_OUT * usual)
     if model.link.scores is Scores.CLASSES:
         scores[:, spared] = scores.min(axis=1, keepdims=True) - RULED_OUT
     elif spared.any():

@@ -1,37 +1,48 @@
 """Dividing a table's rows for validation. Groups, queries and the copies of a row stay whole."""
 
 import math
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
+from sklearn.model_selection import PredefinedSplit, check_cv
 
+from gbdt_gpu.collectives.groups import Groups, distinct
+from gbdt_gpu.collectives.partition import RowGroups
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.hashes import bin_hashes, group_hashes
 from gbdt_gpu.tables.duplicates import duplicate_ids
-from gbdt_gpu.tables.labels import renumbered, weighted_rows
 from gbdt_kernels.rules.draws import draw
 
-Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
+Split = tuple[np.ndarray, np.ndarray]  # the positions to train on, and those held out, rising
 SPLIT_DRAWS = -4  # random stream id; negative, so never a tree's number
 MOST_SPLITS = 5
 COARSE = 4  # possible rows for each row of a table whose equal rows are no copies
 MEASURED = 200  # bins of a column that has more values than bins, or nearly
 
 
-def sampling_group_ids(data: Dataset) -> np.ndarray:
-    """Number the sets of rows that stay together: groups, or else the copies of a query or row."""
-    if data.groups is not None:
-        return renumbered(data.groups)
+def sampling_groups(data: Dataset) -> RowGroups:
+    """Find the sets of rows that stay together: groups, or else the copies of a query or row."""
     assert data.y is not None
-    if _is_coarse(data):
-        return np.arange(len(data)) if data.qid is None else renumbered(data.qid)
+    partition = data._partition
+    if data.groups is not None or _is_coarse(data):
+        return _given_groups(data)
     if data.qid is None:
-        return duplicate_ids(bin_hashes(data), data.y)
-    queries = renumbered(data.qid)
-    by_query = group_hashes(bin_hashes(data), queries)
-    return duplicate_ids(by_query, np.zeros(len(by_query)))[queries]
+        ids = duplicate_ids(bin_hashes(data), data.y, partition)
+    else:
+        queries = RowGroups.by(partition, data.qid)
+        _, own = distinct(queries.ids)
+        by_query = group_hashes(bin_hashes(data), own)
+        ids = duplicate_ids(by_query, 0 * by_query, partition.subset(queries.firsts))[own]
+    if partition.communicator.any(ids != partition.rows):
+        return RowGroups.by(partition, ids)
+    return RowGroups.singly(partition)
+
+
+def _given_groups(data: Dataset) -> RowGroups:
+    ids = _groups(data)
+    return RowGroups.singly(data._partition) if ids is None else RowGroups.by(data._partition, ids)
 
 
 def _is_coarse(data: Dataset) -> bool:
@@ -48,11 +59,10 @@ def _is_coarse(data: Dataset) -> bool:
 def renumbered_cv(cv: Any, data: Dataset) -> Any:
     """Renumber the splits that name the user's rows, for when those of zero weight are dropped."""
     names_rows = isinstance(cv, PredefinedSplit) or not hasattr(cv, "split")
-    remaining = weighted_rows(data.sample_weight)
-    if remaining is None or cv is None or isinstance(cv, Integral) or not names_rows:
+    if cv is None or isinstance(cv, Integral) or not names_rows or data._weighted_rows() is None:
         return cv
-    numbers = np.full(len(data), -1)
-    numbers[remaining] = np.arange(len(remaining))
+    remains = data._partition.gather(np.asarray(data.sample_weight) > 0)
+    numbers = np.where(remains, remains.cumsum() - 1, -1)
     return [
         tuple(numbers[rows][numbers[rows] >= 0] for rows in two) for two in check_cv(cv).split()
     ]
@@ -73,63 +83,91 @@ def splits_needed(rows: int, fraction: float, enough: int) -> int:
     return max(min(round(enough / (fraction * rows)), MOST_SPLITS, int(1 / fraction)), 1)
 
 
+def has_both(data: Dataset, *sides: np.ndarray) -> bool:
+    """Whether a split has rows on each side."""
+    return all(data._partition.communicator.count(len(rows)) for rows in sides)
+
+
 def folds(data: Dataset, classes: np.ndarray | None, cv: Any) -> list[Split]:
     """Split by `cv`, which is a splitter or a number of folds."""
     if isinstance(cv, Integral):
-        splits = _numbered_folds(data, classes, int(cv))
-    else:
-        splits = check_cv(cv).split(np.empty((len(data), 0)), classes, _groups(data))
-    # A splitter with no seed would divide the rows differently on each worker.
-    splits = data.store.partition.communicator.broadcast(list(splits))
-    return [_whole_queries(data, kept, held) for kept, held in splits]
+        return _by_turns(data, _numbered_folds(data, classes, int(cv)), int(cv))
+    return [_whole_queries(data, *split) for split in _splits_of(data, classes, check_cv(cv))]
 
 
-def _numbered_folds(data: Dataset, classes: np.ndarray | None, count: int) -> list[Split]:
-    """Keep groups whole, or else shuffle and stratify the rows, each with its copies."""
-    ids, groups = sampling_group_ids(data), _groups(data)
-    if np.bincount(_strata(data, classes, ids)).max() < count:  # too few without the copies
-        ids = np.arange(len(data)) if groups is None else renumbered(groups)
-    if groups is not None:
-        return list(GroupKFold(count).split(ids, groups=ids))
-    splitter = (KFold if classes is None else StratifiedKFold)(count, shuffle=True, random_state=0)
-    strata = _strata(data, classes, ids)
-    masks = (np.isin(ids, held) for _, held in splitter.split(strata, strata))
-    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+def _splits_of(data: Dataset, classes: np.ndarray | None, splitter: Any) -> Iterator[Split]:
+    """Ask a splitter, which must see all the rows. On a cluster, the first worker does."""
+    partition, communicator = data._partition, data._partition.communicator
+    whole, route = partition.moved(np.zeros(partition.n_own, np.intp))
+    labels = [None if own is None else route.send(own) for own in (classes, _groups(data))]
+    splits = [] if communicator.rank else list(splitter.split(np.empty((len(data), 0)), *labels))
+
+    def own_rows(rows: Any) -> np.ndarray:
+        uses = np.bincount(np.arange(whole.n_own)[rows], minlength=whole.n_own)
+        return np.arange(partition.n_own).repeat(route.back(uses))
+
+    for number in range(communicator.broadcast(len(splits))):
+        kept, held = splits[number] if splits else ([], [])
+        yield own_rows(kept), own_rows(held)
 
 
-def _strata(data: Dataset, classes: np.ndarray | None, group_ids: np.ndarray) -> np.ndarray:
-    """A class for each set of copies, which is the rarest among them; groups all have one."""
-    strata = np.zeros(group_ids.max() + 1, np.intp)
+def _numbered_folds(data: Dataset, classes: np.ndarray | None, count: int) -> np.ndarray:
+    """Give each row a fold. Groups stay whole, or else rows are dealt by class, with copies."""
+    groups, communicator = sampling_groups(data), data._partition.communicator
+    if groups.n_groups < count:  # too few without the copies
+        groups = _given_groups(data)
+    if not 2 <= count <= groups.n_groups:
+        what = "rows" if _groups(data) is None else "groups"
+        raise ValueError(
+            f"cv must be from 2 to the {groups.n_groups} {what} there are, not {count}."
+        )
+    if _groups(data) is None:
+        return _shuffled(data, _strata(data, classes, groups), groups, 0) % count
+    # Dealing the largest first, back and forth, leaves the folds about equal.
+    sizes = Groups(communicator, groups.ids).sizes()
+    laps, seats = np.divmod(Groups(communicator, -sizes << 31 | groups.ids).numbers(), count)
+    return np.where(laps % 2, count - 1 - seats, seats)
+
+
+def _strata(data: Dataset, classes: np.ndarray | None, groups: RowGroups) -> np.ndarray:
+    """Give each row the rarest class among its copies. The rows of groups all have one."""
     if classes is None or _groups(data) is not None:
-        return strata
-    if len(strata) == len(classes):
+        return np.zeros(len(groups.ids), np.intp)
+    if groups.n_groups == len(data):
         return classes
-    rarest_first = np.argsort(np.bincount(classes)[classes], kind="stable")
-    return classes[rarest_first][np.unique(group_ids[rarest_first], return_index=True)[1]]
+    communicator = data._partition.communicator
+    sizes = Groups(communicator, classes).sizes()
+    return Groups(communicator, groups.ids).least(sizes << 31 | classes) % (1 << 31)
+
+
+def _shuffled(data: Dataset, strata: np.ndarray, groups: RowGroups, seed: int) -> np.ndarray:
+    """Give each row its group's place in an order that is by stratum, and then at random."""
+    keys = strata << 32 | draw(draw(seed, SPLIT_DRAWS), groups.ids)
+    return Groups(data._partition.communicator, keys).numbers()
 
 
 def random_splits(
     data: Dataset, classes: np.ndarray | None, fraction: float, seed: int, count: int
 ) -> list[Split]:
     """Draw up to `count` splits that hold out different rows, but never a whole class."""
-    group_ids = sampling_group_ids(data)
-    strata = _strata(data, classes, group_ids)
-    n_groups = len(strata)
-    order = np.argsort(strata << 32 | draw(draw(seed, SPLIT_DRAWS), np.arange(n_groups)))
-    sizes = np.bincount(strata)
-    places = np.empty(n_groups, np.intp)
-    places[order] = np.arange(n_groups) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    wanted = np.minimum(np.round(sizes * fraction), sizes - 1)
-    turns = np.where(wanted[strata] > 0, places // np.maximum(wanted[strata], 1), -1)
+    groups, communicator = sampling_groups(data), data._partition.communicator
+    strata = _strata(data, classes, groups)
+    own = np.bincount(strata[groups.firsts], minlength=communicator.max(strata) + 1)
+    sizes = communicator.allreduce(own)
+    places = _shuffled(data, strata, groups, seed) - (sizes.cumsum() - sizes)[strata]
+    wanted = np.minimum(np.round(sizes * fraction), sizes - 1).astype(np.intp)
+    turns = np.where(wanted[strata] > 0, places // np.maximum(wanted, 1)[strata], -1)
     # Classes too small to spare a row for every split take turns, so that each has its say.
-    scarce = order[((wanted == 0) & (sizes > 1))[strata[order]]]
-    turns[scarce] = np.arange(len(scarce)) % round(1 / fraction)
-    turn = turns[group_ids]
-    splits = [
-        _whole_queries(data, np.flatnonzero(turn != number), np.flatnonzero(turn == number))
-        for number in range(count)
-    ]
-    return [(kept, held) for kept, held in splits if len(kept) and len(held)]
+    scarce = sizes * ((wanted == 0) & (sizes > 1))
+    rows = np.flatnonzero(scarce[strata])
+    turns[rows] = (places[rows] + (scarce.cumsum() - scarce)[strata[rows]]) % round(1 / fraction)
+    return [split for split in _by_turns(data, turns, count) if has_both(data, *split)]
+
+
+def _by_turns(data: Dataset, turns: np.ndarray, count: int) -> list[Split]:
+    """Make the splits that hold out the rows of each turn."""
+    masks = (turns == number for number in range(count))
+    return [_whole_queries(data, np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]
 
 
 def _groups(data: Dataset) -> np.ndarray | None:
@@ -141,6 +179,6 @@ def _whole_queries(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Split:
     if data.qid is None:
         return kept, held
     _, first, query = np.unique(data.qid, return_index=True, return_inverse=True)
-    sides = np.zeros(len(data), np.int8)
+    sides = np.zeros(len(query), np.int8)
     sides[kept], sides[held] = 1, 2
     return np.flatnonzero(sides[first][query] == 1), np.flatnonzero(sides[first][query] == 2)

@@ -38,8 +38,8 @@ def stopping_metrics(
         entries.append(Metric("relative_loss", prepare, also_stops=True))
     if loss.follows_outliers:
         every = np.hstack([labels.targets, *(context.labels_of(d).targets for d in held_out)])
-        bulks = {k: bulk for k, y in enumerate(loss.device_targets(every)) if (bulk := bulk_of(y))}
-        if bulks:
+        found = (bulk_of(labels.communicator, y) for y in loss.device_targets(every))
+        if bulks := {k: bulk for k, bulk in enumerate(found) if bulk}:
             prepare = functools.partial(_robust_error, bulks)
             entries.append(Metric("robust_error", prepare, also_stops=True))
     return entries
@@ -75,9 +75,7 @@ def _relative_loss(
         own_loss = context.make_loss(own_training)
         (metric,) = choose_metrics("auto", own_loss)
         start = own_loss.best_constants(labels.backend, own_training)
-        own = own_loss.to_device(
-            labels.backend, _one_target(labels.host, k), labels.partition, start
-        )
+        own = own_loss.to_device(labels.backend, _one_target(labels.host, k), start)
         if constants := metric.prepare(own_loss, own)():
             own = own._replace(rows=own.rows._replace(scores=labels.rows.scores[k : k + 1]))
             parts.append((metric.prepare(own_loss, own), constants))

@@ -32,10 +32,8 @@ def surveyed(
     splits_at_random = params.early_stopping and not is_guided
     if not (may_smear or splits_at_random):
         return params
-    labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
-    prior = context.prior
-    base_scores = prior.model.base_scores if prior else loss.best_constants(backend, labels)
-    outputs = steps_by_output(*loss.starting_derivatives(backend, labels, base_scores))
+    start = context.starting_point(backend, loss, labels)
+    outputs = steps_by_output(*loss.starting_derivatives(backend, *start), labels.communicator)
     if splits_at_random:
         warn_if_dependent(data, params, outputs[0])
     if may_smear and any(is_dominated(data, params, steps) for steps in outputs):

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from gbdt_gpu.training.ordered_levels import with_ranks
 from gbdt_gpu.training.resuming import restated
 from gbdt_gpu.training.singletons import without_singletons
 from gbdt_gpu.training.target_encoding import LearnedFeatures
-from gbdt_gpu.training.validation import Validation
+from gbdt_gpu.training.validation import Validation, record
 
 
 class Trainer:
@@ -47,8 +46,7 @@ class Trainer:
         assert data.bins is not None
         bins, earlier, prior = data.bins, context.earlier, context.prior
         metrics = choose_metrics(context.parameters["eval_metric"], loss)
-        labels = replace(labels, offset=loss.link.offset_by_output(labels.offset, loss.n_outputs))
-        base_scores = _base_scores(context, backend, loss, labels)
+        labels, base_scores = context.starting_point(backend, loss, labels)
 
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             return loss.starting_derivatives(backend, labels, base_scores)
@@ -67,12 +65,11 @@ class Trainer:
 
         features = _features(start, loss, context.parameters, directions, learned.unusable)
         X_binned = data._bins_for(backend, start, learned.values)
-        partition = data.store.partition
         self.booster = Booster(
-            backend, X_binned, labels, partition, features, loss, params, start,
+            backend, X_binned, labels, features, loss, params, start,
             prior.model.n_rounds if prior else 0, context.parameters["learning_rate_schedule"],
         )  # fmt: skip
-        self.validation = Validation(context, backend, partition, eval_sets, loss, metrics, start)
+        self.validation = Validation(context, backend, eval_sets, loss, metrics, start)
         self._task, self._params, self._loss = context.task, params, loss
         self.start = start
         own, (adding, measuring) = self.booster.steps(), self.validation.steps(self.booster.latest)
@@ -101,18 +98,7 @@ class Batch:
     def step(self) -> None:
         """Boost one more round of each, and score it."""
         self._loop.boost()
-        for validation in self._validations:
-            validation.record()
-
-
-def _base_scores(
-    context: TrainingContext, backend: Backend, loss: Loss, labels: Labels
-) -> np.ndarray:
-    if context.prior:
-        return context.prior.model.base_scores
-    if (given := context.parameters["initial_score"]) != "auto":
-        return np.full(loss.n_outputs, float(given))
-    return loss.best_constants(backend, labels)
+        record(self._validations)
 
 
 def _starting_model(
@@ -126,7 +112,7 @@ def _starting_model(
     """Make the model that has no trees yet, with bin edges for its derived features too."""
     bin_mapper, max_bins = bins.bin_mapper, bins.settings.max_bins
     if learned.derived:
-        bin_mapper += fit_derived_mapper(learned.values, max_bins, threads)
+        bin_mapper += fit_derived_mapper(learned.values, labels.partition, max_bins, threads)
     uses_offset = labels.offset is not None
     return Model(bins.schema, bin_mapper, loss.link, base_scores, uses_offset, learned.derived)
 

@@ -60,7 +60,7 @@ class VectorLeaves:
 
     def summing(self) -> Step:
         """Bind the summing of the leaves, over all the workers of a cluster."""
-        backend, _, _, partition = self._labels
+        backend, partition = self._labels.backend, self._labels.partition
         own, communicator = self.passes.summing(), partition.communicator
 
         def share_tops(_: Seat) -> Exchanging[None]:

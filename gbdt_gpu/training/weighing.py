@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.losses.metrics import choose_metrics
 from gbdt_gpu.training.context import TrainingContext
 from gbdt_gpu.training.folds import Fold
@@ -24,15 +23,13 @@ def judge_of(
 
     A metric that gives only changes is measured from the scores `near`.
     """
-    ends = np.cumsum([len(fold.held) for fold in folds])[:-1]
+    ends = np.cumsum([fold.held._partition.n_own for fold in folds])[:-1]
     parts = zip(folds, np.split(near, ends, axis=1), strict=True)
     judges = [_fold_judge(context, backend, fold, name, own) for fold, own in parts]
-    communicator = folds[0].kept.store.partition.communicator
 
     def judge(scores: np.ndarray) -> float:
         parts = zip(judges, np.split(scores, ends, axis=1), strict=True)
-        # A user's metric may not give every worker the same value.
-        total = communicator.broadcast(sum(each(own) for each, own in parts))
+        total = sum(each(own) for each, own in parts)
         return math.inf if math.isnan(total) else total
 
     return judge
@@ -44,7 +41,7 @@ def _fold_judge(
     loss, held = context.make_loss(context.labels_of(fold.kept)), context.labels_of(fold.held)
     metrics = choose_metrics(context.parameters["eval_metric"], loss)
     metric = next(metric for metric in metrics if metric.name == name)
-    labels = loss.to_device(backend, held, WholeTable(len(held)), np.zeros(loss.n_outputs))
+    labels = loss.to_device(backend, held, np.zeros(loss.n_outputs))
 
     def place(scores: np.ndarray) -> None:
         labels.rows.scores[:, : len(held)] = backend.upload(np.ascontiguousarray(scores))

@@ -67,7 +67,7 @@ def test_rows_that_no_worker_may_rebuild_stop_the_fit_and_a_checkpoint_resumes_i
 ):
     monkeypatch.setattr("gbdt_gpu.cluster.placing.IDLE_SECONDS", 0.5)
     model, X, y = problem("squared_error", 2000, n_estimators=9, subsample=0.8)
-    victim, path, calls = process_of(client, 1), tmp_path / "checkpoint.gbdt", []
+    victim, path, calls = process_of(client, 0), tmp_path / "checkpoint.gbdt", []
 
     def fatal(y, predicted, weights):
         """Die while the other worker waits for this one's value."""

@@ -214,7 +214,7 @@ def test_cross_validation_by_query():
     binned = cross_val_score(model, Dataset(X, y, qid=qid), y, cv=cv, groups=qid)
     assert routed.min() > 0.8
     np.testing.assert_allclose(binned, routed, atol=0.05)
-    np.testing.assert_array_equal(cross_validate(model, X, y, cv=3, qid=qid).scores, binned)
+    np.testing.assert_array_equal(cross_validate(model, X, y, cv=cv, qid=qid).scores, binned)
 
 
 def simulated_clicks(seed):

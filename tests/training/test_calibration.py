@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gbdt_gpu import Checkpoint, Dataset, GBDTRegressor, load, runtime
+from gbdt_gpu.collectives.partition import WholeTable
 from gbdt_gpu.training.repeated_rows import ending, repeated_rows
 from support import problem, saved_bytes
+from workers import dealt, on_rows
 
 QUICK = {"learning_rate": 0.2}
 BAND = {"loss": "quantile", "quantile": [0.05, 0.95], **QUICK}
@@ -187,11 +189,21 @@ def test_rows_that_the_old_trees_know_do_not_narrow_the_intervals(start):
 @pytest.mark.parametrize("classes", [2, 10**9])
 def test_the_rows_that_a_later_table_repeats(classes):
     y = np.random.default_rng(0).integers(classes, size=(2000, 1))
-    assert repeated_rows(y, ending(y[:900])) == 900
-    assert repeated_rows(y[300:], ending(y[:900])) == 600
-    assert repeated_rows(y[:200], ending(y[:100])) == 100
-    assert repeated_rows(y[900:], ending(y[:900])) == repeated_rows(y, ending(y)) == 0
-    assert repeated_rows(y[:1], ending(y)) == repeated_rows(0 * y, ending(0 * y[:900])) == 0
+
+    def repeated(later, earlier):
+        def find(partition, rows):
+            return repeated_rows(partition, later[rows], ending(WholeTable(len(earlier)), earlier))
+
+        alone = find(WholeTable(len(later)), slice(None))
+        assert on_rows(dealt(len(later), 3, 0), 3, find) == [alone] * 3
+        return alone
+
+    assert repeated(y, y[:900]) == 900
+    assert repeated(y, y[:1100]) == 1100  # across two workers' stretches
+    assert repeated(y[300:], y[:900]) == 600
+    assert repeated(y[:200], y[:100]) == 100
+    assert repeated(y[900:], y[:900]) == repeated(y, y) == 0
+    assert repeated(y[:1], y) == repeated(0 * y, 0 * y[:900]) == 0
 
 
 @pytest.mark.parametrize("seed", [1, 2], ids=["same rows", "new rows"])

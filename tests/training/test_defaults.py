@@ -6,9 +6,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import TimeSeriesSplit
 
-from gbdt_gpu import GBDTClassifier, GBDTRanker, GBDTRegressor, cross_validate, load
-from gbdt_gpu.dataset.bins import category_codes
-from gbdt_gpu.tables import as_source, learn_table
+from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, cross_validate, load
 from gbdt_gpu.training.target_encoding import learn_encodings
 
 
@@ -112,12 +110,11 @@ def test_a_meaningless_column_changes_nothing(levels):
 
 def test_no_target_of_a_rows_own_group_enters_its_encoding():
     X, y = shops(3000, 1)
-    table, units = learn_table(as_source(X)), np.arange(3000) // 3
-    codes = category_codes(table)
+    data, units = Dataset(X), np.arange(3000) // 3
 
     def encoded(y):
         derivatives = (y.mean() - y)[None], np.ones((1, len(y)))
-        return learn_encodings(table.schema, codes.get, units, 0, lambda: derivatives).values[0]
+        return learn_encodings(data, units, 0, *derivatives).values[0]
 
     for unit in (0, 17, 999):
         own, before = units == unit, encoded(y)

@@ -15,7 +15,6 @@ from gbdt_gpu.backends.base import (
     padded,
     tiles,
 )
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.cluster_grower import CpuClusterGrower
 from gbdt_gpu.backends.cpu.grower import CpuGrower
 from gbdt_gpu.backends.cpu.sparse_cluster_grower import CpuSparseClusterGrower
@@ -25,6 +24,7 @@ from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.model.ensemble import Model, first_values, tree_runs
 from gbdt_gpu.tables.derived import Blocks, host_blocks
 from gbdt_gpu.threads import run_tasks
@@ -36,6 +36,7 @@ from gbdt_kernels.cpu.leaf_reductions import choose_digits, move_leaves, reduce_
 from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
+from gbdt_kernels.rules.exact_sums import WORDS
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves
@@ -123,8 +124,10 @@ class CpuBackend(Backend):
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
         return self.step(each_row(loss)(rows, threads=self.threads, work=rows.scores.size))
 
-    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
-        return self.step(sum_rows(metric)(rows, sums, threads=self.threads, work=rows.scores.size))
+    def metric_step(self, metric: Callable[..., Any], rows: Rows) -> tuple[Step, np.ndarray]:
+        sums = np.zeros((self.threads, WORDS), np.int64)
+        call = sum_rows(metric)(rows, sums, threads=self.threads, work=rows.scores.size)
+        return self.step(call), sums
 
     def sampling_step(
         self, chances: np.ndarray, numbers: np.ndarray, grad_hess: np.ndarray, searched: np.ndarray

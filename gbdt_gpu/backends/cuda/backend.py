@@ -8,14 +8,13 @@ import cupy
 import numpy as np
 
 from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.backends.cuda import edges, forests
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.binner import Binner
 from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
 from gbdt_gpu.backends.cuda.grower import CudaGrower
-from gbdt_gpu.backends.cuda.jobs import Job, Jobs, end_to_end
+from gbdt_gpu.backends.cuda.jobs import Job, Jobs, clearing, end_to_end
 from gbdt_gpu.backends.cuda.sparse_cluster_grower import CudaSparseClusterGrower
 from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
@@ -24,6 +23,7 @@ from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.fitting import with_categories
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.derived import Blocks
@@ -33,10 +33,13 @@ from gbdt_kernels.cuda.device import Device, upload, upload_together
 from gbdt_kernels.cuda.growth import FULL_BLOCK, WARP
 from gbdt_kernels.cuda.listed_rows import ListedRows
 from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.rules.exact_sums import WORDS
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import Forest, Rows
+
+SUM_PARTS = 64  # of a metric; see `rows.sum_rows`
 
 
 class CudaBackend(Backend):
@@ -125,9 +128,11 @@ class CudaBackend(Backend):
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
         return self._step(len(rows.weights), Kernel("rows.each_row", loss), rows)
 
-    def metric_step(self, metric: Callable[..., Any], rows: Rows, sums: np.ndarray) -> Step:
-        # There are few threads, so small blocks spread them over the GPU.
-        return self._step(len(sums), Kernel("rows.sum_rows", metric, WARP), rows, fetched=[sums])
+    def metric_step(self, metric: Callable[..., Any], rows: Rows) -> tuple[Step, np.ndarray]:
+        device, sums = self.device, np.zeros((SUM_PARTS, WORDS), np.int64)
+        add = functools.partial(device.over, len(rows.weights), Kernel("rows.sum_rows", metric))
+        job = Job(lambda copy: [clearing(device, copy), add(rows, copy)], fetched=[sums])
+        return Jobs(device, [job]), sums
 
     def sampling_step(
         self, chances: np.ndarray, numbers: Array, grad_hess: Array, searched: Array

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import RowPartition
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.dataset.bins import Bins, BinSettings
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, Table, read_table
@@ -49,7 +49,7 @@ class Store(ABC):
     ) -> Bins:
         """Learn a schema and bin edges from `rows`, or from all if it is None, and bin every row.
 
-        A subset learns from its own rows alone.
+        A subset learns from its own rows alone. On a cluster, `rows` are this worker's.
         """
 
     @abstractmethod
@@ -96,16 +96,11 @@ class Store(ABC):
         """About how many cells or entries this process holds."""
         return self.partition.n_rows * self.n_columns // self.partition.communicator.size
 
-    def with_whole_queries(self, qid: np.ndarray | None) -> Self:
-        """Put each query's rows in one process."""
-        return self
-
-    def subset(self, rows: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Select some rows, and say where this process's are among those that it held."""
+    def subset(self, rows: np.ndarray) -> Self:
+        """Select some of this process's rows."""
         other = copy.copy(self)
-        other.partition, own = self.partition.subset(rows)
-        other._picked = own if self._picked is None else self._picked[own]
-        return other, own
+        other.partition, other._picked = self.partition.subset(rows), self._in_source(rows)
+        return other
 
 
 def within(ordered: np.ndarray, start: int, source: Source) -> np.ndarray:

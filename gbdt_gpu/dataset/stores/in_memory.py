@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.partition import WholeTable
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes
 from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.model.ensemble import Model
@@ -43,9 +43,9 @@ class TableStore(Store):
     def read_bins(self, backend: Backend, model: Model) -> Array:
         """Read only the span of the source that holds these rows."""
         table, rows = read_table(self._source, model.schema), self._picked
-        span = (
-            slice(0, table.n_rows) if rows is None else slice(int(rows.min()), int(rows.max()) + 1)
-        )
+        span = slice(0, table.n_rows)
+        if rows is not None:  # a worker's share may be empty
+            span = slice(int(rows.min()), int(rows.max()) + 1) if len(rows) else slice(0, 1)
         X_binned = self._bin(backend, table, span, model.bin_mapper, model.derived)
         return X_binned if rows is None else backend.take_rows(X_binned, rows - span.start)
 

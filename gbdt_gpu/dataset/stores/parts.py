@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.binning.fitting import cut_sample, is_sampled, sample_rows
+from gbdt_gpu.binning.fitting import cut_sample
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.dataset.stores.base import within
@@ -27,23 +27,22 @@ def among(
 def samples(
     parts: Iterable[tuple[int, Source]],
     schema: Schema,
-    n_rows: int,
+    sample: np.ndarray,
     rows: np.ndarray | None,
-    levels: Levels,
+    levels: Levels | None,
     threads: int,
 ) -> Iterator[tuple[Table, np.ndarray]]:
-    """Yield each part that has some of the sample of `rows`, with their positions in it.
+    """Yield each part that has some of a rising `sample` of `rows`, with their positions in it.
 
-    If the sample leaves any of `rows` out, `levels` reads them all on the way.
+    Any `levels` read all of `rows` on the way.
     """
-    sample = np.sort(np.r_[sample_rows(n_rows, rows)])
     ordered = None if rows is None else np.sort(rows)
     for start, source in parts:
         used = None if ordered is None else within(ordered, start, source)
         if used is not None and not len(used):
             continue
         table = read_table(source, schema)
-        if is_sampled(n_rows, rows):
+        if levels:
             levels.read(table, used, threads)
         if len(sampled := within(sample, start, source)):
             yield table, sampled

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.communicator import Communicator
-from gbdt_gpu.binning.fitting import is_sampled, sample_rows, with_category_edges
+from gbdt_gpu.binning.fitting import with_category_edges
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.binning.sparse_edges import ColumnValues
@@ -68,9 +68,9 @@ class SparseShard(Shard):
             for source, own in among(self._parts.items(), rows):
                 yield ColumnValues.of(read_table(source, schema), own)
 
-        sample = np.r_[sample_rows(self.partition.n_rows, rows)]
+        sample, leaves_some_out = self._sample(rows)
         values = self._scattered(reduce(add, by_part(sample)))
-        if is_sampled(self.partition.n_rows, rows):
+        if leaves_some_out:
             distinct = reduce(lambda so_far, more: (more + so_far).distinct(), by_part(rows))
             values += self._scattered(distinct).levels()
         edges = reduce(add, self._communicator.allgather(values.cut(max_bins)))
@@ -94,7 +94,7 @@ class SparseShard(Shard):
         none = binned(read_table(as_source(csr_array((1, self.n_columns))), schema), 0)
         by_row = [binned(table, table.n_rows).codes.tocsr() for table in tables]
         codes = vstack([none.codes.tocsr(), *by_row])
-        return none.with_codes(codes if self._regrouped is self._home else self._fetched(codes))
+        return none.with_codes(self._fetched(codes) if self._route else codes)
 
     def _fetched(self, codes: csr_array) -> csr_array:
         """As `_regroup`, for compressed rows: ask each worker for those that train here."""

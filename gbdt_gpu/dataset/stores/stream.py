@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.binning.fitting import is_sampled
+from gbdt_gpu.binning.fitting import is_sampled, sample_rows
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
+from gbdt_gpu.collectives.partition import WholeTable
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Reading, Store
 from gbdt_gpu.dataset.stores.parts import among, bin_into, cut_floats, floats_of, samples
@@ -68,12 +68,12 @@ class Stream(Store):
     ) -> BinMapper:
         """Find the edges a few columns at a time: a wide table's sample may be most of it."""
         groups, spool = spans(self.n_columns, COLUMNS_AT_ONCE), Spool()
-        levels = Levels(self.n_columns)
-        parts = self._numbered_parts()
-        for table, sample in samples(parts, schema, self._all_rows, rows, levels, threads):
+        levels = Levels(self.n_columns) if is_sampled(self._all_rows, rows) else None
+        parts, drawn = self._numbered_parts(), np.sort(np.r_[sample_rows(self._all_rows, rows)])
+        for table, sample in samples(parts, schema, drawn, rows, levels, threads):
             for group in groups:
                 spool.append(floats_of(table, sample, group))
-        if is_sampled(self._all_rows, rows):
+        if levels:
             found = levels.values()
             for group in groups:
                 spool.append(found[group])

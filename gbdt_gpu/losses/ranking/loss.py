@@ -39,20 +39,12 @@ class Pairs:
     normalize: bool = False
     equal_pairs: bool = False
 
-    def to_device(
-        self, backend: Backend, query_groups: QueryGroups, part: DeviceLabels | None = None
-    ) -> Queries:
-        """Upload the queries: all of `query_groups`, or the `part` that is this process's."""
+    def to_device(self, backend: Backend, query_groups: QueryGroups) -> Queries:
         gains, depth, normalize = query_groups.grades, None, False
         if self.by_ndcg:
             depth, normalize = self.truncation, self.normalize
             gains, _ = query_groups.shares_of_ideal(
                 label_gains(query_groups.labels, self.label_gain), depth
-            )
-        if part and part.partition.is_distributed:
-            gains, query_groups = (
-                gains[part.partition.rows],
-                QueryGroups(part.host, query_groups.longest, part.host.tie_keys),
             )
         return query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
 
@@ -68,7 +60,7 @@ class RankingLoss(Loss):
         super().__init__(labels)
         self._pairs, self._query_groups = pairs, QueryGroups(labels, tie_keys=labels.tie_keys)
         if labels.positions is not None:
-            self.state = {"position_bias": [0.0] * (labels.positions.max() + 1)}
+            self.state = {"position_bias": [0.0] * (labels.communicator.max(labels.positions) + 1)}
 
     def best_constants(self, backend: Backend, labels: Labels) -> np.ndarray:
         return np.zeros(1)  # only differences count
@@ -99,7 +91,7 @@ class RankingLoss(Loss):
 
     def gradient_step(self, labels: DeviceLabels) -> Step:
         backend, rows, positions = labels.backend, labels.rows, self._positions(labels)
-        queries = self._pairs.to_device(backend, self._query_groups, labels)
+        queries = self._pairs.to_device(backend, self._query_groups)
         scores = rows.scores[0] if positions is None else rows.scores[0].copy()
         pairs = [backend.pairs_step(self._pairs.rule, queries, scores, rows)]
         pairs *= len(queries.rows) > 0  # a worker may hold none

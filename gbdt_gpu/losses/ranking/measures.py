@@ -11,6 +11,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import log
+from gbdt_gpu.collectives.statistics import exact_sum
 from gbdt_gpu.losses.ranking.queries import QueryGroups, label_gains
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
@@ -22,21 +23,28 @@ Gains = Sequence[float] | None  # the worth of each label, for the metrics that 
 UNIT = 2.0**60  # terms are added as integers, so that their order does not matter
 
 
-def _total(terms: Array) -> float:
-    return int(terms.astype(np.int64).sum()) / UNIT
+def _weighing(query_groups: QueryGroups, given: np.ndarray) -> tuple[np.ndarray, RankingMeasure]:
+    """Each query's share of UNIT, and the function that totals the terms of every worker.
 
+    The queries that are marked as `given` count in full.
+    """
+    communicator, weights = query_groups.communicator, query_groups.weights
+    whole, part = exact_sum(communicator, np.array([weights, weights * given])).tolist()
 
-def _shares(query_groups: QueryGroups) -> np.ndarray:
-    return query_groups.weights / query_groups.weights.sum()
+    def total(terms: Array) -> float:
+        return communicator.count(terms.astype(np.int64).sum()) / UNIT + part / whole
+
+    return weights / whole * UNIT, total
 
 
 def _rank_with_ties(
     backend: Backend, queries: Queries, scores: Array, opens_query: Array
 ) -> tuple[Array, Array]:
     """Rank the rows, and give each place the first place of its tie and the one past the last."""
-    backend.rank(queries, scores)
     count, opens = len(queries.rows), opens_query.copy()
-    opens[1:count] |= queries.ranked_scores[1:count] != queries.ranked_scores[: count - 1]
+    if count:  # a worker may hold none
+        backend.rank(queries, scores)
+        opens[1:count] |= queries.ranked_scores[1:count] != queries.ranked_scores[: count - 1]
     bounds, tie = backend.xp.arange(count + 1)[opens], opens[:count].cumsum()
     return bounds[tie - 1], bounds[tie]
 
@@ -51,17 +59,18 @@ def ndcg(
 ) -> RankingMeasure:
     """Normalised discounted cumulative gain. A query with nothing to gain counts as 1."""
     gains, hopeless = query_groups.shares_of_ideal(label_gains(query_groups.labels, label_gain), k)
-    queries, shares = query_groups.to_device(backend, gains), _shares(query_groups)
+    queries = query_groups.to_device(backend, gains)
+    shares, total = _weighing(query_groups, hopeless)
     by_rank = query_groups.discounts * (np.arange(len(query_groups.discounts)) < (k or np.inf))
     above = backend.upload(np.cumulative_sum(by_rank, include_initial=True))
-    worth = backend.upload(gains * shares[query_groups.query_of_row] * UNIT)
+    worth = backend.upload(gains * shares[query_groups.query_of_row])
     top = backend.upload(query_groups.starts[query_groups.query_of])
-    opens, given = _opens_query(backend, query_groups), shares[hopeless].sum()
+    opens = _opens_query(backend, query_groups)
 
     def measure(scores: Array) -> float:
         start, stop = _rank_with_ties(backend, queries, scores, opens)
         discounts = (above[stop - top] - above[start - top]) / (stop - start)
-        return _total(worth[queries.ranked] * discounts) + float(given)
+        return total(worth[queries.ranked] * discounts)
 
     return measure
 
@@ -88,11 +97,12 @@ def _of_relevant(
     """
     relevant = (query_groups.labels > 0).astype(np.int64)
     counts = np.bincount(query_groups.query_of_row, relevant).astype(np.int64)
-    queries, shares = query_groups.to_device(backend, relevant), _shares(query_groups)
-    scale = (shares / among(np.maximum(counts, 1)) * UNIT)[query_groups.query_of]
+    queries = query_groups.to_device(backend, relevant)
+    shares, total = _weighing(query_groups, counts == 0)
+    scale = (shares / among(np.maximum(counts, 1)))[query_groups.query_of]
     worth = backend.upload((query_groups.cut_discounts(k) > 0) * scale / (query_groups.ranks + 1))
     earlier = backend.upload((np.cumsum(counts) - counts)[query_groups.query_of])
-    by_row, given = backend.upload(relevant), shares[counts == 0].sum()
+    by_row = backend.upload(relevant)
     opens, places = _opens_query(backend, query_groups), backend.xp.arange(len(relevant))
 
     def measure(scores: Array) -> float:
@@ -101,7 +111,7 @@ def _of_relevant(
         so_far = hits.cumsum()
         before = so_far[start] - hits[start]
         tie = _Tie(stop - start, so_far[stop - 1] - before, places - start, before - earlier)
-        return _total(tie.relevant / tie.size * term(tie) * worth) + float(given)
+        return total(tie.relevant / tie.size * term(tie) * worth)
 
     return measure
 
@@ -112,7 +122,7 @@ def mean_average_precision(
     def found_so_far(tie: _Tie) -> Array:
         return tie.found + 1 + tie.ahead * (tie.relevant - 1) / backend.xp.maximum(tie.size - 1, 1)
 
-    most = k or len(query_groups.rows)
+    most = k or query_groups.longest
     return _of_relevant(backend, query_groups, k, found_so_far, lambda n: np.minimum(n, most))
 
 
@@ -143,12 +153,13 @@ def pairwise_accuracy(
     queries = query_groups.to_device(backend, query_groups.grades, k)
 
     def measure(scores: Array) -> float:
-        backend.rank(queries, scores)
-        backend.sum_pairs(rules.concordance, queries)
-        twice_right = backend.download(queries.totals)
+        if len(queries.rows):
+            backend.rank(queries, scores)
+            backend.sum_pairs(rules.concordance, queries)
         reached = backend.download(queries.sums[H].cumsum()[queries.starts[1:] - 1])
-        twice_all = (np.diff(reached, prepend=0) * query_groups.weights).sum()
-        return float((twice_right * query_groups.weights).sum() / twice_all) if twice_all else 1.0
+        twice = np.array([backend.download(queries.totals), np.diff(reached, prepend=0)])
+        right, in_all = exact_sum(query_groups.communicator, twice * query_groups.weights)
+        return float(right / in_all) if in_all else 1.0
 
     return measure
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.cpu.backend import exp, log
+from gbdt_gpu.collectives.groups import distinct
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules.draws import draw
@@ -29,45 +30,43 @@ def label_gains(labels: np.ndarray, table: Sequence[float] | None) -> np.ndarray
 
 
 class QueryGroups:
-    """Rows grouped by query. A row's *place* is by query, and then as its ties are broken."""
+    """This process's rows by query. A row's *place* is by query, then as its ties are broken."""
 
-    def __init__(
-        self, labels: Labels, longest: int | None = None, tie_keys: np.ndarray | None = None
-    ) -> None:
-        """`longest` is the most rows in a query, if these are only some of the queries.
-
-        Ties go by the rows' 32-bit `tie_keys`, or else by the order given.
-        """
+    def __init__(self, labels: Labels, tie_keys: np.ndarray | None = None) -> None:
+        """Ties go by the rows' 32-bit `tie_keys`, or else by the order given."""
         assert labels.queries is not None
-        self._source, self.labels, self.query_of_row = labels, labels.targets[0], labels.queries
-        self.sizes = np.bincount(labels.queries)
-        self.longest = longest or int(self.sizes.max())
+        self._source, self.communicator = labels, labels.communicator
+        self.labels = labels.targets[0]
+        self._numbers, queries = distinct(labels.queries)  # among every worker's queries, and here
+        self.query_of_row, self.sizes = queries, np.bincount(queries)
+        self.longest = int(self.communicator.max(self.sizes))
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
-        order = labels.queries if tie_keys is None else labels.queries << 32 | tie_keys
+        order = queries if tie_keys is None else queries << 32 | tie_keys
         self.rows = np.argsort(order, kind="stable")
-        self.query_of = labels.queries[self.rows]
+        self.query_of = queries[self.rows]
         self.ranks = np.arange(len(self.rows)) - self.starts[self.query_of]
         self.discounts = log(2.0) / log(np.arange(self.longest + PLACE_PADDING) + 2.0)
         self.weights = np.ones(len(self.sizes))
         if labels.weights is not None:
             self.weights = labels.weights[self.rows[self.starts[:-1]]]
-            if (differing := labels.weights != self.weights[labels.queries]).any():
+            differs = labels.weights != self.weights[queries]
+            if differing := self.communicator.count(differs.sum()):
                 raise ValueError(
                     "sample_weight must be the same for the rows of a query, or 0 to leave a row "
-                    f"out, but it differs for {differing.sum()} of the rows."
+                    f"out, but it differs for {differing} of the rows."
                 )
 
     @cached_property
     def grades(self) -> np.ndarray:
         """Small integers in the order of the labels."""
-        distinct = np.unique(self.labels)
-        return np.searchsorted(distinct, self.labels)
+        return np.searchsorted(np.unique(self.labels), self.labels)
 
     def shuffled(self) -> "QueryGroups":
         """The same queries, with their labels in a random order that owes nothing to the rows'."""
         tie_keys = np.empty(len(self.rows), np.int64)
-        tie_keys[np.lexsort((self.grades, self.query_of_row))] = draw(0, np.arange(len(self.rows)))
-        return QueryGroups(self._source, self.longest, tie_keys)
+        draws = draw(draw(0, self._numbers[self.query_of]), self.ranks)
+        tie_keys[np.lexsort((self.grades, self.query_of_row))] = draws
+        return QueryGroups(self._source, tie_keys)
 
     def cut_discounts(self, depth: int | None) -> np.ndarray:
         """DCG's discount at each place, with 0 past the first `depth` of a query."""
@@ -77,7 +76,7 @@ class QueryGroups:
         self, gains: np.ndarray, depth: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's gain over its query's best DCG, and which queries have nothing to gain."""
-        best_first = np.argsort(self.query_of_row * (self.grades.max() + 1) - self.grades)
+        best_first = np.argsort(self.query_of_row * (self.grades.max(initial=0) + 1) - self.grades)
         ideal = np.bincount(self.query_of, gains[best_first] * self.cut_discounts(depth))
         return gains / np.where(ideal > 0, ideal, 1.0)[self.query_of_row], ideal == 0
 

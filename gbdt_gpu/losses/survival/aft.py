@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends import Backend, open_backend
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import log
+from gbdt_gpu.collectives.partition import Sample
 from gbdt_gpu.losses.base import DegenerateLabels, Measure, RowMean
 from gbdt_gpu.losses.calibration import HeldOut
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
@@ -36,7 +36,7 @@ class AcceleratedFailureTime(SurvivalLoss):
 
     def __init__(self, labels: Labels, distribution: str, scale: float | str) -> None:
         super().__init__(labels)
-        if not labels.targets[0].any():
+        if not labels.communicator.any(labels.targets[0]):
             raise DegenerateLabels("y has no time above 0 that a row is known to have reached.")
         self._distribution, self.finds_scale = distribution, isinstance(scale, str)
         self.use_scale(1.0 if isinstance(scale, str) else float(scale))
@@ -90,7 +90,7 @@ class AcceleratedFailureTime(SurvivalLoss):
         """Find the shift of these scores, and the scale, at which the loss is least."""
         _, sample = sampled(replace(labels, offset=scores[:, None], start_scores=None))
         with open_backend("cpu", 1) as host:
-            placed = self.to_device(host, sample, WholeTable(len(sample)), np.zeros(1))
+            placed = self.to_device(host, sample, np.zeros(1))
             mean = RowMean(rules.aft_value, placed)
 
             def loss(shift: float, scale: float) -> float:
@@ -105,14 +105,17 @@ class AcceleratedFailureTime(SurvivalLoss):
         return point
 
 
-def sampled(labels: Labels) -> tuple[np.ndarray, Labels]:
+def sampled(labels: Labels) -> tuple[Sample, Labels]:
     """Draw rows, with all the events if they are rare. Return them, and their reweighted labels."""
-    if len(labels) <= 2 * SAMPLE_ROWS:
-        return np.arange(len(labels)), labels
+    if labels.n_rows <= 2 * SAMPLE_ROWS:
+        rows = Sample(labels.partition, np.arange(len(labels)))
+        return rows, labels.moved(rows.of)
     is_open = np.isinf(labels.targets[1]).astype(np.intp)
-    chances = (SAMPLE_ROWS / np.bincount(is_open).clip(min=SAMPLE_ROWS))[is_open]
-    rows = np.flatnonzero(draw(draw(0, SAMPLE_DRAWS), np.arange(len(labels))) < chances * DRAWS)
-    sample, factors = labels[rows], chances.min() / chances[rows]
+    counts = labels.communicator.allreduce(np.bincount(is_open, minlength=2))
+    chances = SAMPLE_ROWS / counts.clip(min=SAMPLE_ROWS)
+    drawn = labels.partition.drawn(draw(0, SAMPLE_DRAWS), chances[is_open] * DRAWS)
+    rows = Sample(labels.partition, drawn)
+    sample, factors = labels.moved(rows.of), chances.min() / chances[rows.of(is_open)]
     weights = factors if sample.weights is None else factors * sample.weights
     return rows, replace(sample, weights=weights)
 

@@ -32,12 +32,12 @@ class SurvivalLoss(Loss):
 
 
 def require_events(labels: Labels) -> None:
-    if np.isinf(labels.targets[1]).all():
+    if not labels.communicator.any(np.isfinite(labels.targets[1])):
         raise DegenerateLabels("y has no event: every row is right-censored.")
 
 
 def _concordance(loss: Loss, labels: DeviceLabels) -> Measure:
     backend, host = labels.backend, labels.host
-    concordance = Concordance(host.targets, host.weights)
+    concordance = Concordance(host.targets, host.weights, host.communicator)
     scores = labels.as_given(labels.rows.scores)
     return lambda: concordance(risks(loss.link, backend.download(scores)))

@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from gbdt_gpu.collectives.partition import RowGroups, Sample
 from gbdt_gpu.dataset.bins import Bins
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.derived_bins import Sampled
@@ -56,7 +57,7 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class LearnerInputs:
-    """One model's training rows. Every worker of a cluster sees all of them here."""
+    """One model's training rows. On a cluster, every worker has the whole of any sample."""
 
     context: TrainingContext
     params: ResolvedParams
@@ -79,26 +80,22 @@ class LearnerInputs:
         return self.starting_derivatives()
 
     @_cached
-    def group_ids(self) -> np.ndarray:
+    def row_groups(self) -> RowGroups:
         """The sets of rows that must not see each other's targets."""
-        return splits.sampling_group_ids(self.data)
+        return splits.sampling_groups(self.data)
 
-    def folds_of(self, rows: np.ndarray) -> np.ndarray:
+    def folds_of(self, rows: Sample) -> np.ndarray:
         """Deal some rows into FOLDS folds, with each group whole."""
-        return draw(draw(0, FOLD_DRAWS), self.group_ids[rows]) % FOLDS
+        return draw(draw(0, FOLD_DRAWS), rows.of(self.row_groups.ids)) % FOLDS
 
-    def targets(self, rows: np.ndarray, label: str) -> Targets:
+    def targets(self, rows: Sample, label: str) -> Targets:
         """Some rows' Newton steps for the outputs that weigh most, scaled to a size of 1."""
-        g, h = (each[:, rows] for each in self.derivatives)
+        g, h = map(rows.of, self.derivatives)
         weights = h.sum(axis=0) + 1e-30
         weights /= weights.mean()
         steps = -g[heaviest_outputs(h)] / weights
         steps /= np.maximum(np.sqrt((steps * steps * weights).mean(axis=1, keepdims=True)), 1e-300)
         return Targets(steps, weights, labels_by_output(label, h))
-
-    def codes(self, column: int) -> np.ndarray:
-        """Every row's code in a categorical column."""
-        return self.data.store.partition.gather(self.bins.codes[column])
 
     @_cached
     def groups(self) -> np.ndarray:
@@ -130,15 +127,15 @@ class LearnerInputs:
         return columns[[len(self.schema.columns[c].categories) <= MOST_LEVELS for c in columns]]
 
     @_cached
-    def sample(self) -> "Sample":
-        return Sample(self)
+    def sample(self) -> "SampleInputs":
+        return SampleInputs(self)
 
     def learned(
-        self, features: Sequence[Derived], rows: np.ndarray, values: np.ndarray
+        self, features: Sequence[Derived], rows: Sample, values: np.ndarray
     ) -> LearnedFeatures:
         """Some features, with the `values` [feature, row] that trees are to see in these rows."""
         if len(rows) == len(self.data):
-            return LearnedFeatures(tuple(features), tuple(values))
+            return LearnedFeatures(tuple(features), tuple(values[:, rows.partition.rows]))
         return LearnedFeatures(tuple(features), tuple(Sampled(rows, own) for own in values))
 
     def as_computed(self, features: Sequence[Derived]) -> LearnedFeatures:
@@ -148,12 +145,12 @@ class LearnerInputs:
         )
 
 
-class Sample(Inputs):
+class SampleInputs(Inputs):
     """At most about SAMPLE_ROWS of the training rows, which bounds what a learner costs."""
 
     def __init__(self, inputs: LearnerInputs) -> None:
         self._inputs, count = inputs, len(inputs.data)
-        self.rows = drawn_rows(count, SAMPLE_ROWS / count)
+        self.rows = drawn_rows(inputs.data._partition, SAMPLE_ROWS / count)
         self.n_rows = len(self.rows)
         self._read: dict[int, np.ndarray] = {}
 
@@ -164,7 +161,7 @@ class Sample(Inputs):
     @_cached
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         g, h = self._inputs.derivatives
-        return g[:, self.rows], h[:, self.rows]
+        return self.rows.of(g), self.rows.of(h)
 
     @_cached
     def outputs(self) -> list[Steps]:
@@ -173,9 +170,10 @@ class Sample(Inputs):
 
     def floats(self, columns: np.ndarray) -> np.ndarray:
         inputs, wanted = self._inputs, sorted(set(columns.tolist()).difference(self._read))
-        self._read |= {c: inputs.codes(c)[self.rows] for c in wanted if c in inputs.bins.codes}
+        codes = inputs.bins.codes
+        self._read |= {c: self.rows.of(codes[c]) for c in wanted if c in codes}
         if numeric := [c for c in wanted if c not in self._read]:
-            store, _ = inputs.data.store.subset(self.rows)
+            store = inputs.data.store.subset(self.rows.positions)
             copies = Derivations(inputs.schema, [ColumnCopy((c,)) for c in numeric])
             own = store.compute(Reading(inputs.schema, copies, len(copies)), inputs.threads)
             self._read.update(zip(numeric, store.partition.gather(own), strict=True))

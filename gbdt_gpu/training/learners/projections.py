@@ -49,7 +49,7 @@ def _targets(inputs: LearnerInputs) -> Targets:
     targets = inputs.targets(inputs.sample.rows, "linear")
     if _has_many_classes(inputs):
         assert inputs.data.y is not None
-        classes = inputs.data.y[inputs.sample.rows, 0].astype(np.intp)
+        classes = inputs.sample.rows.of(inputs.data.y[:, 0]).astype(np.intp)
         counts = np.bincount(classes)
         chosen = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
         chosen = chosen[counts[chosen] > 0]

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from gbdt_gpu.collectives.groups import distinct
+from gbdt_gpu.collectives.partition import Sample
 from gbdt_gpu.tables import Column
 from gbdt_gpu.tables.derived import TextFeature
 from gbdt_gpu.tables.derived.inputs import texts_of
@@ -66,22 +68,25 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     own = inputs.schema.columns[column]
     if not _is_text(own):
         return LearnedFeatures()
-    codes = inputs.codes(column)
-    counts = np.bincount(codes[codes >= 0], minlength=1)
+    codes, partition = inputs.bins.codes[column], inputs.data._partition
+    counts = np.bincount(codes[codes >= 0], minlength=len(own.categories))
+    counts = partition.communicator.allreduce(counts)
     if counts[counts < RARE].sum() < max(LEAST_NOVEL * counts.sum(), 1):
         return LearnedFeatures()
     length = float(np.mean(list(map(len, _glance(own)))))
     characters = length <= SHORT
     most = min(MOST_ROWS, MOST_TOKENS / (length * (2 if characters else 1 / 3)))
-    drawn = drawn_rows(len(codes), most / counts.sum())
-    rows = drawn[is_present := codes[drawn] >= 0]
-    places, texts = texts_of(codes[rows], own.categories)
+    drawn = drawn_rows(partition, most / counts.sum())
+    rows = Sample(partition, drawn.positions[codes[drawn.positions] >= 0])
+    codes, group_ids = drawn.of(codes), drawn.of(inputs.row_groups.ids)
+    is_present = codes >= 0
+    places, texts = texts_of(codes[is_present], own.categories)
     tokens = _joined([tokenize(texts[run], characters) for run in in_runs(texts)])
     corpus, targets = _Corpus(tokens, places), inputs.targets(rows, "text")
     if not len(corpus.hashes):
         return LearnedFeatures()
     weights, unseen = corpus.scores(targets, inputs.folds_of(rows))
-    useful = np.flatnonzero(_evidence(unseen, targets, inputs.group_ids[rows]) >= LEAST_EVIDENCE)
+    useful = np.flatnonzero(_evidence(unseen, targets, group_ids[is_present]) >= LEAST_EVIDENCE)
     if not len(useful):
         return LearnedFeatures()
 
@@ -95,7 +100,7 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     values = np.full((len(derived), len(drawn)), np.nan)
     values[: len(useful), is_present] = np.where(tokens.word_counts[places], unseen[useful], np.nan)
     values[len(useful) :, is_present] = measurer(derived[len(useful) :])(tokens)[:, places]
-    values[:, _hidden(codes[drawn], counts, inputs.group_ids[drawn])] = np.nan
+    values[:, _hidden(codes, counts, group_ids)] = np.nan
     return inputs.learned(derived, drawn, values)
 
 
@@ -118,7 +123,8 @@ def _joined(runs: list[Tokens]) -> Tokens:
 def _evidence(scores: np.ndarray, targets: Targets, group_ids: np.ndarray) -> np.ndarray:
     """How clearly each score [target, row] agrees with its target, in standard errors."""
     agreement = (scores - scores.mean(axis=1, keepdims=True)) * targets.pulls()
-    by_group = np.array([np.bincount(group_ids, own) for own in agreement])
+    _, groups = distinct(group_ids)
+    by_group = np.array([np.bincount(groups, own) for own in agreement])
     return by_group.sum(axis=1) / np.sqrt((by_group * by_group).sum(axis=1) + 1e-300)
 
 

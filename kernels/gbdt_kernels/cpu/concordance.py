@@ -5,8 +5,8 @@ from gbdt_kernels.rules.primitives import Array, rule
 
 
 @rule
-def _weight_up_to(tree: Array, rank: int) -> float:
-    total = 0.0
+def _weight_up_to(tree: Array, rank: int) -> int:
+    total = 0
     while rank > 0:
         total += tree[rank]
         rank &= rank - 1
@@ -14,23 +14,21 @@ def _weight_up_to(tree: Array, rank: int) -> float:
 
 
 @kernel
-def discordant_weight(
-    by_end: Array, by_start: Array, ended: Array, ranks: Array, weights: Array, tree: Array
-) -> float:
-    """Weigh the pairs in which the earlier row has the lower risk. A tie counts half.
+def add_discordant(
+    ranks: Array, weights: Array, ended: Array, bounds: Array, tree: Array, found: Array
+) -> None:
+    """Add to each later row twice the weight of earlier ones of lower risk. A tie counts half.
 
-    Row `by_start[k]` is known to outlast the first `ended[k]` rows of `by_end`. `ranks` order the
-    risks from 1, and `tree` is zeros with room for a Fenwick tree over them.
+    The earlier rows come in the order of their ends, with integer weights, and `ranks` that order
+    their risks from 1. The later row `k` outlasts the first `ended[k]` of them. Its risk exceeds
+    the rank `bounds[0, k]`, and reaches `bounds[1, k]`. `tree` is zeros, for a Fenwick tree.
     """
-    total, entered = 0.0, 0
-    for k in range(len(by_start)):
+    entered = 0
+    for k in range(len(ended)):
         while entered < ended[k]:
-            rank, weight = ranks[by_end[entered]], weights[by_end[entered]]
+            rank = ranks[entered]
             while rank < len(tree):
-                tree[rank] += weight
+                tree[rank] += weights[entered]
                 rank += rank & -rank
             entered += 1
-        row = by_start[k]
-        lower = _weight_up_to(tree, ranks[row] - 1) + _weight_up_to(tree, ranks[row])
-        total += weights[row] * lower
-    return total / 2
+        found[k] += _weight_up_to(tree, bounds[0, k]) + _weight_up_to(tree, bounds[1, k])

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from numpy import float32, int64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.exact_sums import add_to
 from gbdt_kernels.cpu.jobs import Call, bound
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
-from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
+from gbdt_kernels.rules.metrics import weighted
 from gbdt_kernels.rules.primitives import Array, Number, cast, named_after, rule
 from gbdt_kernels.rules.records import ROW_PADDING, G, H, Rows
 
@@ -41,20 +42,22 @@ def each_row(loss: Callable[[Rows, Number], None]) -> Callable[..., Call]:
 
 @functools.cache
 def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[..., Call]:
-    """A kernel that writes the partial sums of a rule of `metrics`, times the weights."""
+    """A kernel that sums a rule of `metrics` times the weights, into words [part, WORDS]."""
 
     def total_part(part: int, parts: int, rows: Rows, sums: Array) -> None:
-        start, stop = span_of_part(len(sums), part, parts, ROW_PADDING)
+        start, stop = span_of_part(len(rows.weights), part, parts, ROW_PADDING)
         for first in range(start, stop, WIDTH):
-            sums[lanes(first, WIDTH)] = 0.0
-        for lap in range(0, len(rows.weights), PARTIAL_SUMS):
-            for first in range(start, min(stop, len(rows.weights) - lap), WIDTH):
-                at, own = lanes(lap + first, WIDTH), lanes(first, WIDTH)
-                if count_true(rows.weights[at] > float32(0)):  # a small set is much padding
-                    sums[own] = sums[own] + weighted(rows, at, metric(rows, at))
+            at = lanes(first, WIDTH)
+            if count_true(rows.weights[at] > float32(0)):  # a small set is much padding
+                terms = weighted(rows, at, metric(rows, at))
+                for lane in range(WIDTH):
+                    add_to(sums[part], terms[lane])
 
     def total(thread_pool: Array, rows: Rows, sums: Array) -> None:
-        parts = parts_for(thread_pool, rows.scores.size, ROWS_PER_PART)
+        for part in range(len(sums)):
+            for word in range(sums.shape[1]):
+                sums[part, word] = 0
+        parts = min(parts_for(thread_pool, rows.scores.size, ROWS_PER_PART), len(sums))
         in_parallel(thread_pool, parts, bind(total_part, (rows, sums)))
 
     routine(named_after(metric, total_part))

@@ -11,9 +11,10 @@ def running_steps(
     """Give each row its category's Newton step over the rows of the earlier runs alone.
 
     A run ends at each of `stops`. The step is from those rows' own mean, so it owes nothing to
-    later ones. `sums` [category, gradient or hessian] starts at zero and ends with the totals.
+    later ones. `sums` [category, gradient or hessian] starts with the integer sums of any rows
+    before these, and its last line is over all the categories.
     """
-    all_g = all_h = 0.0
+    all_g, all_h = sums[-1, 0], sums[-1, 1]
     start = 0
     for stop in stops:
         mean = all_g / all_h if all_h > 0 else 0.0

@@ -5,13 +5,14 @@ from typing import Any
 
 from numpy import float64
 
-from gbdt_kernels.cuda.buffers import local_array, shared_array
+from gbdt_kernels.cuda.buffers import atomic_add, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.rules.elementary import exp64
+from gbdt_kernels.rules.exact_sums import digits
 from gbdt_kernels.rules.gradient_sampling import reweighted
-from gbdt_kernels.rules.metrics import PARTIAL_SUMS, weighted
+from gbdt_kernels.rules.metrics import weighted
 from gbdt_kernels.rules.primitives import Array, named_after
 from gbdt_kernels.rules.records import Rows
 
@@ -32,14 +33,19 @@ def each_row(loss: Callable[..., None]) -> Callable[..., None]:
 
 
 def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
-    """A kernel that writes the partial sums of a rule of `metrics`, times the weights."""
+    """A kernel that adds a rule of `metrics` times the weights to words [part, WORDS].
+
+    The parts are a power of two, and keep the atomics apart.
+    """
 
     def total(rows: Rows, sums: Array) -> None:
-        for partial in steps(cuda.grid(1), len(sums), cuda.gridsize(1)):
-            own = 0.0
-            for row in range(partial, len(rows.weights), PARTIAL_SUMS):
-                own += weighted(rows, row, metric(rows, row))
-            sums[partial] = own
+        for row in steps(cuda.grid(1), len(rows.weights), cuda.gridsize(1)):
+            term, part = weighted(rows, row, metric(rows, row)), row & len(sums) - 1
+            if term != 0.0:
+                first, low, middle, high = digits(term)
+                atomic_add(sums, (part, first), low)
+                atomic_add(sums, (part, first + 1), middle)
+                atomic_add(sums, (part, first + 2), high)
 
     return named_after(metric, total)
 

@@ -7,9 +7,6 @@ from gbdt_kernels.rules.losses import residual
 from gbdt_kernels.rules.primitives import Number, cast, rule, select
 from gbdt_kernels.rules.records import Rows
 
-# Metrics stop training, so every device adds floats in one order: partial sum j takes rows j,
-# j + PARTIAL_SUMS, and so on, and the host adds those up.
-PARTIAL_SUMS = 4096
 TINY = 1e-300
 LOG_ROOT_TWO_PI = 0.9189385332046727
 
