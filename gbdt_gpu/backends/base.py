@@ -101,6 +101,10 @@ class Backend(ABC):
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         """Bin some rows of a table, into uint8 [feature, padded row]."""
 
+    def at_hand(self, table: Table) -> Table:
+        """The table, or a copy that is quicker for this device to read twice."""
+        return table
+
     def fit_bin_mapper(
         self, table: Table, rows: np.ndarray | None, max_bins: int, however_small: bool = False
     ) -> BinMapper:

@@ -19,6 +19,7 @@ RESERVE = 256 << 20  # for kernels, graphs, tiles on their way in, and the drive
 POOL_BYTES = 8 << 30  # the most that a fit's histograms take
 POOL_DIVISOR = 8  # of the free memory: the rows of every fold must fit beside them
 UPLOADERS = 8  # threads that stage through pinned memory; on an H100 they moved 30 GB/s, one 6.5
+TABLE_DIVISOR = 4  # of the free memory, which a table's floats may take while it is binned
 SORTING_BYTES = 1 << 29  # for the samples from which bin edges are chosen, if twice that is free
 SCRATCH_BYTES = 1 << 20  # that a model keeps on a GPU, for the arrays of a small prediction
 SHAP_SCRATCH_BYTES = 1 << 28  # for the threads' walks, and as much again for their runs' sums

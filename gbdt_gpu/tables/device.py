@@ -52,6 +52,10 @@ class DeviceMatrix(Matrix):
     def block(self, rows: Rows, columns: slice) -> Any:
         return self.array[:, columns][rows].astype(float_type(self.array.dtype), copy=False)
 
+    def as_float32(self) -> Any:
+        with self._device.in_use():  # which waits for whatever is writing the array
+            return super().as_float32()
+
     def recode(self, rows: Rows, index: int, column: Column) -> Any:
         cupy = self._cupy
         if column not in self._lookups:

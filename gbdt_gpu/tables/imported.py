@@ -22,7 +22,7 @@ def converted(source: Source, conventions: Conventions) -> Source:
     rounds = conventions.integers_as_float32
     if rounds and isinstance(source, Matrix) and source.array.dtype.kind in "iu":
         source = copy.copy(source)
-        source.array = source.array.astype(np.float32)
+        source.array = source.as_float32()
     return source
 
 

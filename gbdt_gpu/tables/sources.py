@@ -98,6 +98,10 @@ class Matrix(Source):
         """As a `Table`'s, with no column recoded."""
         yield columns.start, self.block(rows, columns)
 
+    def as_float32(self) -> Any:
+        """A rounded copy of the array."""
+        return self.array.astype(np.float32)
+
     def recode(self, rows: Rows, index: int, column: Column) -> Any:
         """Encode one column whose values are not yet the floats that the model wants."""
         return encode(self.reader(index)(rows), column)[:, None]

@@ -1,5 +1,6 @@
 """Binning and predicting on a GPU: the CPU's bits, and how little a small call asks of it."""
 
+import copy
 import gc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu import GBDTClassifier
+from gbdt_gpu import Dataset, GBDTClassifier
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.tables import as_source, learn_table
@@ -117,6 +118,19 @@ def test_the_gpu_chooses_the_hosts_edges(gpu, monkeypatch, form, dtype, sample, 
     assert found.edges.tobytes() == expected.edges.tobytes()
 
 
+@pytest.mark.parametrize(("order", "divisor", "copies"), [("C", 4, 1), ("F", 4, 1), ("C", 1e9, 2)])
+def test_a_table_is_sent_once_if_there_is_room(machine, monkeypatch, order, divisor, copies):
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.edges.LEAST_CELLS", 0)
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.staging.COLUMNS_PER_TILE", 2)
+    monkeypatch.setattr("gbdt_gpu.backends.memory.TABLE_DIVISOR", divisor)
+    X, sent = np.asarray(hard_columns(3000, "f4")[:, 3:6], order=order), []
+    machine.listener = lambda kind, name, size: sent.append(size * name.endswith(", pinned"))
+    found, expected = (Dataset(X, device=device).bins for device in ("cuda", "cpu"))
+    assert sum(sent) == copies * X.nbytes
+    assert found.bin_mapper == expected.bin_mapper
+    assert_array_equal(found.X_binned.get(), expected.X_binned)
+
+
 def assert_same_scores(model, X):
     import cupy
 
@@ -194,16 +208,17 @@ def test_threads_predict_on_their_own_streams(gpu, served):
     assert_array_equal(found, model.predict_proba(X[:40]))
 
 
-def test_a_model_leaves_the_gpu_when_it_goes(machine):
+def test_a_model_leaves_the_gpu_when_it_goes(machine, served):
     import cupy
 
     from emulator.heap import heap
 
-    model, X, y = problem("binary", 60, n_estimators=1)
-    X = cupy.asarray(X)
+    model, rows = copy.deepcopy(served[0]), cupy.asarray(served[1][:4])
     gc.collect()
     before = heap.taken
-    model.set_params(device="cpu").fit(X, y).predict(X)
-    assert heap.taken > before
+    model.predict(rows), model.shap_values(rows)
+    kept = heap.taken
+    model.predict(rows), model.shap_values(rows)
+    assert heap.taken == kept > before
     del model
     assert heap.taken == before

@@ -222,9 +222,9 @@ def allocation_at(address):
     return next((start, owner) for start, owner in owners if 0 <= address - start < owner.nbytes)
 
 
-def empty(shape, dtype=float):
-    array = np.empty(shape, dtype)
-    array.reshape(-1).view(np.uint8)[:] = 0x55
+def empty(shape, dtype=float, order="C"):
+    array = np.empty(shape, dtype, order)
+    array.ravel("K").view(np.uint8)[:] = 0x55
     return DeviceArray(array)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbdt_gpu.backends.base import Backend, Grower, GrowerInputs, Step
 from gbdt_gpu.backends.cpu.backend import CpuBackend
-from gbdt_gpu.backends.cuda import edges, forests
+from gbdt_gpu.backends.cuda import edges, forests, staging
 from gbdt_gpu.backends.cuda.batch import TreeJobs, WorkSpace
 from gbdt_gpu.backends.cuda.binner import Binner
 from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrower
@@ -92,6 +92,10 @@ class CudaBackend(Backend):
 
     def bin(self, table: Blocks, rows: slice, bin_mapper: BinMapper) -> Array:
         return Binner(self, self.device, table, bin_mapper)(rows)
+
+    def at_hand(self, table: Table) -> Table:
+        is_large = table.n_rows * len(table.schema.columns) >= edges.LEAST_CELLS
+        return staging.moved(self.device, self.threads, table) if is_large else table
 
     def fit_bin_mapper(
         self, table: Table, rows: np.ndarray | None, max_bins: int, however_small: bool = False

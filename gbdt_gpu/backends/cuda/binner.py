@@ -14,7 +14,7 @@ from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.tables import Schema, Table
 from gbdt_gpu.tables.derived import Blocks, ColumnCopy, Derived, WithDerived
 from gbdt_gpu.tables.derived.inputs import runs_of
-from gbdt_gpu.tables.sources import Matrix
+from gbdt_gpu.tables.sources import Matrix, SparseMatrix
 from gbdt_gpu.threads import spans
 from gbdt_kernels.cuda.device import Device, upload
 from gbdt_kernels.cuda.signatures import Kernel, Strided
@@ -74,6 +74,8 @@ class Binner:
         used = {feature: each for feature, each in enumerate(self._derived, width) if each}
         on_gpu = {feature: each for feature, each in used.items() if not each.needs_host}
         is_whole = 0 < width <= COLUMNS_PER_TILE  # so that one upload serves both purposes
+        if isinstance(table.source, SparseMatrix) and not is_whole:
+            on_gpu = {}  # each run of columns would take a pass over all the entries
         if on_gpu:
             needed = {column for each in on_gpu.values() for column in each.columns}
             columns = list(range(width)) if is_whole else sorted(needed)

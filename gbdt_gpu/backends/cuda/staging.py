@@ -1,5 +1,6 @@
 """Feeding a table to a GPU's kernels a tile at a time, through pinned memory if it is not there."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from gbdt_gpu.backends import base, memory
 from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.cells import Rows
 from gbdt_gpu.tables.derived import Blocks, host_blocks
+from gbdt_gpu.tables.device import DeviceMatrix
 from gbdt_gpu.tables.sources import Matrix
 from gbdt_gpu.threads import run_tasks, spans
-from gbdt_kernels.cuda.device import Device, selected, upload
+from gbdt_kernels.cuda.allocator import own_allocator
+from gbdt_kernels.cuda.device import Device, free_bytes, selected, upload
 from gbdt_kernels.rules.primitives import Array
 
 COLUMNS_PER_TILE = 512
@@ -86,6 +89,26 @@ def feed(device: Device, threads: int, strips: Sequence[Strip], rows: Rows) -> N
     finally:
         for stage in stages:
             stage.stream.synchronize()
+
+
+def moved(device: Device, threads: int, table: Table) -> Table:
+    """The GPU's copy of a host array of plain floats, if there is ample room. Or else `table`."""
+    source = table.source
+    if type(source) is not Matrix or table.schema.recoded or not table.is_plain_matrix:
+        return table
+    array, room = source.array, free_bytes(device.ordinal) // memory.TABLE_DIVISOR
+    if array.dtype not in (np.float32, np.float64) or array.nbytes > room:
+        return table
+    with own_allocator(device.ordinal):  # so that it goes back to the driver with the copy
+        copy = cupy.empty(array.shape, array.dtype, "F" if array.flags.f_contiguous else "C")
+
+    def place(first: int, values: Array, start: int, _: int) -> None:
+        copy[start : start + len(values), first : first + values.shape[1]] = values
+
+    runs = spans(source.n_columns, COLUMNS_PER_TILE)
+    strips = [Strip(table, [run], functools.partial(place, run.start)) for run in runs]
+    feed(device, threads, strips, slice(0, table.n_rows))
+    return Table(DeviceMatrix(copy), table.schema, {})
 
 
 class _Stage:

@@ -35,6 +35,7 @@ class TableStore(Store):
         table = learn_table(source, precedent.listed_in(source), rows)
         if (schema := precedent.conformed(table.schema)) != table.schema:
             table = read_table(source, schema)
+        table = backend.at_hand(table)
         bin_mapper = backend.fit_bin_mapper(table, rows, settings.max_bins)
         X_binned = self._bin(backend, table, slice(0, table.n_rows), bin_mapper, ())
         bins = Bins(settings, schema, bin_mapper, category_codes(table), X_binned, backend.name)
