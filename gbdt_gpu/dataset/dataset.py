@@ -284,5 +284,5 @@ class Dataset:
             return self.store.read_bins(backend, model)
         if not model.derived:
             return self.bins.to_device(backend).X_binned
-        more = derived_bins(self.store, self.bins, model, derived, backend.threads)
+        more = derived_bins(self.store, self.bins, model, derived, backend)
         return self.bins.followed_by(backend, more, model.bin_mapper[len(self.bins.bin_mapper) :])

@@ -1,7 +1,6 @@
-"""Binning a Dataset's derived features, a chunk of rows at a time and on the host."""
+"""Binning a Dataset's derived features."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
 from operator import add
@@ -9,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.backends.cpu.backend import CpuBackend
+from gbdt_gpu.backends import Backend
 from gbdt_gpu.binning.fitting import cut_sample, is_sampled, own_sample
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.collectives.partition import RowPartition, Sample, WholeTable
 from gbdt_gpu.dataset.bins import Bins
-from gbdt_gpu.dataset.stores.base import Reading, Store
+from gbdt_gpu.dataset.host_binning import binned
+from gbdt_gpu.dataset.stores.base import Store
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables.derived import Derivations, table_of
-from gbdt_gpu.tables.derived.inputs import Inputs
 from gbdt_gpu.threads import spans
 
 FEATURES_AT_ONCE = 16
@@ -66,7 +65,7 @@ def _mappers(
 
 
 def derived_bins(
-    store: Store, bins: Bins, model: Model, given: Sequence[TrainingValues], threads: int
+    store: Store, bins: Bins, model: Model, given: Sequence[TrainingValues], backend: Backend
 ) -> np.ndarray:
     """The bins [derived feature, row] of this process's rows. `given` may be empty."""
     mapper = model.bin_mapper[len(bins.bin_mapper) :]
@@ -86,35 +85,12 @@ def derived_bins(
             unread.append(place)
     if at_hand:
         places = list(at_hand)
-        result[places] = _binned(list(at_hand.values()), mapper_of(places), threads)
+        result[places] = binned(list(at_hand.values()), mapper_of(places), backend.threads)
     if unread:
         derivations = Derivations(bins.schema, [model.derived[place] for place in unread])
-        computation = _BinnedDerivations(derivations, mapper_of(unread))
-        result[unread] = store.compute(
-            Reading(bins.schema, computation, len(unread), np.uint8), threads
-        )
+        result[unread] = store.bin_derived(backend, derivations, mapper_of(unread))
     for place, sampled in enumerate(given):
         if isinstance(sampled, Sampled):
             own = sampled.values[sampled.sample.partition.rows]
-            result[place, sampled.sample.positions] = _binned([own], mapper_of([place]), 1)[0]
+            result[place, sampled.sample.positions] = binned([own], mapper_of([place]), 1)[0]
     return result
-
-
-@dataclass(frozen=True)
-class _BinnedDerivations:
-    """The `Computation` of some features' bins."""
-
-    derivations: Derivations
-    bin_mapper: BinMapper
-
-    def __call__(self, inputs: Inputs) -> np.ndarray:
-        return _binned(self.derivations(inputs), self.bin_mapper, 1)
-
-
-def _binned(
-    values: Sequence[np.ndarray] | np.ndarray, bin_mapper: BinMapper, threads: int
-) -> np.ndarray:
-    if not (count := len(values[0])):  # a worker may hold none of a subset's rows
-        return np.empty((len(values), 0), np.uint8)
-    with CpuBackend(threads) as host:
-        return host.bin(table_of(values), slice(0, count), bin_mapper)[:, :count]

@@ -152,7 +152,7 @@ def test_chosen_rounds_and_target_encodings(gpu):
 
 def test_derived_features(gpu):
     X, y = table(gpu.size(60, 300_000), 3, levels=5)
-    model = GBDTRegressor(**TINY, derived_features=["projections"])
+    model = GBDTRegressor(**TINY, derived_features=["projections"], early_stopping=True)
     cpu, cuda = fit_on_both(model, X, y + X.sum(axis=1))
     assert cuda._fit.model.derived_in_use
     on_device = pytest.importorskip("cupy").asarray(X[:40])

@@ -81,7 +81,7 @@ def test_a_forest_may_be_run_in_turns(mixed, monkeypatch):
 def test_each_device_gives_the_same_bits(mixed, plain, device, method):
     found = getattr(copy.copy(mixed).set_params(device=device), method)(X[:20])
     assert np.array_equal(found, getattr(mixed, method)(X[:20]))
-    rounding = 1e-13 * (method == "shap_values")  # which adds in another order
+    rounding = 1e-13 * method.startswith("shap")  # which add in another order
     np.testing.assert_allclose(found, getattr(plain, method)(X[:20]), rtol=0, atol=rounding)
 
 

@@ -8,10 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gbdt_gpu.backends import Backend
+from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.dataset.bins import Bins, BinSettings
+from gbdt_gpu.dataset.host_binning import BinnedDerivations
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Schema, Source, Table, read_table
+from gbdt_gpu.tables.derived import Derivations
 from gbdt_gpu.tables.derived.inputs import Computation, TableInputs
 from gbdt_gpu.tables.limits import check_limit
 from gbdt_gpu.tables.precedent import Precedent
@@ -63,6 +66,14 @@ class Store(ABC):
     def compute(self, reading: Reading, threads: int) -> np.ndarray:
         """Read this process's rows again, for a result on the host."""
         return self._compute_rows(self._picked, reading, threads)
+
+    def bin_derived(
+        self, backend: Backend, derivations: Derivations, bin_mapper: BinMapper
+    ) -> np.ndarray:
+        """Read this process's rows again, for the bins [feature, row] of some derived features."""
+        computation = BinnedDerivations(derivations, bin_mapper)
+        reading = Reading(derivations.schema, computation, len(derivations), np.uint8)
+        return self.compute(reading, backend.threads)
 
     def _compute_rows(self, rows: np.ndarray | None, reading: Reading, threads: int) -> np.ndarray:
         """As `compute`, for some rows of `_own_parts`, or for all if they are None."""

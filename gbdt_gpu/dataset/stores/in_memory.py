@@ -1,6 +1,6 @@
 """Tables that this process can read at will."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,13 +42,28 @@ class TableStore(Store):
         return bins if self._picked is None else bins.take(backend, self._picked)
 
     def read_bins(self, backend: Backend, model: Model) -> Array:
-        """Read only the span of the source that holds these rows."""
-        table, rows = read_table(self._source, model.schema), self._picked
-        span = slice(0, table.n_rows)
-        if rows is not None:  # a worker's share may be empty
-            span = slice(int(rows.min()), int(rows.max()) + 1) if len(rows) else slice(0, 1)
-        X_binned = self._bin(backend, table, span, model.bin_mapper, model.derived)
-        return X_binned if rows is None else backend.take_rows(X_binned, rows - span.start)
+        table = read_table(self._source, model.schema)
+        return self._own_bins(
+            backend, lambda span: self._bin(backend, table, span, model.bin_mapper, model.derived)
+        )
+
+    def bin_derived(
+        self, backend: Backend, derivations: Derivations, bin_mapper: BinMapper
+    ) -> np.ndarray:
+        needs_host = any(each and each.needs_host for each in derivations.features)
+        if backend.name == "cpu" or needs_host or isinstance(self._source, SparseMatrix):
+            return super().bin_derived(backend, derivations, bin_mapper)
+        table = WithDerived(read_table(self._source, derivations.schema), derivations, alone=True)
+        X_binned = self._own_bins(backend, lambda span: backend.bin(table, span, bin_mapper))
+        return backend.download(X_binned)[:, : self.partition.n_own]
+
+    def _own_bins(self, backend: Backend, bins_of: Callable[[slice], Array]) -> Array:
+        """Bin only the span of the source that holds these rows."""
+        if (rows := self._picked) is None:
+            return bins_of(slice(0, self._source.n_rows))
+        # A worker's share may be empty.
+        span = slice(int(rows.min()), int(rows.max()) + 1) if len(rows) else slice(0, 1)
+        return backend.take_rows(bins_of(span), rows - span.start)
 
     def _bin(
         self,

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gbdt_gpu.tables.derived import CategoryLookup, category_keys
-from gbdt_gpu.tables.derived.lookups import CROSS, digits_of
+from gbdt_gpu.tables.derived.lookups import CROSS
 from gbdt_gpu.training.learners.evidence import Evidence
 from gbdt_gpu.training.learners.inputs import LearnerInputs
 from gbdt_gpu.training.pilot import Steps
 from gbdt_gpu.training.target_encoding import LearnedFeatures, labels_by_output
+from gbdt_kernels.rules.derived import digits_of
 
 MOST_CROSSED, MOST_CROSSES = 24, 12  # columns, and features
 LEAST_EVIDENCE = 3.0  # standard errors

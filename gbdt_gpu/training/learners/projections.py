@@ -9,11 +9,11 @@ import numpy as np
 
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.tables.derived import Projection
-from gbdt_gpu.tables.derived.lookups import digits_of
 from gbdt_gpu.tables.derived.projections import centered
 from gbdt_gpu.training.learners.inputs import FOLDS, LearnerInputs, Targets, finite_quantiles
 from gbdt_gpu.training.learners.ridge import Moments, best_penalty, products
 from gbdt_gpu.training.target_encoding import LearnedFeatures
+from gbdt_kernels.rules.derived import digits_of
 
 MOST_NUMBERS, MOST_TERMS, MOST_CLASSES = 128, 256, 32
 MOST_SCREENED = 1024  # columns of a wide table
