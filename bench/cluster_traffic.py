@@ -17,7 +17,7 @@ import timing
 from cases import Case
 from gbdt_gpu.backends.exchanges import Recycler, SharedExchanges
 from gbdt_gpu.backends.histogram_sums import HistogramSums
-from gbdt_gpu.cluster import fitting, working
+from gbdt_gpu.cluster import attempts, working
 from gbdt_gpu.cluster.channels import Channels
 from gbdt_gpu.cluster.transfers import framed
 from gbdt_kernels.cpu import wire
@@ -99,7 +99,7 @@ def time_exchanges(name: str, repeats: int) -> tuple[float, float]:
 
 def costs(client: Client, repeats: int) -> Costs:
     name, workers = "costs", sorted(client.nthreads())
-    fitting.connect(client, name, workers)
+    attempts.connect(client, name, workers)
     tasks = [client.submit(time_exchanges, name, repeats, workers=[w], pure=False) for w in workers]
     measured = Costs(*np.mean(client.gather(tasks), axis=0))
     client.run(working.close_channels, name)

@@ -1,27 +1,23 @@
 """The client's side of a fit: it starts one task on each worker that holds rows, and watches."""
 
-import contextlib
 import copy
 import functools
-import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 try:
     import dask
     import distributed
-    from dask.utils import parse_timedelta
 except ImportError as error:
     raise ImportError("Fitting on Dask needs its extra: pip install 'gbdt-gpu[dask]'") from error
 
 from gbdt_gpu.backends.memory import with_cpu_fallback
 from gbdt_gpu.cluster import working
-from gbdt_gpu.cluster.channels import Abandoned, host_of
-from gbdt_gpu.cluster.placing import PATIENCE, Placement, Tables, WorkerLost, have_ended, stopped
+from gbdt_gpu.cluster.attempts import Attempt
+from gbdt_gpu.cluster.placing import Placement, WorkerLost, stopped
 from gbdt_gpu.training.callbacks import CallbackRunner, Progress
 from gbdt_gpu.training.resolving import drawn_seed
-from gbdt_gpu.version import __version__
 
 State = tuple[Any, ...]  # an estimator's `_fitted_state`
 
@@ -74,13 +70,13 @@ class _Fit:
         """`remote` is the workers' copy of `estimator`."""
         self._client, self._estimator, self._remote = client, estimator, remote
         self._placement, self._others = placement, others
-        self._attempt: _Attempt | None = None
+        self._attempt: Attempt | None = None
         self._rounds = self._losses = 0  # that are kept; and of workers, since those last grew
 
     def follow(self, callbacks: CallbackRunner) -> State:
         """Run the callbacks whenever the first worker asks, until the fit has ended."""
 
-        def advance(attempt: _Attempt) -> State | None:
+        def advance(attempt: Attempt) -> State | None:
             if attempt.question == working.FINISHED:
                 return attempt.result()
             iteration, history = attempt.question
@@ -101,20 +97,23 @@ class _Fit:
     def _snapshot(self, iteration: int) -> Any:
         """A callback's snapshot. It waits out a loss, so that no callback has to run again."""
 
-        def fetch(attempt: _Attempt) -> State:
+        def fetch(attempt: Attempt) -> State:
             while attempt.question[0] < iteration:
                 attempt.answer(False)
             return attempt.converse(working.SNAPSHOT)
 
         return copy.copy(self._estimator)._adopt(*self._surviving(fetch))
 
-    def _surviving(self, work: Callable[["_Attempt"], Any]) -> Any:
+    def _surviving(self, work: Callable[[Attempt], Any]) -> Any:
         """Do some work with the workers, and again with others if one is lost meanwhile."""
         while True:
             try:
                 if not self._attempt:
-                    self._attempt = _Attempt(self._client, self._placement.by_worker())
-                    self._attempt.start(self._remote, self._others, bool(self._estimator.callbacks))
+                    attempt = self._attempt = Attempt(self._client, self._placement.by_worker())
+                    relays = bool(self._estimator.callbacks)
+                    attempt.start(working.fit, self._remote, self._others, relays)
+                    if relays:
+                        attempt.question = attempt.converse()
                 return work(self._attempt)
             except WorkerLost:
                 self._take_stock()
@@ -135,115 +134,3 @@ class _Fit:
             "partitions are rebuilt. The result is the same.",
             stacklevel=2,
         )
-
-
-class _Attempt:
-    """One task on each worker that holds rows, as the client sees them."""
-
-    def __init__(self, client: Any, own_tables: dict[str, Tables]) -> None:
-        self._client, self._own_tables, self._addresses = client, own_tables, list(own_tables)
-        self._name, self._tasks = f"gbdt-gpu-{uuid.uuid4().hex}", list[Any]()
-        self.question: Any = working.FINISHED  # or the round and history that await an answer
-
-    def start(self, remote: Any, others: list[str], relays: bool) -> None:
-        """Connect the workers, and fit `remote` on each. With `relays`, wait for a question."""
-        with self._blaming_a_loss():
-            connect(self._client, self._name, self._addresses)
-        for address, own in self._own_tables.items():
-            self._tasks.append(
-                self._client.submit(
-                    working.fit, self._name, remote, own, others, relays,
-                    key=f"{self._name}-{len(self._tasks)}", workers=[address],
-                )
-            )  # fmt: skip
-        if relays:
-            self.question = self.converse()
-
-    def answer(self, stop: bool) -> None:
-        self.question = self.converse(stop)
-
-    def converse(self, *answer: Any) -> Any:
-        """Answer the first worker's last question, if any, and wait for its next."""
-        answers = [answer]
-
-        def hear() -> Any:
-            unsent = answers.pop() if answers else ()
-            return self._call(self._addresses[0], working.hear_client, unsent, PATIENCE)
-
-        return self._until(hear)
-
-    def result(self) -> State:
-        """Wait for the tasks, and return the fitted state."""
-
-        def fetch() -> State | None:
-            done = have_ended(self._tasks) and all(t.status == "finished" for t in self._tasks)
-            return self._tasks[0].result() if done else None
-
-        with self._blaming_a_loss():
-            return self._until(fetch)
-
-    def last_round(self) -> State | None:
-        """The fitted state after the last round that a worker that remains has finished."""
-        alive = self._client.nthreads()
-        states = (self._call(at, working.last_round) for at in self._addresses if at in alive)
-        return next(filter(None, states), None)
-
-    def close(self) -> None:
-        self._client.run(working.close_channels, self._name, on_error="ignore")
-        self._client.cancel(self._tasks)
-
-    def _call(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Run a function on one worker. It gives None if that is gone."""
-        options = {"workers": [address], "on_error": "ignore"}
-        return self._client.run(function, self._name, *arguments, **options).get(address)
-
-    def _until(self, attempt: Callable[[], Any]) -> Any:
-        """Poll until `attempt` gives something, or a worker fails."""
-        while True:
-            self._check()  # first, since Dask is slow to give up calling a dead worker
-            if (result := attempt()) is not None:
-                return result
-
-    def _check(self) -> None:
-        """Raise the error that stopped a worker, and not those of the workers that it left."""
-        failed = [task.exception() for task in self._tasks if task.status == "error"]
-        for error in failed:
-            if not isinstance(error, Abandoned | distributed.KilledWorker):
-                raise error
-        if self._has_lost_one() or (failed and all(task.done() for task in self._tasks)):
-            raise WorkerLost
-
-    def _has_lost_one(self) -> bool:
-        return not self._client.nthreads().keys() >= set(self._addresses)
-
-    @contextlib.contextmanager
-    def _blaming_a_loss(self) -> Iterator[None]:
-        """Dask has many errors for a call to a worker that is gone."""
-        try:
-            yield
-        except Exception as error:
-            if self._has_lost_one():
-                raise WorkerLost from error
-            raise
-
-
-def connect(client: Any, name: str, workers: list[str]) -> None:
-    """Join the workers each to each, within Dask's own time limit for a connection."""
-    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    own = client.run(working.own_address, workers=workers)
-    ranked = [own[worker] for worker in workers]
-    opened = client.run(working.open_channels, name, ranked, __version__, workers=workers)
-    doors = [(host_of(worker), opened[worker]) for worker in workers]
-    try:
-        missed = client.run(working.join_channels, name, doors, seconds, workers=workers)
-    except OSError as error:
-        raise WorkerLost from error
-    for rank, worker in enumerate(workers):
-        if missed[worker]:
-            called, caller = sorted([rank, missed[worker][0]])
-            host, invitation = doors[called]
-            raise RuntimeError(
-                f"The Dask worker {workers[caller]} could not reach port {invitation.port} of "
-                f"{host} in {seconds:g} seconds. A fit's workers call each other on free ports "
-                "beside their own, so a firewall must allow every port between them."
-            )

@@ -1,8 +1,8 @@
-"""A worker's side of a fit: the estimator's own `fit`, on a shard."""
+"""A worker's side of a fit or a score: the estimator's own code, on a shard."""
 
 import asyncio
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -89,21 +89,27 @@ async def hear_client(name: str, answers: Sequence[Any], patience: float, dask_w
     return await asyncio.to_thread(channels.hear_client, answers, patience)
 
 
+def run(name: str, tables: list[list[Any]], work: Callable[..., Any], *arguments: Any) -> Any:
+    """Be one worker's task. If it fails, the others are not left waiting."""
+    if not (channels := _channels.get((name, distributed.get_worker().address))):
+        raise Abandoned  # this worker has restarted, or the fit was called off
+    distributed.secede()  # or two fits could each hold a thread that the other waits for
+    try:
+        return work(channels, tables, *arguments)
+    except BaseException as error:
+        channels.close()
+        if isinstance(error, InvalidRow):
+            raise error.unnumbered() from None
+        raise
+
+
 def fit(
-    name: str,
-    estimator: Any,
-    tables: list[list[Any]],
-    others: list[str],
-    relays: bool,
+    channels: Channels, tables: list[list[Any]], estimator: Any, others: list[str], relays: bool
 ) -> tuple[Any, ...] | None:
     """Fit on this worker's rows. The first worker returns the fitted state.
 
     Each table is X and its labels. After y, the first has the arguments named in `others`.
     """
-    worker = distributed.get_worker()
-    if not (channels := _channels.get((name, worker.address))):
-        raise Abandoned  # this worker has restarted, or the fit was called off
-    distributed.secede()  # or two fits could each hold a thread that the other waits for
 
     def after_round(progress: Progress) -> bool:
         stops = relays and _relay(channels, progress)
@@ -111,23 +117,24 @@ def fit(
             channels.last_round = progress.snapshot
         return stops
 
-    try:
-        (X, y, *labels), *sets = ([_opened(item, channels) for item in own] for own in tables)
-        estimator = copy.copy(estimator)
-        estimator.callbacks = [after_round]
-        estimator.n_jobs = estimator.n_jobs or worker.state.nthreads
-        estimator.verbose = estimator.verbose if channels.rank == 0 else False
-        eval_set = [entry[0] if len(entry) == 1 else tuple(entry) for entry in sets]
-        estimator.fit(X, y, eval_set=eval_set, **dict(zip(others, labels, strict=True)))
-    except BaseException as error:
-        channels.close()
-        if isinstance(error, InvalidRow):
-            raise error.unnumbered() from None
-        raise
+    (X, y, *labels), *sets = ([_opened(item, channels) for item in own] for own in tables)
+    estimator = copy.copy(estimator)
+    estimator.callbacks = [after_round]
+    estimator.n_jobs = estimator.n_jobs or distributed.get_worker().state.nthreads
+    estimator.verbose = estimator.verbose if channels.rank == 0 else False
+    eval_set = [entry[0] if len(entry) == 1 else tuple(entry) for entry in sets]
+    estimator.fit(X, y, eval_set=eval_set, **dict(zip(others, labels, strict=True)))
     if channels.rank:
         return None
     channels.tell_client(FINISHED)
     return estimator._fitted_state()
+
+
+def score(channels: Channels, tables: list[list[Any]], judge: Callable[..., float]) -> float:
+    """Judge this worker's predictions, which stand in the place of X, with the others'."""
+    ((predictions, *labels),) = tables
+    own = _opened(Pieces(predictions.parts, None), channels)
+    return judge(channels, np.asarray(own), *(_opened(label, channels) for label in labels))
 
 
 def _opened(item: Any, channels: Channels) -> Any:

@@ -33,6 +33,11 @@ class RowPartition:
         return RowPartition(communicator, numbers[firsts], np.diff(firsts, append=len(numbers)))
 
     @staticmethod
+    def in_turn(communicator: Communicator, count: int) -> "RowPartition":
+        """The partition in which each worker's `count` rows follow those of the one before."""
+        return RowPartition(communicator, communicator.exscan(np.array([count])), np.array([count]))
+
+    @staticmethod
     def end_to_end(partitions: Sequence["RowPartition"]) -> "RowPartition":
         """The partition of a table that has the rows of several in turn."""
         firsts = np.cumsum([0, *(each.n_rows for each in partitions)])

@@ -385,17 +385,3 @@ def _entries(eval_set: Any) -> list[Any]:
         return eval_set or []
     several = isinstance(eval_set, tuple) and all(isinstance(e, tuple | Dataset) for e in eval_set)
     return list(eval_set) if several else [eval_set]
-
-
-def scoring_labels(
-    X: Any, y: Any, weights: Any, count: int
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The target and weights for `score`. A Dataset supplies those that are not given."""
-    if isinstance(X, Dataset):
-        X = X.with_labels(y, sample_weight=weights)
-        y, weights = X.y, X.sample_weight
-    if y is None:
-        raise ValueError("score requires y to be passed, but the target y is None.")
-    weights = labels.check_weights(weights, count)
-    labels.weighted_rows(weights)  # refuses all zeros
-    return labels.per_row(y, "y", count), weights

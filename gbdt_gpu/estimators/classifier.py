@@ -12,11 +12,12 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_gpu.collectives.statistics import exact_bincount
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
-from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
+from gbdt_gpu.estimators import scoring
+from gbdt_gpu.estimators.base import BaseGBDT
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Classification, Multilabel, Task
-from gbdt_gpu.tables.labels import check_present, to_host
+from gbdt_gpu.tables.labels import check_present
 
 
 @documented
@@ -114,8 +115,4 @@ class GBDTClassifier(ClassifierMixin, BaseGBDT):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows that are predicted exactly."""
-        predictions = to_host(self.predict(X, offset))
-        y, weights = scoring_labels(X, y, sample_weight, len(predictions))
-        check_present(y)
-        right = y.reshape(predictions.shape) == predictions
-        return float(np.average(right.reshape(len(y), -1).all(axis=1), weights=weights))
+        return scoring.score(scoring.accuracy, self.predict, X, y, sample_weight, offset)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gbdt_gpu import ranking_metrics
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
-from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
+from gbdt_gpu.estimators import scoring
+from gbdt_gpu.estimators.base import BaseGBDT
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.tasks import Ranking, Task
@@ -35,9 +36,8 @@ class RankerMixin:
             qid = X.qid
         if qid is None:
             raise ValueError(NO_QID)
-        scores = self.predict(X, offset)
-        y, weights = scoring_labels(X, y, sample_weight, len(scores))
-        return ranking_metrics.ndcg(y, scores, qid, 10, weights, getattr(self, "label_gain", None))
+        judge = partial(scoring.ndcg, getattr(self, "label_gain", None))
+        return scoring.score(judge, self.predict, X, y, sample_weight, offset, qid=qid)
 
 
 @documented

@@ -5,18 +5,18 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.stats
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt_gpu.backends.cpu.backend import exp
-from gbdt_gpu.collectives.statistics import inverse_scale
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
-from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
+from gbdt_gpu.estimators import scoring
+from gbdt_gpu.estimators.base import BaseGBDT
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
 from gbdt_gpu.model.calibration import KEY, OLD_KEY, calibration_of
@@ -167,17 +167,9 @@ class GBDTRegressor(RegressorMixin, BaseGBDT):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The coefficient of determination, R²; or its pinball form, for several quantiles."""
-        predictions = to_host(self.predict(X, offset))
-        y, weights = scoring_labels(X, y, sample_weight, len(predictions))
-        y = finite_floats(y, "y")
-        scale = inverse_scale(y)  # or squares could leave the range of float64
-        y, predictions = y * scale, predictions * scale
-        if self._fitted.model.link.scores is not Scores.QUANTILES:
-            return float(r2_score(y, predictions, sample_weight=weights))
-        each = zip(predictions.T, self._loss_traits.quantiles, strict=True)
-        return float(
-            np.mean([d2_pinball_score(y, p, sample_weight=weights, alpha=q) for p, q in each])
-        )
+        has_several = self._fitted.model.link.scores is Scores.QUANTILES
+        judge = partial(scoring.explained, self._loss_traits.quantiles if has_several else ())
+        return scoring.score(judge, self.predict, X, y, sample_weight, offset)
 
 
 def _ends(levels: tuple[float, ...], coverage: float) -> tuple[int, int]:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gbdt_gpu.dataset.dataset import Dataset
 from gbdt_gpu.dataset.foreign_arguments import advising
-from gbdt_gpu.estimators.base import BaseGBDT, scoring_labels
+from gbdt_gpu.estimators import scoring
+from gbdt_gpu.estimators.base import BaseGBDT
 from gbdt_gpu.estimators.reference import documented
 from gbdt_gpu.losses.registry import Family
-from gbdt_gpu.losses.survival.concordance import Concordance
-from gbdt_gpu.model.survival import curves_of, risks, survival_at
+from gbdt_gpu.model.survival import curves_of, survival_at
 from gbdt_gpu.model.tasks import Survival, Task
-from gbdt_gpu.tables.labels import to_host
 
 
 @documented
@@ -76,7 +76,5 @@ class GBDTSurvival(BaseGBDT):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """Harrell's concordance: the share of pairs of known order that the model orders right."""
-        fit = self._fitted
-        scores = to_host(self._predict(X, offset, fit.decisions))
-        y, weights = scoring_labels(X, y, sample_weight, len(scores))
-        return Concordance(fit.task.encode(y), weights)(risks(fit.model.link, scores))
+        judge = partial(scoring.concordance, self._fitted.model.link)
+        return scoring.score(judge, self.predict_raw, X, y, sample_weight, offset)

@@ -310,6 +310,19 @@ def test_predictions_are_lazy_and_equal(client, name):
     assert model.score(lazy, da.from_array(y, 50)) == model.score(X, y)
 
 
+@pytest.mark.parametrize("kind", ["classes", "ranker", "survival"])
+def test_a_score_is_found_on_the_workers(client, kind, monkeypatch):
+    (X, y), labels = censored(400), {"sample_weight": 1 + np.arange(400) % 20 % 3}
+    model = GBDTSurvival()
+    if kind == "classes":
+        model, y = GBDTClassifier(), np.where(y[:, 0] > np.median(y[:, 0]), "late", "early")
+    elif kind == "ranker":
+        model, y, labels["qid"] = GBDTRanker(), y[:, 0].clip(max=4) // 1, np.arange(400) % 20
+    wanted = model.set_params(n_estimators=2).fit(X, y, **labels).score(X, y, **labels)
+    monkeypatch.delattr(da.Array, "__array__")  # which would bring one to the client
+    assert model.score(spread(client, X), da.from_array(y, 90), **labels) == wanted
+
+
 def test_predicting_with_an_offset_and_with_text_classes(client):
     X, y = frame(300)
     model = GBDTClassifier(n_estimators=3).fit(X, np.where(y > 0, "up", "down"), offset=y / 9)
@@ -343,6 +356,10 @@ def test_a_fault_on_one_worker_is_the_error_and_the_cluster_carries_on(client):
         model.fit(spread(client, bad), y)
     with pytest.raises(ValueError, match="X has 300 rows"):
         model.fit(spread(client, X), y[1:])
+    with pytest.raises(ValueError, match="X has 300 rows, and y has 299"):
+        model.fit(spread(client, X), da.from_array(y[1:], 70))
+    with pytest.raises(ValueError, match="but a row has nan"):
+        model.fit(spread(client, X), np.r_[y[1:], np.nan])
     with pytest.raises(ValueError, match="no rows"):
         model.fit(spread(client, X.iloc[:0]), y[:0])
     with pytest.raises(ZeroDivisionError):
