@@ -43,8 +43,8 @@ def spread(client: Client, rows: Rows, workers: int) -> list[da.Array]:
 
 
 @contextlib.contextmanager
-def local_workers(count: int, host: str = "127.0.0.1", **options: Any) -> Iterator[Client]:
-    options |= {"threads_per_worker": 1, "dashboard_address": f"{host}:0", "protocol": "tcp"}
+def local_workers(count: int, host: str = "127.0.0.1") -> Iterator[Client]:
+    options = {"threads_per_worker": 1, "dashboard_address": f"{host}:0", "protocol": "tcp"}
     local = distributed.LocalCluster(n_workers=count, host=host, silence_logs=ERROR, **options)
     with local, Client(local) as client:
         yield client

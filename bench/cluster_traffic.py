@@ -4,8 +4,12 @@ The counts do not depend on the machine or its load, and come from workers that 
 cost of a message, of a MB and of a row are processor times, from two workers that are processes.
 """
 
+import copy
 import math
+import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -18,8 +22,9 @@ from cases import Case
 from gbdt_gpu.backends.exchanges import Recycler, SharedExchanges
 from gbdt_gpu.backends.histogram_sums import HistogramSums
 from gbdt_gpu.cluster import attempts, working
-from gbdt_gpu.cluster.channels import Channels
 from gbdt_gpu.cluster.transfers import framed
+from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.dataset.stores.sparse_shard import shard_of
 from gbdt_kernels.cpu import wire
 from peers import Product
 
@@ -44,38 +49,59 @@ class Costs(NamedTuple):
     mb: float  # to pack and send one, and to receive and add one
 
 
-def traffic(client: Client, case: Case, workers: int) -> Traffic:
-    """That of a fit, less that of a fit of one round. The workers must be threads."""
-    rows, alltoall, pack = cluster.spread(client, case.train, workers), Channels.alltoall, wire.pack
+class Counting(Communicator):
+    """Joins workers that are threads, and counts what sockets would carry. It needs no Dask."""
 
-    def of_fit(rounds: int) -> tuple[int, np.ndarray, float]:
-        exchanges, sent, packed = np.zeros(workers, int), np.zeros((workers, workers)), []
+    def __init__(self, rank: int, barrier: threading.Barrier, mail: list[Any]) -> None:
+        self.rank, self.size, self._barrier, self._mail = rank, len(mail), barrier, mail
+        self.exchanges, self.sent = 0, np.zeros(self.size)  # in bytes, by receiver
 
-        def counted(self: Channels, outgoing: list[Any]) -> list[Any]:
-            exchanges[self.rank] += 1
-            for other in set(range(workers)) - {self.rank}:
-                sent[self.rank, other] += sum(map(len, framed(outgoing[other])))
-            return alltoall(self, outgoing)
+    def alltoall(self, outgoing: Sequence[Any]) -> list[Any]:
+        self.exchanges += 1
+        for other in set(range(self.size)) - {self.rank}:
+            self.sent[other] += sum(map(len, framed(outgoing[other])))
+        self._mail[self.rank] = outgoing
+        self._barrier.wait()
+        incoming = [copy.deepcopy(sent[self.rank]) for sent in self._mail]
+        self._barrier.wait()
+        return incoming
 
-        def weighed(pool: np.ndarray, slots: np.ndarray, start: int, stop: int, out: Any) -> int:
-            words = pack(pool, slots, start, stop, out)
-            packed.append((64 * words, len(slots) * (stop - start) * pool[0, 0].size))
-            return words
 
-        with (
-            mock.patch.object(Channels, "alltoall", counted),
-            mock.patch.object(wire, "pack", weighed),
-        ):
-            Product(case.but(n_estimators=rounds)).matched().fit(*rows)
-        bits, sums = np.sum([(0, 0), *packed], axis=0)
-        return exchanges[0], sent / 1e6, bits / max(sums, 1)
+def counted_fit(case: Case, workers: int) -> tuple[int, np.ndarray]:
+    """The exchanges of a fit, and its MB by sender and receiver."""
+    barrier, mail, rows = threading.Barrier(workers), [None] * workers, len(case.train.y)
 
-    rounds = case.settings.n_estimators
-    trees = (rounds - 1) * Product(case).classes
-    (*whole, bits), (*first, _) = of_fit(rounds), of_fit(1)
+    def fit(rank: int) -> Counting:
+        own = Counting(rank, barrier, mail)
+        span = slice(rows * rank // workers, rows * (rank + 1) // workers)
+        try:
+            X = shard_of(own, {rank: case.train.X[span]})
+            Product(case).matched().fit(X, case.train.y[span])
+        except BaseException:
+            barrier.abort()
+            raise
+        return own
+
+    with ThreadPoolExecutor(workers) as threads:
+        everyone = list(threads.map(fit, range(workers)))
+    return everyone[0].exchanges, np.array([each.sent for each in everyone]) / 1e6
+
+
+def traffic(case: Case, workers: int) -> Traffic:
+    """That of a fit, less that of a fit of one round."""
+    pack, packed = wire.pack, [(0, 0)]
+
+    def weighed(pool: np.ndarray, slots: np.ndarray, start: int, stop: int, message: Any) -> int:
+        words = pack(pool, slots, start, stop, message)
+        packed.append((64 * words, len(slots) * (stop - start) * pool[0, 0].size))
+        return words
+
+    with mock.patch.object(wire, "pack", weighed):
+        whole, first = counted_fit(case, workers), counted_fit(case.but(n_estimators=1), workers)
+    trees = (case.settings.n_estimators - 1) * Product(case).classes
     exchanges, sent = ((a - b) / trees for a, b in zip(whole, first, strict=True))
-    mb = sent.sum(axis=1).mean(), sent.sum(axis=0).max()
-    return Traffic(exchanges, exchanges * (workers - 1), *mb, bits)
+    mb, (bits, sums) = (sent.sum(axis=1).mean(), sent.sum(axis=0).max()), np.sum(packed, axis=0)
+    return Traffic(exchanges, exchanges * (workers - 1), *mb, bits / max(sums, 1))
 
 
 def time_exchanges(name: str, repeats: int) -> tuple[float, float]:
@@ -128,13 +154,12 @@ def main() -> None:
     args = parser.parse_args()
     (case, name), counts = cluster.case_of(args), {}
     columns = ["Exchanges", "Messages from a worker", "MB from a worker", "Most MB to a worker"]
-    with cluster.local_workers(max(args.workers), processes=False) as client:
-        title = f"The traffic for a tree of {name}"
-        table = timing.Table(title, ["Regime", "Workers", *columns, "Bits a sum"])
-        for regime in args.regimes:
-            for workers in args.workers:
-                counts[regime, workers] = traffic(client, case.in_regime(regime), workers)
-                table.row(regime, workers, *counts[regime, workers])
+    title = f"The traffic for a tree of {name}"
+    table = timing.Table(title, ["Regime", "Workers", *columns, "Bits a sum"])
+    for regime in args.regimes:
+        for workers in args.workers:
+            counts[regime, workers] = traffic(case.in_regime(regime), workers)
+            table.row(regime, workers, *counts[regime, workers])
     if not args.estimate:
         return
 
@@ -143,7 +168,7 @@ def main() -> None:
     table = timing.Table("The processor time of talking", ["A message, ms", "A packed MB, ms"])
     table.row(1000 * cost.message, 1000 * cost.mb)
     growth, args.scale = ROWS / len(case.train.y), args.estimate
-    larger = cluster.case_of(args)[0]
+    larger = cluster.case_of(args)[0].but(n_estimators=5 * args.rounds)  # to dilute the set-up
     by_row = {regime: seconds_a_row(larger.in_regime(regime)) for regime in args.regimes}
     columns = ["A row, ns", "Its rows, s", "Talking, s", "A tree, s", "Times one worker"]
     title = f"An estimate, and no measurement: a tree of {ROWS:,} rows, {THREADS} threads a worker"

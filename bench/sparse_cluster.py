@@ -19,7 +19,6 @@ from peers import Product
 from sparse_tables import add_table_arguments, make
 
 OPTIONS: dict[str, Any] = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-THREADS = OPTIONS | {"processes": False, "protocol": "tcp"}
 
 
 def peak_megabytes(case: Case, workers: int) -> float:
@@ -46,8 +45,7 @@ def main() -> None:
         train, test = make(args.rows, args.columns, args.density, *labels, args.seed)
         case = Case("binary", train, test, settings)
         for workers in args.workers:
-            with LocalCluster(n_workers=workers, **THREADS) as cluster, Client(cluster) as client:
-                exchanges, _, sent, *_ = traffic(client, case, workers)
+            exchanges, _, sent, *_ = traffic(case, workers)
             table.row(*labels, workers, peak_megabytes(case, workers), exchanges, sent)
 
 

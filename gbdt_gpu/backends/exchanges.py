@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 # Work that talks. It yields an int64 vector for each worker, and is sent one from each.
 Exchanging = Generator[list[np.ndarray], list[np.ndarray], Result]
 SPARED_WORDS = 1 << 14  # that repay one more exchange: about 0.1 ms at 10 Gbit/s
-RECYCLED_LENGTHS = range(1 << 12, 1 << 23)  # `malloc` keeps the shorter, and the longer are rare
+RECYCLED_LENGTHS = range(1 << 12, 1 << 21)  # `malloc` keeps the shorter, and the longer are rare
 
 
 class Recycler:

@@ -155,7 +155,8 @@ def test_folds_share_exchanges_for_drawn_features_line_searches_and_sampling(cli
     monkeypatch.setattr(SharedExchanges, "__call__", watched)
     monkeypatch.setattr("gbdt_gpu.backends.exchanges.SPARED_WORDS", 0)
     model, X, y = problem("huber", 600, sampling_method="gradient", subsample=0.5, cv=2)
-    model.set_params(learning_rate=1.0, max_leaf_nodes=4)
+    model.set_params(learning_rate=1.0, max_leaf_nodes=4, max_features=1.0, splitter="best")
+    model.set_params(derived_features=[], min_samples_leaf=5, l2_regularization=0.0)
     model.set_params(max_features_per_tree=0.7, n_estimators="auto", n_iter_no_change=1)
     assert_same_fit(client, model, X, y)
     assert sharing >= {("_growth", 2), ("_add_up", 2), ("_judge", 2)}

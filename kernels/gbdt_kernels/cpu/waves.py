@@ -33,8 +33,8 @@ from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import CANDIDATE, NO_SLOT, Layout, Tree
 
 # A wrong guess costs a CPU real time, so it backs only this fraction of the splits to come.
-# With 31 leaves, 0.4 to 0.7 were about equal; with 255, 0.2 to 0.4.
-SPECULATED_FRACTION = 0.4
+# With 255 leaves, 0.4 took 25 waves and wasted a tenth of the expansions; 0.8, 17 and a quarter.
+SPECULATED_FRACTION = 0.5
 LARGEST_KEY = (1 << 63) - 1
 TASKS, SUMMED = range(2)
 
