@@ -21,7 +21,7 @@ MOST_RUNS = 256
 RESULTS_PER_VALUE = 2  # of a row, for each leaf value in a run; so adding a run costs little
 
 # Laying a model out takes longer than explaining a few rows, so it is kept while the model lives.
-_layouts = WeakKeyDictionary[Model, tuple[Paths, np.ndarray]]()
+_layouts = WeakKeyDictionary[Model, tuple[Paths, np.ndarray, list[np.ndarray]]]()
 
 
 class Uploader(Protocol):
@@ -42,12 +42,10 @@ class Explainer(ABC):
 
     def __init__(self, backend: Uploader, model: Model) -> None:
         if model not in _layouts:
-            _layouts[model] = _lay_out(model)
-        paths, self.biases = _layouts[model]
+            _layouts[model] = *_lay_out(model), [_runs(model, each) for each in (False, True)]
+        paths, self.biases, self._runs = _layouts[model]
         self._xp, self._players = backend.xp, int(_player_numbers(model).max()) + 1
         self._paths = Paths(*backend.kept(backend.upload_all, paths))
-        # A tree's work follows the number of its leaves' values.
-        self._work_before = model.first_values - np.arange(len(model.first_values))
         slots = int(paths.nodes["slot"].max(initial=0)) + 1
         self._scratch_heights = slots * int(paths.points.max(initial=1)), slots
 
@@ -64,14 +62,12 @@ class Explainer(ABC):
             host_memory.require("Explaining", size, "Use a model of fewer columns.")
         values = self._xp.zeros((outputs, players, rows))
         pairs = self._xp.zeros((outputs if interactions else 0, players, players, rows))
-        least = outputs * players ** (1 + interactions) // RESULTS_PER_VALUE
-        runs = tree_runs(self._work_before, max(least, self._work_before[-1] // MOST_RUNS))
-        self._add(X_binned, np.array([0, *(last for _, last in runs)]), values, pairs)
+        self._add(X_binned, self._runs[interactions], values, pairs)
         return values[..., :count], pairs[..., :count]
 
     @abstractmethod
     def _add(self, X_binned: Array, runs: np.ndarray, values: Array, pairs: Array) -> None:
-        """Add the `runs`, which are given as their first trees and one past the last."""
+        """Add each of the `_runs` in turn."""
 
 
 def players_of(model: Model) -> list[Derived]:
@@ -95,6 +91,19 @@ def _player_numbers(model: Model) -> np.ndarray:
             joint += [player] * (player not in joint)
             numbers[feature] = width + joint.index(player)
     return numbers
+
+
+def work_before(model: Model) -> np.ndarray:
+    """The work of the trees before each, which follows the number of their leaves' values."""
+    return model.first_values - np.arange(len(model.first_values))
+
+
+def _runs(model: Model, interactions: bool) -> np.ndarray:
+    """The first tree of each run, and one past the last."""
+    results = model.n_outputs * (int(_player_numbers(model).max()) + 1) ** (1 + interactions)
+    before = work_before(model)
+    runs = tree_runs(before, max(results // RESULTS_PER_VALUE, before[-1] // MOST_RUNS))
+    return np.array([0, *(last for _, last in runs)])
 
 
 def _lay_out(model: Model) -> tuple[Paths, np.ndarray]:

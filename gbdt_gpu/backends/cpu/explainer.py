@@ -3,7 +3,7 @@
 import numpy as np
 
 from gbdt_gpu.backends.base import Backend
-from gbdt_gpu.backends.explainer import Explainer
+from gbdt_gpu.backends.explainer import Explainer, work_before
 from gbdt_gpu.model.ensemble import Model, tree_runs
 from gbdt_gpu.threads import run_tasks, spans
 from gbdt_kernels.cpu import shap
@@ -21,7 +21,7 @@ class CpuExplainer(Explainer):
 
     def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
-        self._threads = backend.threads
+        self._threads, self._work_before = backend.threads, work_before(model)
 
     def _add(
         self, X_binned: np.ndarray, runs: np.ndarray, values: np.ndarray, interactions: np.ndarray

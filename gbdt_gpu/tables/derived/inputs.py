@@ -10,6 +10,8 @@ from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.cells import Rows
 from gbdt_gpu.tables.sources import SparseMatrix
 
+TURNED_ROWS = 512  # that stay in cache while their columns are copied out
+
 
 class Blocks(Protocol):
     """What binning reads: a `Table`, or one with derived features."""
@@ -89,9 +91,15 @@ class TableInputs(Inputs):
     def floats(self, columns: np.ndarray) -> np.ndarray:
         if self._whole is None:
             self._fetch(sorted(set(columns.tolist()).difference(self._read)))
-        if self._whole is not None:
-            return np.ascontiguousarray(self._whole[columns], np.float64)
-        return GivenInputs(self._read, self.n_rows).floats(columns)
+        if (whole := self._whole) is None:
+            return GivenInputs(self._read, self.n_rows).floats(columns)
+        if self.n_rows <= TURNED_ROWS or whole.strides[1] == whole.itemsize:
+            return np.ascontiguousarray(whole[columns], np.float64)
+        floats = np.empty((len(columns), self.n_rows))
+        for start in range(0, self.n_rows, TURNED_ROWS):
+            rows = slice(start, start + TURNED_ROWS)
+            floats[:, rows] = whole[columns, rows]
+        return floats
 
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         cells = self._table.cells(self._rows, column)

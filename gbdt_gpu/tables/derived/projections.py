@@ -20,7 +20,6 @@ from gbdt_gpu.tables.derived.inputs import Computation, Inputs
 from gbdt_kernels.rules.derived import PROJECTION, digits_of, off_center
 
 FEW_VALUES = 128  # of a sum's result; with more, a call for each term beats one call for all
-CACHED_VALUES = 1 << 13  # that are centered at a time
 MOST_NAMED = 3  # columns in a name
 
 
@@ -28,8 +27,8 @@ MOST_NAMED = 3  # columns in a name
 class Projection(Formula):
     """A sum over columns: first of the numbers' terms, and then of every column's effect.
 
-    A number's term is its slope times its `centered` value. An effect is looked up by the digit of
-    a category, or for a number by 0 if it is missing and 1 if not.
+    A number's term is its slope times how far it is `off_center`. An effect is looked up by the
+    digit of a category, or for a number by 0 if it is missing and 1 if not.
     """
 
     columns: tuple[int, ...]  # the numeric ones first
@@ -106,23 +105,13 @@ class Projection(Formula):
         return cls(columns, str(entry["label"]), ranges, slopes, by_column, shares)
 
 
-def centered(numbers: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """Clip [column, row] in place, less the centers, with 0 for missing. Return where that was."""
-    missing = numbers != numbers
-    step = CACHED_VALUES // (numbers.shape[1] + 1) + 1
-    for start in range(0, len(numbers), step):
-        some, own = numbers[start : start + step], ranges[start : start + step]
-        some[...] = off_center(some, own[:, :1], own[:, 1:2], own[:, 2:])
-    return missing
-
-
 class _Terms:
     """The terms of some projections that have the same columns and ranges."""
 
     def __init__(self, features: Sequence[Projection]) -> None:
         first = features[0]
         self._columns, self._ranges = np.array(first.columns), first.ranges
-        self._count = len(features)
+        self._count, self._range_columns = len(features), tuple(first.ranges.T[..., None])
         self._slopes = np.array([each.slopes for each in features]).T[..., None].copy()
         self._effects = np.array([np.concatenate(each.effects) for each in features])
         starts = np.cumsum([0, *map(len, first.effects[:-1])])
@@ -131,26 +120,30 @@ class _Terms:
         self._starts = starts[self._places, None]
 
     def _read(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """The centered numbers, and where each effect is among all of them, as [term, row]."""
+        """The numbers, and where each effect is among all of them, as [term, row]."""
         floats = inputs.floats(self._columns)
         numbers = floats[: len(self._ranges)]
-        missing = centered(numbers, self._ranges)
         if not len(self._places):
             return numbers, self._starts
+        missing = numbers != numbers
         codes = np.concatenate([np.negative(missing, dtype=np.int8), floats[len(numbers) :]])
         return numbers, self._starts + digits_of(codes[self._places])
+
+    def _sloped(self, numbers: np.ndarray) -> np.ndarray:
+        """The numbers' terms, as [number, feature, row]."""
+        return self._slopes * off_center(numbers, *self._range_columns)[:, None]
 
     def sums(self, inputs: Inputs) -> np.ndarray:
         """Add the terms one after another, as `sum` would not promise to."""
         numbers, entries = self._read(inputs)
         if self._count * inputs.n_rows <= FEW_VALUES and len(numbers) + len(entries):
-            terms = self._slopes * numbers[:, None]
+            terms = self._sloped(numbers)
             if len(entries):
                 terms = np.concatenate([terms, self._effects[:, entries].swapaxes(0, 1)])
             return np.add.accumulate(terms)[-1]
         sums, term = np.zeros((2, self._count, inputs.n_rows))
-        for slopes, values in zip(self._slopes, numbers, strict=True):
-            sums += np.multiply(slopes, values, term)
+        for slopes, values, own in zip(self._slopes, numbers, self._ranges.tolist(), strict=True):
+            sums += np.multiply(slopes, off_center(values, *own), term)
         for own in entries:
             sums += self._effects.take(own, 1, term, "clip")
         return sums
@@ -159,7 +152,7 @@ class _Terms:
         """What each column adds, as [column, feature, row]."""
         numbers, entries = self._read(inputs)
         terms = np.zeros((len(self._columns), self._count, inputs.n_rows))
-        terms[: len(numbers)] = self._slopes * numbers[:, None]
+        terms[: len(numbers)] = self._sloped(numbers)
         if len(entries):
             terms[self._places] += self._effects[:, entries].swapaxes(0, 1)
         return terms

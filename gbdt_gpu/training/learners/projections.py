@@ -9,11 +9,10 @@ import numpy as np
 
 from gbdt_gpu.model.tasks import Classification
 from gbdt_gpu.tables.derived import Projection
-from gbdt_gpu.tables.derived.projections import centered
 from gbdt_gpu.training.learners.inputs import FOLDS, LearnerInputs, Targets, finite_quantiles
 from gbdt_gpu.training.learners.ridge import Moments, best_penalty, products
 from gbdt_gpu.training.target_encoding import LearnedFeatures
-from gbdt_kernels.rules.derived import digits_of
+from gbdt_kernels.rules.derived import digits_of, off_center
 
 MOST_NUMBERS, MOST_TERMS, MOST_CLASSES = 128, 256, 32
 MOST_SCREENED = 1024  # columns of a wide table
@@ -71,7 +70,8 @@ class _Design:
         numbers = inputs.sample.floats(numeric)
         usable, self._ranges = _ranges(numbers)
         numbers, numeric = numbers[usable], numeric[usable]
-        missing = centered(numbers, self._ranges)
+        missing = numbers != numbers
+        numbers = off_center(numbers, *self._ranges.T[..., None])
         self._spreads = np.sqrt((numbers * numbers).mean(axis=1))
         terms = [numbers / self._spreads[:, None]]
         self.columns = numeric.tolist()
