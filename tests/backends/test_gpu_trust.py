@@ -65,9 +65,7 @@ def test_an_outdated_fingerprint_does_not_condemn_a_card(new_machine, checked, m
     assert checked == ["cuda:0", "cpu"]
 
 
-@pytest.mark.parametrize(
-    "lost", ["scan.scan_categories", "leaves.add_values", "prediction.predict"]
-)
+@pytest.mark.parametrize("lost", ["scan.scan_cells", "leaves.add_values", "prediction.predict"])
 def test_a_card_that_differs_is_not_used_until_it_agrees(new_machine, checked, lost):
     new_machine.runs = lambda kernel: kernel != lost
     assert_falls_back("did not give the CPU's results")

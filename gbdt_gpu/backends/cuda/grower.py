@@ -23,16 +23,16 @@ from gbdt_kernels.cuda.growth import (
     LINE,
     MAX_TASKS,
     PARTITION_THREADS,
-    QUEUED_LEAVES,
     ROWS_PER_THREAD,
     SCAN_THREADS,
     SEARCH,
     TASK,
+    WIDEST_SMALL_ROWS,
     Growth,
 )
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Rows, Tree
+from gbdt_kernels.rules.records import BINS, CANDIDATE, Layout, Rows, Tree
 
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
@@ -49,27 +49,23 @@ class CudaGrower(Grower):
         self._space, self._device = space, space.device
         self._rows, self._searched, settings = inputs.rows, inputs.searched, inputs.settings[0]
         self._n_rows, self._max_leaves = int(settings.rows), int(settings.max_leaves)
-        self._constrained = bool(settings.constrained)
+        self._all_rows = int(settings.all_rows)
         self._constants = upload(inputs.settings), inputs.sampling_group_ids
         self.leaves = cupy.zeros(inputs.rows.scores.shape, np.int32)
         self.trees = host_trees(len(self.leaves), self._max_leaves)
         self.trees.state["output"] = range(len(self.leaves))
         self._groups, widest = self._hold_bins(inputs), inputs.widest
-        self._layout = Bundle(
-            {
-                **{name: (array.shape, array.dtype) for name, array in widest._asdict().items()},
-                "candidate_columns": (widest.positions.shape, np.int32),
-                "categorical_positions": ((self._most_categorical(inputs),), np.int32),
-            }
-        )
+        self._layout = Bundle({name: (a.shape, a.dtype) for name, a in widest._asdict().items()})
         self._shapes = self._plan_memory(widest)
 
     def _plan_memory(self, widest: Layout) -> Shapes:
         """Lay out one tree's work space, with as large a pool of histograms as fits."""
         slot_cells, max_leaves = int(widest.first_line[-1]) * LINE, self._max_leaves
         expansions, slots = EXPANSIONS_PER_LEAF * max_leaves, self._pool_bytes() // (8 * slot_cells)
-        slots, self._kept_slots, tasks = divide_pool(slots, expansions, min(MAX_TASKS, max_leaves))
-        columns = len(widest.first_line) - 1 + len(self._layout.views["categorical_positions"])
+        # Each slot passes down to larger children, and ends at a large node that no other reaches.
+        least_large = min(self.small_rows, WIDEST_SMALL_ROWS) + 1
+        needed = min(expansions, self._all_rows // least_large + 1)
+        slots, self._kept_slots, tasks = divide_pool(slots, needed, min(MAX_TASKS, max_leaves))
         tree = tree_shapes(max_leaves, expansions)
         return {
             **{name: shape for name, shape in tree.items() if name not in ("state", *REPORT)},
@@ -80,10 +76,12 @@ class CudaGrower(Grower):
             "chunk_ends": ((2 * tasks,), np.int32),
             "cleared": ((2 * tasks,), np.int32),
             "best_keys": ((2 * tasks,), np.int64),
-            "candidates": ((2 * tasks, columns), CANDIDATE),
-            "known": ((2 * expansions,), np.int32),
-            "tiers": ((2 * expansions,), np.int32),
+            "candidates": ((2 * tasks, len(widest.first_line) - 1), CANDIDATE),
+            "order_keys": ((2, max_leaves), np.int64),
+            "order_nodes": ((2, max_leaves), np.int32),
+            "arrivals": ((max_leaves,), np.int32),
             "entries": ((2 * self._n_rows,), np.int64),
+            "hessian": ((1,), np.int64),
             "pool": ((slots, slot_cells), np.int64),
         }
 
@@ -97,12 +95,6 @@ class CudaGrower(Grower):
         self._X_binned = inputs.X_binned
         self._words = cupy.empty((groups, self._n_rows, group_blocks), np.int64)
         return groups
-
-    def _most_categorical(self, inputs: GrowerInputs) -> int:
-        """A draw of features may hold more categorical ones than the widest layout does."""
-        widest = inputs.widest
-        draws = len(widest.positions) > inputs.settings[0].tree_features
-        return len(widest.features) if draws else int(widest.categorical.sum())
 
     def _job(self, output: int) -> TreeJob:
         report = {name: getattr(self.trees, name)[output] for name in REPORT}
@@ -118,14 +110,16 @@ class CudaGrower(Grower):
             Tree(*self._constants, *(views[name] for name in Tree._fields[2:])),
             Layout(*(layout[name] for name in Layout._fields)),
             **{name: views[name] for name in Growth._fields if name in views},
-            candidate_columns=layout["candidate_columns"],
             unfinished=place.unfinished, kept_slots=self._kept_slots, groups=self._groups,
             small_rows=self.small_rows, blocks=place.blocks,
+            most_expansions=EXPANSIONS_PER_LEAF * self._max_leaves,
         )  # fmt: skip
         device, n_rows, processors = self._device, self._n_rows, self._device.processors
         precision = Kernel("opening.choose_precision", threads=1)
         opening = [
-            device.prepare(precision, growth, place.order, place.exponent_stats, blocks=1),
+            device.prepare(
+                precision, growth, self._searched, place.order, place.exponent_stats, blocks=1
+            ),
             device.over(n_rows, Kernel("opening.fill_entries"), growth, self._searched),
             *self._bind_clearing(views),
         ]
@@ -134,12 +128,10 @@ class CudaGrower(Grower):
             device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
             *self._bind_histogram(growth, views),
         ]
-        numbers = Kernel("scan.scan_numbers", self._constrained, SCAN_THREADS)
-        scanning = [device.prepare(numbers, growth, self._words, blocks=2 * processors)]
-        if len(positions := layout["categorical_positions"]):
-            categories = Kernel("scan.scan_categories", threads=BINS)
-            arguments = growth, self._words, positions
-            scanning.append(device.prepare(categories, *arguments, blocks=4 * processors))
+        scan = Kernel("scan.scan_cells", threads=SCAN_THREADS)
+        scanning = [
+            device.prepare(scan, growth, self._searched, self._words, blocks=2 * processors)
+        ]
         anchors = self._searched[output, :n_rows]
         closing = Kernel("leaves.sum_leaves", threads=CLOSING_THREADS)
         arrays = self._X_binned, self._rows.grad_hess, self.leaves[output]
@@ -166,18 +158,13 @@ class CudaGrower(Grower):
         return self._device.prepare(kernel, grad_hess, anchors, exponent_stats, blocks=blocks)
 
     def _bind_plan(self, growth: Growth, sampled: Array) -> Launch:
-        kernel = Kernel("plan.plan_waves", self._max_leaves <= QUEUED_LEAVES, FULL_BLOCK)
+        kernel = Kernel("plan.plan_waves", threads=FULL_BLOCK)
         return self._device.prepare(kernel, growth, sampled, blocks=1)
 
     def use(self, layout: Layout) -> None:
         host = self._layout.host
         for name, array in layout._asdict().items():
             host[name][...] = array
-        positions, blocks = np.flatnonzero(layout.categorical), len(layout.first_line) - 1
-        host["categorical_positions"][:] = -1
-        host["categorical_positions"][: len(positions)] = positions
-        host["candidate_columns"][:] = layout.positions // BLOCK
-        host["candidate_columns"][layout.features[positions]] = blocks + np.arange(len(positions))
         self._layout.send()
         self._arrange()
 

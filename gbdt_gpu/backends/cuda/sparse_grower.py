@@ -12,7 +12,7 @@ from gbdt_kernels.cuda.device import Launch, Shapes, upload
 from gbdt_kernels.cuda.growth import FULL_BLOCK, Growth
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.cuda.sparse_table import SparseTable
-from gbdt_kernels.rules.records import BLOCK, Layout
+from gbdt_kernels.rules.records import Layout
 
 
 class CudaSparseGrower(CudaGrower):
@@ -24,10 +24,6 @@ class CudaSparseGrower(CudaGrower):
         self._X_binned = SparseTable(*map(upload, arrays))
         self._words = cupy.empty((0, 0, 1), np.int64)
         return 0
-
-    def _most_categorical(self, inputs: GrowerInputs) -> int:
-        count = int(inputs.X_binned.categorical.sum())
-        return count and count + BLOCK  # the last feature also pads its block
 
     def _plan_memory(self, widest: Layout) -> Shapes:
         shapes = super()._plan_memory(widest)

@@ -186,7 +186,8 @@ def search_cells(
     keys, members, order = ranking[0], ranking[1], ranking[2]
     bins, kept = layout.bins[position], 0
     for bin_ in range(bins):
-        keys[kept], members[kept] = sort_key(tree, cells, bin_, bins), bin_
+        g, h, count = cells[G, bin_], cells[H, bin_], cells[COUNT, bin_]
+        keys[kept], members[kept] = sort_key(tree, g, h, count, bin_, bins), bin_
         kept += keys[kept] != LEFT_OUT
     keys[lanes(kept, KEYS)] = LEFT_OUT
     for member in range(kept):

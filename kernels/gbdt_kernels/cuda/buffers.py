@@ -141,6 +141,21 @@ def _lower_setitem(context: Any, builder: Any, signature: Any, values: Any) -> A
     return context.get_dummy_value()
 
 
+@intrinsic
+def memory_from(typing: Any, buffer: Buffer, index: Any) -> Any:
+    """The elements of a dense buffer from this one on, across its axes. It has no `len`.
+
+    Its address is worked out once, and constant indices into it cost nothing.
+    """
+    kind = Buffer(buffer.dtype, 1)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _address(context, builder, signature.args, values)
+        return _pack(context, builder, kind, pointer, [ir.IntType(64)(0)], [])
+
+    return kind(buffer, index), lower
+
+
 def _atomic(operation: str) -> Any:
     def update(typing: Any, buffer: Buffer, index: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -153,7 +168,7 @@ def _atomic(operation: str) -> Any:
 
 
 # Each is called as (buffer, index, integer), and returns the element's old value.
-atomic_add, atomic_max = _atomic("add"), _atomic("max")
+atomic_add, atomic_max, atomic_min = _atomic("add"), _atomic("max"), _atomic("min")
 
 
 @intrinsic
@@ -191,12 +206,12 @@ def _in_shared_memory(builder: Any, array: ir.ArrayType) -> Any:
     variable = cgutils.add_global_variable(builder.module, array, name, SHARED_SPACE)
     variable.align = 16
     if array.count:
-        variable.initializer = array(ir.Undefined)
+        variable.linkage, variable.initializer = "internal", array(ir.Undefined)
     else:
         variable.linkage = "external"
     return builder.addrspacecast(variable, array.as_pointer())
 
 
-# Each is called by a kernel as (constant shape, dtype). A shared array of length 0 has the size
-# that the launch gives. A local array stays in registers if its indices are constants.
+# Each is called as (constant shape, dtype). A shared array of length 0 has the size that the launch
+# gives. A local array stays in registers if its indices are constants.
 shared_array, local_array = _declaration(_in_shared_memory), _declaration(cgutils.alloca_once)

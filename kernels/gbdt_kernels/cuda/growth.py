@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from numpy import int32, int64, uint32
 
-from gbdt_kernels.rules.fixed_point import histogram_grad_hess, limb_of
+from gbdt_kernels.rules.fixed_point import MAX_BITS, MAX_LIMBS, histogram_grad_hess, limb_of
 from gbdt_kernels.rules.planner import child_rows
-from gbdt_kernels.rules.primitives import Array, Record, cast, rule
+from gbdt_kernels.rules.primitives import Array, Record, cast, rule, select
 from gbdt_kernels.rules.records import BLOCK, Layout, Tree, record_type
 
 WARP = 32
@@ -19,11 +19,12 @@ FULL_BLOCK = 1024  # threads
 PARTITION_THREADS = 512
 SCAN_THREADS = 256
 MAX_TASKS = FULL_BLOCK // 2  # in a wave, so that the plan has a thread for each search
-QUEUED_LEAVES = WARP * WARP  # the most that the plan queues in shared memory
 LINE = 3 * BLOCK  # int64s in a line of a histogram
 ROWS_PER_THREAD = 4  # taken at a time, so that their loads overlap
 TILE = ROWS_PER_THREAD * PARTITION_THREADS  # rows that a block divides at a time
 MAX_CHUNK = 65536  # rows whose limbs an int32 holds
+SMALL_LIMB_BITS = MAX_BITS // 2  # a small node's widest sums have two limbs of this many
+WIDEST_SMALL_ROWS = 1 << 31 - SMALL_LIMB_BITS  # so it has at most this many rows
 UNPLANTED = -1
 
 CONTROL = record_type(
@@ -35,10 +36,16 @@ CONTROL = record_type(
 )
 
 # A node to expand. Its rows are `held` entries from `start`; its children's go to `target`.
-TASK = record_type(node="i4", start="i4", held="i4", target="i4", first_tile="i4")
+# `rank` is its place in the order of splits, and `leaf` the leaf that it would then divide.
+TASK = record_type(
+    node="i4", start="i4", held="i4", target="i4", first_tile="i4", rank="i4", leaf="i4"
+)
 
 # A child to search. A block sums one of its `chunks` at a time; with none, it is not summed.
-SEARCH = record_type(node="i4", side="i4", slot="i4", chunks="i4", first_chunk="i4")
+SEARCH = record_type(node="i4", side="i4", slot="i4", source="i4", chunks="i4", first_chunk="i4")
+# The `source` of its cells: its rows, or its slot, which may still hold its parent's sums. Then the
+# sibling's are taken off.
+NOT_SEARCHED, OWN_ROWS, OWN_SLOT, LESS_SLOT, LESS_ROWS = range(5)
 
 
 class Growth(NamedTuple):
@@ -54,16 +61,18 @@ class Growth(NamedTuple):
     chunk_ends: Array  # int32 by search: the running total of chunks
     cleared: Array  # int32: the slots that atomics will add to, which must start as zeros
     best_keys: Array  # int64 by search
-    candidates: Array  # CANDIDATE [search, column]
-    candidate_columns: Array  # int32 by feature: its block, or a column of its own if categorical
-    known: Array  # int32: the nodes that have been searched, two for each expansion
-    tiers: Array  # int32 by known node: scratch for the plan
+    candidates: Array  # CANDIDATE [search, block of features]
+    order_keys: Array  # int64 [2, rank]: see `split_order`
+    order_nodes: Array  # int32 [2, rank]
+    arrivals: Array  # int32 by rank: scratch, for an order too long for shared memory
     entries: Array  # int64: see `entry_of`; nodes of even depth use the first half
+    hessian: Array  # one int64: that of every row, which is then never summed; or 0 if they differ
     pool: Array  # int64 [slot, line * LINE]; raw sums, where the CPU keeps running totals
     unfinished: Array  # one int32, which counts all the trees that share this one's launches
+    most_expansions: int
     kept_slots: int  # the rest of the pool serves one wave at a time
     groups: int  # of features that share a block's shared memory; 0 for a sparse table
-    small_rows: int  # the children of a node with no more have no histograms; see `small_nodes`
+    small_rows: int  # a node with no more has no histogram; see `cells`
     blocks: int  # that sum histograms side by side
 
 
@@ -72,6 +81,13 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
     """As `divmod`, in 32 bits, where a GPU divides four times as fast as in 64."""
     quotient = cast(uint32(dividend) // uint32(divisor), int64)
     return quotient, dividend - quotient * divisor
+
+
+@rule
+def is_small(growth: Growth, node: Record) -> bool:
+    """Whether a node is summed by the scan, and has no histogram."""
+    most = select(growth.tree.state[0].limbs == MAX_LIMBS, WIDEST_SMALL_ROWS, MAX_CHUNK)
+    return node.count <= min(growth.small_rows, most)
 
 
 @rule

@@ -8,8 +8,12 @@ from numba import types
 from numba.cuda import cgutils
 from numba.cuda.extending import intrinsic
 
+from gbdt_kernels.rules.primitives import rule
+
 WORD = ir.IntType(32)
 FIRST_WITH_REDUX = 800  # Ampere, as __CUDA_ARCH__ numbers it
+# For `pick_bytes`: a word's bytes twice over, and one byte followed by zeros.
+EVERY_BYTE, ONE_BYTE = 0x7654321076543210, 0x4440
 
 
 def _emit(builder: Any, text: str, *arguments: Any, pinned: bool) -> Any:
@@ -27,6 +31,32 @@ def pick_bytes(typing: Any, low: Any, high: Any, picks: Any) -> Any:
         return _emit(builder, "prmt.b32 $0, $1, $2, $3;", *values, pinned=False)
 
     return types.int32(types.int32, types.int32, types.int32), lower
+
+
+@rule
+def turned_bytes(word: int, first: int) -> int:
+    """Four bytes of an int64, from the `first`, which may be up to 12. They wrap round."""
+    return pick_bytes(word, word >> 32, EVERY_BYTE >> 4 * first)
+
+
+@intrinsic
+def highest_bit(typing: Any, value: Any) -> Any:
+    """The number of the highest bit that is set, or -1."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit(builder, "bfind.u32 $0, $1;", *values, pinned=False)
+
+    return types.int32(types.int32), lower
+
+
+@intrinsic
+def in_32_bits(typing: Any, value: Any) -> Any:
+    """Cast an index to uint32, and have it worked out in 32 bits, which `cast` does not ensure."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit(builder, "mov.b32 $0, $1;", *values, pinned=False)
+
+    return types.uint32(types.int32), lower
 
 
 @intrinsic
@@ -79,6 +109,9 @@ def _reduction(operation: str, combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 # Of a whole warp's values: one instruction, or five shuffles on Turing.
 warp_sum = _reduction("add", lambda builder, a, b: builder.add(a, b))
+warp_min = _reduction(
+    "min", lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b)
+)
 warp_max = _reduction(
     "max", lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b)
 )

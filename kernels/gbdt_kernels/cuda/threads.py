@@ -59,12 +59,18 @@ def warp_max_key(key: int) -> int:
 
 @rule
 def warp_running_total(value: int) -> int:
-    """The int32 sum of `value` up to and with this lane of a whole warp."""
-    running = cast(value, int32)
+    """The sum of `value` up to and with this lane of a whole warp, in the type of `value`."""
+    running = value
     for level in range(5):
         below = cuda.shfl_up_sync(ALL_LANES, running, 1 << level)
-        running = cast(running + select(cuda.laneid >= 1 << level, below, 0), int32)
+        running = cast(running + select(cuda.laneid >= 1 << level, below, 0), type(value))
     return running
+
+
+@rule
+def last_lanes(value: int) -> int:
+    """The `value` of a whole warp's last lane."""
+    return cast(cuda.shfl_sync(ALL_LANES, value, WARP - 1), type(value))
 
 
 @rule
@@ -73,7 +79,9 @@ def block_running_total(value: int, warp_totals: Array) -> tuple[int, int]:
 
     A barrier must come between two calls that use the same `warp_totals`.
     """
-    warp, lane, running = cuda.threadIdx.x >> 5, cuda.laneid, warp_running_total(value)
+    warp, lane, running = cuda.threadIdx.x >> 5, cuda.laneid, cast(value, int32)
+    if cuda.any_sync(ALL_LANES, running != 0):  # most warps have nothing
+        running = warp_running_total(running)
     if lane == WARP - 1:
         warp_totals[warp] = running
     cuda.syncthreads()

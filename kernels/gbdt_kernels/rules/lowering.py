@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
-from gbdt_kernels.rules.primitives import cast, select, view
+from gbdt_kernels.rules.primitives import as_words, cast, select, view
 
 
 @type_callable(select)
@@ -45,3 +45,14 @@ def _lower_cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @lower_builtin(view, types.Number, types.NumberClass)
 def _lower_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+
+
+@type_callable(as_words)
+def _type_as_words(context: Any) -> Callable[..., Any]:
+    return lambda field: types.CPointer(types.int64)
+
+
+@lower_builtin(as_words, types.Array)
+def _lower_as_words(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(data, context.get_value_type(signature.return_type))

@@ -13,7 +13,7 @@ from numpy import float32, inf, int32, int64
 from gbdt_kernels.rules.constraints import bound_children
 from gbdt_kernels.rules.draws import DRAWS, draw, is_sampled, own_seed
 from gbdt_kernels.rules.gain import KEY_PLACES, ZERO, unpack_key
-from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select, view
+from gbdt_kernels.rules.primitives import Array, Number, Record, as_words, cast, rule, select, view
 from gbdt_kernels.rules.records import BINS, NO_SLOT, Layout, Tree
 
 ORIGIN, ROOT = 0, 1
@@ -114,14 +114,24 @@ def schedule(tree: Tree, parent: int, expansion: int, slot: int) -> None:
 
 
 @rule
+def _copy_categories(split: Record, source: Record, has_some: bool) -> None:
+    words, source_words = as_words(split.categories), as_words(source.categories)
+    for word in range(BINS // 64):
+        words[word] = source_words[word] if has_some else 0
+
+
+@rule
 def adopt(tree: Tree, layout: Layout, index: int, best: Record) -> None:
     """Make `best` the split of a searched node."""
     node, split = tree.nodes[index], tree.found[index]
-    node.gain, split.feature, missing_left, split.bin = unpack_key(best.key)
-    split.categorical, right_count = best.categorical, node.count - best.left_count
-    if best.categorical:
-        for byte in range(BINS // 8):
-            split.categories[byte] = best.categories[byte]
+    # A GPU overlaps the loads that come before the first store.
+    gain, feature, missing_left, last = unpack_key(best.key)
+    direction, categorical = layout.directions[layout.positions[feature]], best.categorical
+    right_count = node.count - best.left_count
+    _open_children(tree, index, best.left_count)
+    node.gain, split.feature, split.bin, split.categorical = gain, feature, last, categorical
+    if categorical:
+        _copy_categories(split, best, True)
         split.missing_right = best.categories[0] & 1 == 0
     elif best.missing_count == 0:  # nothing to learn from, so follow the majority
         split.missing_right = right_count >= best.left_count
@@ -129,9 +139,7 @@ def adopt(tree: Tree, layout: Layout, index: int, best: Record) -> None:
         split.missing_right = not missing_left
         if split.missing_right and right_count == best.missing_count:
             split.bin = BINS - 1  # only the missing go right, however large a later value is
-    _open_children(tree, index, best.left_count)
     left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
-    direction = layout.directions[layout.positions[split.feature]]
     bound_children(tree.state[0], node, left, right, best, direction)
 
 
@@ -240,7 +248,4 @@ def publish(tree: Tree, k: int) -> None:
     split.right = right.rank if right.rank >= 0 else ~right.leaf
     split.bin, split.missing_right = found.bin, found.missing_right
     split.categorical = found.categorical
-    for byte in range(BINS // 8):
-        split.categories[byte] = 0
-    for byte in range(BINS // 8 if found.categorical else 0):
-        split.categories[byte] = found.categories[byte]
+    _copy_categories(split, found, found.categorical)

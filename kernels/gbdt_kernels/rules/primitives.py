@@ -59,6 +59,11 @@ def view(value: Number, dtype: type) -> Number:
     return _as_compiled(np.asarray(value, source).view(dtype))
 
 
+def as_words(field: Array) -> Array:
+    """Index a record's array of bytes as int64, which it must be aligned for."""
+    return field.view(np.int64)
+
+
 def _as_compiled(value: np.ndarray) -> Number:
     """Widen a scalar integer, as compiled code does, where NumPy would let it wrap."""
     return value[()] if value.ndim or value.dtype.kind == "f" else value.item()

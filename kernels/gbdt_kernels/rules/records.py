@@ -92,8 +92,8 @@ CANDIDATE = record_type(
     left_h="i8",
     left_count="i8",
     missing_count="i8",
-    categorical="?",
     categories=("u1", BINS // 8),
+    categorical="?",
 )
 
 # A node while the tree grows. Its rows are positions `start` to `start + held` of the row order.
