@@ -9,13 +9,18 @@ import numpy as np
 from gbdt_kernels.cuda.device import Device, Launch, upload_together
 from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.signatures import Kernel, View
-from gbdt_kernels.cuda.tiles import FEATURES_PER_WORD, MOST_STAGED_BYTES, TILE_THREADS, WALKS_BYTES
+from gbdt_kernels.cuda.tiles import (
+    FEATURES_PER_WORD,
+    MOST_STAGED_BYTES,
+    PACKED_BELOW,
+    TILE_THREADS,
+    WALKS_BYTES,
+)
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Forest
 
 BLOCKS_PER_PROCESSOR = 2  # that its shared memory holds
 FEATURES_PER_TREE = 4  # with more, copying a row's bins takes longer than reading those it needs
-PACKED_BELOW = 1 << 15  # a word has room for such features, and for so many splits in a tree
 # For trees that are walked only once, or that cannot be packed.
 NO_WORDS = View(SimpleNamespace(data=SimpleNamespace(ptr=0)), (0,), np.dtype(np.int64))
 

@@ -5,7 +5,9 @@ from numpy import int32, int64
 from gbdt_kernels.cuda.buffers import atomic_add, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import MAX_CHUNK, Growth, divide
+from gbdt_kernels.cuda.split_words import split_word, walk_words
 from gbdt_kernels.cuda.threads import steps
+from gbdt_kernels.cuda.tiles import PACKED_BELOW
 from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, quantize
 from gbdt_kernels.rules.planner import learns_from
 from gbdt_kernels.rules.primitives import Array, cast, rule
@@ -13,6 +15,7 @@ from gbdt_kernels.rules.records import COUNT, G, H
 from gbdt_kernels.rules.routing import find_leaf
 
 SHARED_LEAVES = 1024  # in a larger tree, few threads meet at a leaf, so global atomics will do
+SHARED_SPLITS = 2048
 
 
 @rule
@@ -27,13 +30,16 @@ def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -
 def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
     """Once all the batch is finished, find each row's leaf, and sum the leaves in full."""
     limbs = shared_array((2, MAX_LIMBS, SHARED_LEAVES), int32)
-    counts = shared_array(SHARED_LEAVES, int32)
+    counts, words = shared_array(SHARED_LEAVES, int32), shared_array(SHARED_SPLITS, int64)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
     settings, state = tree.settings[0], tree.state[0]
     if growth.unfinished[0]:
         return
     chunk = min(divide(settings.rows, cuda.gridDim.x)[0] + 1, MAX_CHUNK)
-    shared = min(state.splits + 1, SHARED_LEAVES)
+    splits, shared = state.splits, min(state.splits + 1, SHARED_LEAVES)
+    is_packed = (0 < splits <= SHARED_SPLITS) & (len(growth.layout.positions) <= PACKED_BELOW)
+    for at in steps(t, splits * is_packed, threads):
+        words[at] = split_word(tree.splits[at])
     for start in steps(cuda.blockIdx.x * chunk, settings.rows, cuda.gridDim.x * chunk):
         for cell in steps(t, 2 * shared, threads):
             for limb in range(MAX_LIMBS):
@@ -42,11 +48,13 @@ def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array)
                 counts[cell >> 1] = 0
         cuda.syncthreads()
         for row in steps(start + t, min(start + chunk, settings.rows), threads):
-            leaves[row] = leaf = find_leaf(tree.splits, 0, state.splits, X_binned, row)
+            g, h = quantize(grad_hess[state.output, row], state.leaf_g_scale, state.leaf_h_scale)
+            if is_packed:
+                leaf = walk_words(tree.splits, words, 0, X_binned, row)
+            else:
+                leaf = find_leaf(tree.splits, 0, splits, X_binned, row)
+            leaves[row] = leaf
             if learns_from(tree, row):
-                g, h = quantize(
-                    grad_hess[state.output, row], state.leaf_g_scale, state.leaf_h_scale
-                )
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, G, g)
                 _add_to_leaf(limbs, tree.leaf_sums, leaf, H, h)
             if settings.by_gradient:

@@ -3,8 +3,7 @@
 A block takes from one row to as many as it has threads. Its threads divide those rows and the trees
 between them to find the leaves, and then add each row's leaves in order, as the CPU does.
 
-A split is walked as one word. From its low end, that has a byte each for `missing_right` and `bin`,
-and two each for `feature`, `left` and `right`. In a block's tile of bins, four features of one row
+A split is walked as one of its `split_words`. In a block's tile of bins, four features of one row
 are neighbours, so a warp's rows are in different banks, whichever features they read.
 """
 
@@ -14,13 +13,13 @@ from gbdt_kernels.cuda.buffers import shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.instructions import halves, pick_bytes
+from gbdt_kernels.cuda.split_words import next_node, split_word, walk_words
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.cuda.tiles import FEATURES_PER_WORD, TILE_THREADS, WALKS
 from gbdt_kernels.rules.primitives import Array, cast, rule, select
 from gbdt_kernels.rules.records import EVERY_OUTPUT, Forest, has_vector_leaves, leaf_width
-from gbdt_kernels.rules.routing import above, find_leaf, goes_right
+from gbdt_kernels.rules.routing import find_leaf
 
-UNPACKED = 255  # in place of a bin, for a split that must be read whole
 LINE = WARP * FEATURES_PER_WORD  # bytes of a tile
 
 
@@ -31,20 +30,7 @@ def _place_in_tile(feature: int) -> int:
 
 def pack_splits(splits: Array, words: Array) -> None:
     for at in steps(cuda.grid(1), len(splits), cuda.gridsize(1)):
-        split = splits[at]
-        children = split.right << 16 | split.left & 0xFFFF
-        test = cast(select(split.categorical > 0, UNPACKED, split.bin), int64) << 8
-        test |= split.feature << 16 | cast(split.missing_right, int64)
-        words[at] = children << 32 | test
-
-
-@rule
-def _next_node(forest: Forest, split: int, test: int, children: int, bin_: int) -> int:
-    last = pick_bytes(test, 0, 0x4441)
-    right = above(bin_, last, test)
-    if last == UNPACKED:
-        right = goes_right(forest.splits[split], bin_)
-    return pick_bytes(children, 0, select(right, 0xBB32, 0x9910))  # from 8 up, a byte's sign
+        words[at] = split_word(splits[at])
 
 
 @rule
@@ -56,15 +42,13 @@ def _leaf_in(
     count = forest.first_split[t + 1] - first
     if not (len(words) and count):
         return find_leaf(forest.splits, first, count, X_binned, row)
+    if own < 0:
+        return walk_words(forest.splits, words, first, X_binned, row)
     at = cast(0, int32)
-    if own >= 0:
-        while at >= 0:
-            test, children = halves(words[first + at])
-            bin_ = tile[cast(own + _place_in_tile(pick_bytes(test, 0, 0x4432)), int32)]
-            at = _next_node(forest, first + at, test, children, bin_)
     while at >= 0:
         test, children = halves(words[first + at])
-        at = _next_node(forest, first + at, test, children, X_binned[test >> 16, row])
+        bin_ = tile[cast(own + _place_in_tile(pick_bytes(test, 0, 0x4432)), int32)]
+        at = next_node(forest.splits, first + at, test, children, bin_)
     return ~cast(at, int64)
 
 
