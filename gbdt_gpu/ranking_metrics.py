@@ -72,4 +72,5 @@ def evaluate_ranking(
     partition, route = given.moved(queries % communicator.size)
     query_groups = QueryGroups(Labels(y[None], weights, None, queries).moved(route.send, partition))
     with open_backend("cpu", 1) as backend:
-        return MEASURES[name](backend, query_groups, k and int(k), label_gain)(route.send(scores))
+        own = np.array(route.send(scores))
+        return MEASURES[name](backend, query_groups, own, k and int(k), label_gain)()

@@ -186,18 +186,22 @@ class Backend(ABC):
         """Bind `move_leaf` to each leaf. The host gets the values and the steps that are left."""
 
     @abstractmethod
-    def rank(self, queries: Queries, scores: Array) -> None:
-        """Order each query's documents by `scores` [row]."""
+    def ranking_step(self, queries: Queries, scores: Array) -> Step:
+        """Bind the ordering of each query's documents by `scores` [row]."""
 
     @abstractmethod
-    def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
-        """Apply a pair rule of `gbdt_kernels.rules.ranking`, once after each `rank`."""
+    def pairs_step(self, pair: Callable[..., Any], queries: Queries) -> Step:
+        """Bind a pair rule of `gbdt_kernels.rules.ranking`, to run once after each ranking."""
 
     @abstractmethod
-    def pairs_step(
-        self, pair: Callable[..., Any], queries: Queries, scores: Array, rows: Rows
-    ) -> Step:
-        """Bind `rank` and `sum_pairs`, whose sums become the rows' gradients and hessians."""
+    def emitting_step(self, queries: Queries, rows: Rows) -> Step:
+        """Bind the making of the rows' gradients and hessians from the sums over pairs."""
+
+    @abstractmethod
+    def terms_step(
+        self, term: Callable[..., int], given: Any, places: int
+    ) -> tuple[Step, np.ndarray]:
+        """Bind the sum of a rule of `gbdt_kernels.rules.ties`, and give the host's parts of it."""
 
     @abstractmethod
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:

@@ -58,8 +58,7 @@ class _Batch:
         scores, nothing = xp.zeros((1, width)), xp.zeros((0, width))
         rows = Rows(scores, nothing, weights, xp.zeros((1, width), np.int64), xp.zeros(0))
         self.inputs, self._rows = backend.upload(inputs), rows
-        queries = pairs.to_device(backend, QueryGroups(own))
-        self._emit = backend.pairs_step(pairs.rule, queries, scores[0], rows)
+        self._emit = pairs.step(backend, QueryGroups(own), scores[0], rows)
 
     def gradients(self, scores: Array) -> Array:
         """The pairwise cost's gradient for each of these scores."""

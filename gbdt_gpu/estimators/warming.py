@@ -92,6 +92,8 @@ def _compile_for_losses(shared: dict[str, Any]) -> None:
     for loss, classes in [*two_classes, ("log_loss", y)]:
         classifier = GBDTClassifier(**shared, loss=loss, eval_metric=["loss", "accuracy"])
         classifier.fit(X, classes, eval_set=[(X, classes)])
+    by_order = GBDTClassifier(**shared, eval_metric=["auc", "average_precision"])
+    by_order.fit(X, y > 1, eval_set=[(X, y > 1)])
     GBDTClassifier(**shared, multi_strategy="multi_output_tree").fit(X, y)
     for loss in LOSSES[Family.RANKING]:
         ranker = GBDTRanker(**shared, loss=loss, eval_metric=list(MEASURES))

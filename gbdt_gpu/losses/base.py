@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -30,6 +31,18 @@ class Leaves(NamedTuple):
 
 
 Measure = Callable[[], float]  # computes a metric at the scores of the moment
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A `Measure` in two parts, so that its `step` can join a batch."""
+
+    step: Step
+    read: Measure
+
+    def __call__(self) -> float:
+        self.step()
+        return self.read()
 
 
 class RowMean:

@@ -7,7 +7,7 @@ import numpy as np
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.base import Step
 from gbdt_gpu.dataset.dataset import Dataset
-from gbdt_gpu.losses.base import Loss, Measure, Metric, RowMean
+from gbdt_gpu.losses.base import Loss, Measure, Metric, RowMean, Staged
 from gbdt_gpu.losses.labels import Labels
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.model.result import History
@@ -58,7 +58,7 @@ class Validation:
         ]
         earlier = context.earlier.history if context.earlier else {}
         self.history: History = {}
-        self._means: list[RowMean] = []
+        self._means, self._measuring = list[RowMean](), list[Step]()
         for number, each in enumerate(self._sets):
             name = f"validation_{number}"
             own = self.history[name] = {}
@@ -69,6 +69,8 @@ class Validation:
                 measure = metric.prepare(loss, each.labels)
                 if isinstance(measure, RowMean):
                     self._means.append(measure)
+                if isinstance(measure, RowMean | Staged):
+                    self._measuring.append(measure.step)
                     measure = measure.read
                 if metric.is_change:
                     measure = _running_total(measure, own[metric.name])
@@ -89,7 +91,7 @@ class Validation:
 
     def steps(self, latest: Forest) -> tuple[list[Step], list[Step]]:
         """Bind the adding of each round's trees to the sets, and the sums that metrics need."""
-        return [each.adding(latest) for each in self._sets], [m.step for m in self._means]
+        return [each.adding(latest) for each in self._sets], self._measuring
 
     def add_round(self, trees: Forest) -> None:
         """Add and score a round that no `Batch` has steps for."""

@@ -35,8 +35,7 @@ def derivatives(pairs, y, qid, scores):
         np.zeros((1, width), np.int64), np.zeros(1),
     )  # fmt: skip
     with open_backend("cpu", 2) as backend:
-        queries = pairs.to_device(backend, QueryGroups(labels))
-        backend.pairs_step(pairs.rule, queries, scores, rows)()
+        pairs.step(backend, QueryGroups(labels), scores, rows)()
     return rows.grad_hess.view(np.float32).reshape(-1, 2)[: len(y)].T
 
 

@@ -33,7 +33,7 @@ from gbdt_kernels.cpu import predict, ranking
 from gbdt_kernels.cpu.gradient_sampling import reweight
 from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.leaf_reductions import choose_digits, move_leaves, reduce_by_leaf
-from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, take_logarithms
+from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, sum_terms, take_logarithms
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.exact_sums import WORDS
@@ -42,6 +42,7 @@ from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
+WORK_PER_DOCUMENT = 10  # of a pass over queries, beside a pass over rows
 WORK_PER_CALL = 1 << 29  # rows times leaves for each thread of a prediction: 0.1 s or so
 
 
@@ -166,24 +167,28 @@ class CpuBackend(Backend):
         arguments = rows, now, tally, search, tree, found, steps_left
         return self.step(move_leaves(*arguments, threads=1, work=1))
 
+    def _over_queries(self, kernel: Callable[..., Call], queries: Queries, *others: Any) -> Step:
+        work = WORK_PER_DOCUMENT * len(queries.rows)
+        return self.step(kernel(queries, *others, threads=self.threads, work=work))
+
     def _query_scratch(self, queries: Queries) -> np.ndarray:
         return np.empty((self.threads, 2, 2, len(queries.discounts)), np.int64)
 
-    def rank(self, queries: Queries, scores: np.ndarray) -> None:
-        ranking.rank(self.thread_pool, queries, scores, self._query_scratch(queries))
+    def ranking_step(self, queries: Queries, scores: np.ndarray) -> Step:
+        return self._over_queries(ranking.rank, queries, scores, self._query_scratch(queries))
 
-    def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
-        ranking.sum_pairs(pair)(self.thread_pool, queries, self._query_scratch(queries))
+    def pairs_step(self, pair: Callable[..., Any], queries: Queries) -> Step:
+        return self._over_queries(ranking.sum_pairs(pair), queries, self._query_scratch(queries))
 
-    def pairs_step(
-        self, pair: Callable[..., Any], queries: Queries, scores: np.ndarray, rows: Rows
-    ) -> Step:
-        def emit() -> None:
-            self.rank(queries, scores)
-            self.sum_pairs(pair, queries)
-            ranking.emit(self.thread_pool, queries, rows)
+    def emitting_step(self, queries: Queries, rows: Rows) -> Step:
+        return self._over_queries(ranking.emit, queries, rows)
 
-        return emit
+    def terms_step(
+        self, term: Callable[..., int], given: Any, places: int
+    ) -> tuple[Step, np.ndarray]:
+        sums = np.zeros(self.threads, np.int64)
+        call = sum_terms(term)(given, places, sums, threads=self.threads, work=places)
+        return self.step(call), sums
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):

@@ -132,11 +132,17 @@ class CudaBackend(Backend):
     def loss_step(self, loss: Callable[..., None], rows: Rows) -> Step:
         return self._step(len(rows.weights), Kernel("rows.each_row", loss), rows)
 
-    def metric_step(self, metric: Callable[..., Any], rows: Rows) -> tuple[Step, np.ndarray]:
-        device, sums = self.device, np.zeros((SUM_PARTS, WORDS), np.int64)
-        add = functools.partial(device.over, len(rows.weights), Kernel("rows.sum_rows", metric))
-        job = Job(lambda copy: [clearing(device, copy), add(rows, copy)], fetched=[sums])
+    def _summing(
+        self, shape: Any, items: int, kernel: Kernel, *arguments: Any
+    ) -> tuple[Step, np.ndarray]:
+        """Bind a kernel whose last argument is int64 sums, which start at 0 and go to the host."""
+        device, sums = self.device, np.zeros(shape, np.int64)
+        add = functools.partial(device.over, items, kernel, *arguments)
+        job = Job(lambda copy: [clearing(device, copy), add(copy)], fetched=[sums])
         return Jobs(device, [job]), sums
+
+    def metric_step(self, metric: Callable[..., Any], rows: Rows) -> tuple[Step, np.ndarray]:
+        return self._summing((1, WORDS), len(rows.weights), Kernel("rows.sum_rows", metric), rows)
 
     def sampling_step(
         self, chances: np.ndarray, numbers: Array, grad_hess: Array, searched: Array
@@ -176,27 +182,21 @@ class CudaBackend(Backend):
         kernel, arguments = Kernel("leaf_reductions.move_leaves"), (rows, now, tally, search)
         return self._step(1, kernel, *arguments, sent=[tree], fetched=[found, steps_left])
 
-    def _ranking(self, queries: Queries, scores: Array) -> list[tuple[Any, ...]]:
-        runs = cupy.empty(len(queries.rows), np.int64), cupy.empty(len(queries.rows), np.int32)
-        names = "ranking.sort_runs", "ranking.merge_runs"
-        return [(Kernel(name), queries, scores, *runs) for name in names]
+    def ranking_step(self, queries: Queries, scores: Array) -> Step:
+        places, names = len(queries.rows), ("ranking.sort_runs", "ranking.merge_runs")
+        arrays = queries, scores, cupy.empty(places, np.int64), cupy.empty(places, np.int32)
+        return self.in_order([self._step(places, Kernel(name), *arrays) for name in names])
 
-    def rank(self, queries: Queries, scores: Array) -> None:
-        for call in self._ranking(queries, scores):
-            self._run(len(queries.rows), *call)
+    def pairs_step(self, pair: Callable[..., Any], queries: Queries) -> Step:
+        return self._step(len(queries.rows), Kernel("ranking.sum_pairs", pair), queries)
 
-    def sum_pairs(self, pair: Callable[..., Any], queries: Queries) -> None:
-        self._run(len(queries.rows), Kernel("ranking.sum_pairs", pair), queries)
+    def emitting_step(self, queries: Queries, rows: Rows) -> Step:
+        return self._step(len(queries.rows), Kernel("ranking.emit"), queries, rows)
 
-    def pairs_step(
-        self, pair: Callable[..., Any], queries: Queries, scores: Array, rows: Rows
-    ) -> Step:
-        calls = self._ranking(queries, scores)
-        calls += (
-            (Kernel("ranking.sum_pairs", pair), queries),
-            (Kernel("ranking.emit"), queries, rows),
-        )
-        return self.in_order([self._step(len(queries.rows), *call) for call in calls])
+    def terms_step(
+        self, term: Callable[..., int], given: Any, places: int
+    ) -> tuple[Step, np.ndarray]:
+        return self._summing(1, places, Kernel("rows.sum_terms", term), given, places)
 
     def grower(self, inputs: GrowerInputs, partition: RowPartition) -> Grower:
         if isinstance(inputs.X_binned, SparseBins):

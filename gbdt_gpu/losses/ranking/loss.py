@@ -10,7 +10,7 @@ import numpy as np
 
 from gbdt_gpu.backends import Backend
 from gbdt_gpu.backends.base import Step
-from gbdt_gpu.losses.base import Loss, Measure, Metric
+from gbdt_gpu.losses.base import Loss, Measure, Metric, Staged
 from gbdt_gpu.losses.labels import DeviceLabels, Labels
 from gbdt_gpu.losses.line_search import Counters, fixed_leaves
 from gbdt_gpu.losses.ranking.measures import MEASURES
@@ -21,7 +21,7 @@ from gbdt_gpu.model.parameters import ALLOWED
 from gbdt_kernels.rules import leaf_reductions
 from gbdt_kernels.rules import ranking as rules
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.ranking import Queries
+from gbdt_kernels.rules.records import Rows
 
 POSITION_BITS = 20
 # Position effects settle within a few rounds, before the trees can take the credit for them.
@@ -39,14 +39,17 @@ class Pairs:
     normalize: bool = False
     equal_pairs: bool = False
 
-    def to_device(self, backend: Backend, query_groups: QueryGroups) -> Queries:
+    def step(self, backend: Backend, query_groups: QueryGroups, scores: Array, rows: Rows) -> Step:
+        """Bind the writing of the rows' gradients and hessians, at these scores."""
         gains, depth, normalize = query_groups.grades, None, False
         if self.by_ndcg:
             depth, normalize = self.truncation, self.normalize
             gains, _ = query_groups.shares_of_ideal(
                 label_gains(query_groups.labels, self.label_gain), depth
             )
-        return query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
+        queries = query_groups.to_device(backend, gains, depth, normalize, self.equal_pairs)
+        steps = [backend.ranking_step(queries, scores), backend.pairs_step(self.rule, queries)]
+        return backend.in_order([*steps, backend.emitting_step(queries, rows)])
 
 
 class RankingLoss(Loss):
@@ -82,29 +85,28 @@ class RankingLoss(Loss):
         positions[: len(labels.host)] = labels.host.positions
         return labels.backend.upload(positions.clip(max=len(self.state["position_bias"]) - 1))
 
-    def _biased(self, labels: DeviceLabels, positions: Array | None) -> Array:
-        """The scores with their positions' effects."""
+    def _biased(self, labels: DeviceLabels, positions: Array | None) -> tuple[Array, list[Step]]:
+        """The scores with their positions' effects, and any step that brings them up to date."""
         if positions is None:
-            return labels.rows.scores[0]
-        bias = labels.backend.upload(np.array(self.state["position_bias"]))
-        return labels.rows.scores[0] + bias[positions]
-
-    def gradient_step(self, labels: DeviceLabels) -> Step:
-        backend, rows, positions = labels.backend, labels.rows, self._positions(labels)
-        queries = self._pairs.to_device(backend, self._query_groups)
-        scores = rows.scores[0] if positions is None else rows.scores[0].copy()
-        pairs = [backend.pairs_step(self._pairs.rule, queries, scores, rows)]
-        pairs *= len(queries.rows) > 0  # a worker may hold none
-        if positions is None:
-            return backend.in_order(pairs)
+            return labels.rows.scores[0], []
+        scores = labels.rows.scores[0].copy()
 
         def add_bias() -> None:
-            scores[...] = self._biased(labels, positions)
+            bias = labels.backend.upload(np.array(self.state["position_bias"]))
+            scores[...] = labels.rows.scores[0] + bias[positions]
 
-        now, count = labels.every_row(0, POSITION_BITS), len(self.state["position_bias"])
-        counters = Counters(labels, fixed_leaves(positions, count, now), 1)
-        counting = counters.counting(leaf_reductions.grad_hess_sums)
-        return backend.in_order([add_bias, *pairs, *counting, lambda: self._update_bias(counters)])
+        return scores, [add_bias]
+
+    def gradient_step(self, labels: DeviceLabels) -> Step:
+        backend, positions = labels.backend, self._positions(labels)
+        scores, steps = self._biased(labels, positions)
+        steps.append(self._pairs.step(backend, self._query_groups, scores, labels.rows))
+        if positions is not None:
+            now, count = labels.every_row(0, POSITION_BITS), len(self.state["position_bias"])
+            counters = Counters(labels, fixed_leaves(positions, count, now), 1)
+            steps += counters.counting(leaf_reductions.grad_hess_sums)
+            steps.append(functools.partial(self._update_bias, counters))
+        return backend.in_order(steps)
 
     def _update_bias(self, counters: Counters) -> None:
         """Move each position's effect by a damped Newton step."""
@@ -121,9 +123,9 @@ class RankingLoss(Loss):
         return Metric(name, functools.partial(self._prepare, prepare), greater_is_better=True)
 
     def _prepare(self, prepare: Callable[..., Any], _: Loss, labels: DeviceLabels) -> Measure:
-        measure = prepare(labels.backend, QueryGroups(labels.host))
-        positions = self._positions(labels)
-        return lambda: measure(self._biased(labels, positions))
+        scores, biasing = self._biased(labels, self._positions(labels))
+        measure = prepare(labels.backend, QueryGroups(labels.host), scores)
+        return Staged(labels.backend.in_order([*biasing, measure.step]), measure.read)
 
 
 @register(

@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy import int32
 
-from gbdt_kernels.cpu.compiler import kernel, routine
+from gbdt_kernels.cpu.compiler import routine
+from gbdt_kernels.cpu.jobs import Call, bound
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat, sum_lanes
 from gbdt_kernels.cpu.thread_pool import bind, in_parallel, parts_for
 from gbdt_kernels.rules.primitives import Array, cast, named_after, rule, select
@@ -32,6 +33,8 @@ ROWS_PER_PART = 512
 def _own_queries(queries: Queries, part: int, parts: int) -> range:
     """The queries that begin in one part's span of the places."""
     places = len(queries.rows)
+    if not places:  # a worker may hold none
+        return range(places)
     start = queries.query_of[places * part // parts - 1] + 1 if part else 0
     return range(start, queries.query_of[places * (part + 1) // parts - 1] + 1)
 
@@ -89,7 +92,7 @@ def _rank_part(part: int, parts: int, queries: Queries, scores: Array, scratch: 
             put(queries, start + at, source[1, at], scores)
 
 
-@kernel
+@bound
 def rank(thread_pool: Array, queries: Queries, scores: Array, scratch: Array) -> None:
     """Order each query's documents by falling score.
 
@@ -100,7 +103,7 @@ def rank(thread_pool: Array, queries: Queries, scores: Array, scratch: Array) ->
 
 
 @functools.cache
-def sum_pairs(pair: Callable[..., Any]) -> Callable[..., None]:
+def sum_pairs(pair: Callable[..., Any]) -> Callable[..., Call]:
     """A kernel that applies a pair rule to ranked queries. `scratch` is as for `rank`."""
 
     def pairs_part(part: int, parts: int, queries: Queries, scratch: Array) -> None:
@@ -135,7 +138,7 @@ def sum_pairs(pair: Callable[..., Any]) -> Callable[..., None]:
         in_parallel(thread_pool, parts, bind(pairs_part, (queries, scratch)))
 
     routine(named_after(pair, pairs_part))
-    return kernel(named_after(pair, pairs))
+    return bound(named_after(pair, pairs))
 
 
 @routine
@@ -146,7 +149,7 @@ def _emit_part(part: int, parts: int, queries: Queries, rows: Rows) -> None:
             emit_place(queries, place, unit, rows)
 
 
-@kernel
+@bound
 def emit(thread_pool: Array, queries: Queries, rows: Rows) -> None:
     """Make the sums over pairs the rows' gradients and hessians."""
     parts = parts_for(thread_pool, len(queries.rows), ROWS_PER_PART)

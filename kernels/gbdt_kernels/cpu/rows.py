@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from numpy import float32, int64
 
@@ -62,6 +63,26 @@ def sum_rows(metric: Callable[[Rows, Number], Number]) -> Callable[..., Call]:
 
     routine(named_after(metric, total_part))
     return bound(named_after(metric, total))
+
+
+@functools.cache
+def sum_terms(term: Callable[[Any, int], int]) -> Callable[..., Call]:
+    """A kernel that sums the terms of a rule of `ties`, into an int64 for each thread."""
+
+    def total_part(part: int, parts: int, given: Any, places: int, sums: Array) -> None:
+        (start, stop), own = span_of_part(places, part, parts, 1), 0
+        for place in range(start, stop):
+            own += term(given, place)
+        sums[part] = own
+
+    def total(thread_pool: Array, given: Any, places: int, sums: Array) -> None:
+        for part in range(len(sums)):
+            sums[part] = 0
+        parts = parts_for(thread_pool, places, ROWS_PER_PART)
+        in_parallel(thread_pool, parts, bind(total_part, (given, places, sums)))
+
+    routine(named_after(term, total_part))
+    return bound(named_after(term, total))
 
 
 @routine

@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from numpy import float64
+from numpy import float64, int32
 
 from gbdt_kernels.cuda.buffers import atomic_add, local_array, shared_array
 from gbdt_kernels.cuda.compiler import cuda
 from gbdt_kernels.cuda.growth import WARP
-from gbdt_kernels.cuda.threads import steps
+from gbdt_kernels.cuda.threads import ALL_LANES, steps
+from gbdt_kernels.cuda.wide_sums import add_wide, clear_wide, flush_wide, wide_sum
 from gbdt_kernels.rules.elementary import exp64
-from gbdt_kernels.rules.exact_sums import digits
+from gbdt_kernels.rules.exact_sums import WORDS, digits
 from gbdt_kernels.rules.gradient_sampling import reweighted
 from gbdt_kernels.rules.metrics import weighted
 from gbdt_kernels.rules.primitives import Array, named_after
 from gbdt_kernels.rules.records import Rows
 
+COPIES = 8  # of the words of an exact sum
+WORD_SLOTS = WORDS * COPIES
 PIECE_BITS = 7
 PIECE = 1 << PIECE_BITS  # values of a line that `accumulate` holds at a time
 SPACED_PIECE = PIECE + 1  # so that the lines fall in different banks
@@ -33,21 +36,52 @@ def each_row(loss: Callable[..., None]) -> Callable[..., None]:
 
 
 def sum_rows(metric: Callable[..., Any]) -> Callable[..., None]:
-    """A kernel that adds a rule of `metrics` times the weights to words [part, WORDS].
+    """A kernel that adds a rule of `metrics` times the weights to words [1, WORDS].
 
-    The parts are a power of two, and keep the atomics apart.
+    Most terms fall in the same few words, so a block has copies of them for different lanes.
     """
 
     def total(rows: Rows, sums: Array) -> None:
+        own, t = shared_array((2, WORD_SLOTS), int32), cuda.threadIdx.x
+        for slot in steps(t, WORD_SLOTS, cuda.blockDim.x):
+            clear_wide(own, slot)
+        cuda.syncthreads()
         for row in steps(cuda.grid(1), len(rows.weights), cuda.gridsize(1)):
-            term, part = weighted(rows, row, metric(rows, row)), row & len(sums) - 1
-            if term != 0.0:
-                first, low, middle, high = digits(term)
-                atomic_add(sums, (part, first), low)
-                atomic_add(sums, (part, first + 1), middle)
-                atomic_add(sums, (part, first + 2), high)
+            first, low, middle, high = digits(weighted(rows, row, metric(rows, row)))
+            slot = first * COPIES + (t & COPIES - 1)
+            add_wide(own, slot, low)
+            add_wide(own, slot + COPIES, middle)
+            add_wide(own, slot + 2 * COPIES, high)
+        cuda.syncthreads()
+        if t < WORDS:
+            word = 0
+            for copy in range(COPIES):
+                word += wide_sum(own, t * COPIES + (copy + t & COPIES - 1))
+            if word:
+                atomic_add(sums, (0, t), word)
 
     return named_after(metric, total)
+
+
+def sum_terms(term: Callable[..., int]) -> Callable[..., None]:
+    """A kernel that adds the terms of a rule of `ties` to one int64."""
+
+    def total(given: Any, places: int, sums: Array) -> None:
+        own, added = shared_array((2, 1), int32), 0
+        if cuda.threadIdx.x == 0:
+            clear_wide(own, 0)
+        cuda.syncthreads()
+        for place in steps(cuda.grid(1), places, cuda.gridsize(1)):
+            added += term(given, place)
+        for level in range(5):
+            added += cuda.shfl_xor_sync(ALL_LANES, added, 1 << level)
+        if cuda.laneid == 0:
+            add_wide(own, 0, added)
+        cuda.syncthreads()
+        if cuda.threadIdx.x == 0:
+            flush_wide(own, 0, sums, 0)
+
+    return named_after(term, total)
 
 
 def reweight(numbers: Array, grad_hess: Array, searched: Array, chances: Array) -> None:

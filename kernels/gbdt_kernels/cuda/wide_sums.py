@@ -22,8 +22,13 @@ def add_wide(sums: Array, slot: int, value: int) -> None:
 
 
 @rule
+def wide_sum(sums: Array, slot: int) -> int:
+    return cast(sums[HIGH, slot], int64) << 32 | sums[LOW, slot] & WORD
+
+
+@rule
 def flush_wide(sums: Array, slot: int, target: Array, at: int) -> None:
     """Add a sum to an int64 in global memory. If the sum is 0, that need not exist."""
-    total = cast(sums[HIGH, slot], int64) << 32 | sums[LOW, slot] & WORD
+    total = wide_sum(sums, slot)
     if total:
         atomic_add(target, at, total)
