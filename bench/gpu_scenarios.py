@@ -213,21 +213,25 @@ def ranking_folds(run: Run) -> None:
     _folds(run, Dataset(X, y, qid=workloads.query_ids(len(y)), device="cpu"), GBDTRanker)
 
 
-def _survival(run: Run, loss: str) -> None:
+def _survival(run: Run) -> tuple[np.ndarray, np.ndarray]:
     X, y = run.table("regression")
     times, ends = np.exp(y), run.rng.lognormal(0.5, 1, len(y))
-    bounds = np.column_stack([np.minimum(times, ends), np.where(times <= ends, times, np.inf)])
-    run.rounds(run.model(GBDTSurvival, loss=loss), X, bounds)
+    return X, np.column_stack([np.minimum(times, ends), np.where(times <= ends, times, np.inf)])
 
 
 @scenario
 def cox(run: Run) -> None:
-    _survival(run, "cox")
+    run.rounds(run.model(GBDTSurvival), *_survival(run))
+
+
+@scenario
+def cox_folds(run: Run) -> None:
+    _folds(run, Dataset(*_survival(run), device="cpu"), GBDTSurvival)
 
 
 @scenario
 def aft(run: Run) -> None:
-    _survival(run, "aft")
+    run.rounds(run.model(GBDTSurvival, loss="aft"), *_survival(run))
 
 
 @scenario

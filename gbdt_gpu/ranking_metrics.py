@@ -9,6 +9,8 @@ query with no relevant row (label above 0) counts as 1.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.collectives.communicator import ALONE, Communicator
 from gbdt_gpu.collectives.partition import RowGroups, RowPartition

@@ -16,9 +16,7 @@ from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
 from gbdt_gpu.binning.fitting import fit_bin_mapper
 from gbdt_gpu.binning.mapper import BinMapper, padded
 from gbdt_gpu.binning.sparse import SparseBins, narrowed
-from gbdt_gpu.collectives.communicator import ALONE, Communicator
 from gbdt_gpu.collectives.partition import RowPartition
-from gbdt_gpu.collectives.stretches import LINE
 from gbdt_gpu.model.ensemble import Model
 from gbdt_gpu.tables import Table
 from gbdt_gpu.tables.derived import Blocks
@@ -224,8 +222,14 @@ class Backend(ABC):
         """Exponentiate, with the same bits on every device."""
 
     @abstractmethod
-    def accumulate(self, lines: Array) -> None:
-        """Replace each line of a float64 matrix by its running sums, added from the left."""
+    def elementwise_step(
+        self, rule: Callable[..., float], first: Array, second: Array, result: Array
+    ) -> Step:
+        """Bind the filling of `result` by a rule of `gbdt_kernels.rules.elementwise`."""
+
+    @abstractmethod
+    def accumulating_step(self, values: Array) -> Step:
+        """Bind the replacing of each LINE of floats by its running sums, added from the left."""
 
     @abstractmethod
     def explainer(self, model: Model) -> Explainer:
@@ -241,22 +245,6 @@ class Backend(ABC):
             self.add_trees(own, X_binned, scores)
 
         return add
-
-    def running_sums(self, values: Array, communicator: Communicator = ALONE) -> Array:
-        """A cumulative sum of floats, in one order on every device: by lines, then across them.
-
-        A cluster's workers each give their stretch of the values; see `Places`.
-        """
-        lines = self.xp.zeros((max(-(-len(values) // LINE), 1), LINE))
-        lines.reshape(-1)[: len(values)] = values
-        self.accumulate(lines)
-        before = lines[:-1, -1]  # the totals of the lines before the last
-        if communicator.size > 1:
-            earlier = communicator.allgather(self.download(lines[:, -1]))[: communicator.rank]
-            before = self.upload(np.concatenate([*earlier, self.download(before)]))
-        if count := min(len(before), len(lines)):
-            lines[-count:] += self.running_sums(before)[-count:, None]
-        return lines.reshape(-1)[: len(values)]
 
     def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]:
         """Put arrays that only kernels will read on the device."""

@@ -6,12 +6,14 @@ from gbdt_gpu.collectives.communicator import Communicator
 from gbdt_gpu.collectives.groups import distinct
 from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.collectives.routes import Route
-
-LINE = 512  # a stretch has whole lines of so many items, but for the last that has any
+from gbdt_kernels.rules.elementwise import LINE
 
 
 class Places:
-    """Some places in such an array of `length` items, wherever they are held."""
+    """Some places in such an array of `length` items, wherever they are held.
+
+    A stretch has whole LINEs, but for the last that has any.
+    """
 
     def __init__(self, communicator: Communicator, length: int, places: np.ndarray) -> None:
         stretch = max(-(-length // (communicator.size * LINE)), 1) * LINE

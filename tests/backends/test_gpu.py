@@ -12,7 +12,9 @@ from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRegressor, backends
+from gbdt_gpu.losses.survival.risk_sets import running_sums
 from gbdt_gpu.training.boosting import Booster
+from gbdt_kernels.rules.elementwise import LINE
 from support import PROBLEMS, outputs, problem, saved_bytes, table, trees, weights_for
 
 TINY = {"n_estimators": 1, "max_leaf_nodes": 3, "min_samples_leaf": 3}
@@ -170,10 +172,16 @@ def test_a_line_search_is_the_same_in_any_passes(gpu, monkeypatch, many_leaves):
     assert saved_bytes(fit_on_both(model, *arguments)[1]) == expected
 
 
-def test_running_sums_add_in_the_cpus_order(gpu):
-    values = np.random.default_rng(0).lognormal(0, 5, gpu.size(17_000, 1_000_000))
-    with backends.open_backend("cpu", 1) as cpu, backends.open_backend("cuda:0", 1) as cuda:
-        assert_array_equal(cuda.running_sums(cuda.upload(values)).get(), cpu.running_sums(values))
+def test_running_sums_add_in_one_order(gpu):
+    """That is along lines, and then across them."""
+    lines = np.random.default_rng(0).lognormal(0, 5, (gpu.size(34, 500), LINE))
+    expected = lines.cumsum(axis=1)
+    expected[1:] += expected[:-1, -1].cumsum()[:, None]
+    for device in ("cpu", "cuda:0"):
+        with backends.open_backend(device, 1) as backend:
+            values = backend.upload(lines.ravel()[:-100].copy())
+            backend.in_order(running_sums(backend, values))()
+            assert_array_equal(backend.download(values), expected.ravel()[:-100])
 
 
 def test_outlier_targets(gpu):

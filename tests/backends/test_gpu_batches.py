@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from gbdt_gpu import cross_validate
+from gbdt_gpu import Dataset, GBDTRanker, GBDTSurvival, cross_validate
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.model.model_file import Saved, to_bytes
 from gbdt_gpu.training import trainer
-from support import problem
+from support import censored, problem, table
 
 SET_UP = trainer.Trainer.__init__
 SMALL = {"n_estimators": 2, "min_samples_leaf": 3, "levels": 12, "missing": 0.05}
@@ -44,7 +44,7 @@ def trainer_for(backend, model, X, y, monkeypatch):
     monkeypatch.setattr(trainer.Trainer, "__init__", stop)
     monkeypatch.setattr("gbdt_gpu.training.fitting.open_backend", lambda *_: nullcontext(backend))
     with pytest.raises(SetUp) as caught:
-        model.set_params(device=backend.name).fit(X, y, eval_set=[(X, y)])
+        model.set_params(device=backend.name).fit(X, y, eval_set=[X if y is None else (X, y)])
     return caught.value.args[0]
 
 
@@ -61,13 +61,21 @@ def test_unlike_models_grow_together(gpu, monkeypatch, pool_bytes):
     assert files("cuda:0", lambda trainers: [trainers, trainers[1:], trainers[:1]]) == alone
 
 
+def one_of_a_batch(name):
+    small = {"n_estimators": 2, "min_samples_leaf": 3, "max_depth": 2}
+    if name == "cox":
+        return GBDTSurvival(**small), *censored(100)
+    if name == "ranking":
+        X, y = table(100, kind="classes")
+        return GBDTRanker(**small), Dataset(X, y, qid=np.arange(100) // 10, device="cpu"), None
+    sampled = {"sampling_method": "gradient", "quantile": 0.999} if name == "huber" else {}
+    return problem(name, 100, 3, **small, **sampled)
+
+
 @pytest.mark.parametrize(
-    ("name", "options", "moves"),
-    [("binary", {}, (2, 2)), ("huber", {"sampling_method": "gradient", "quantile": 0.999}, (4, 6))],
+    ("name", "moves"), [("binary", (2, 2)), ("huber", (4, 6)), ("ranking", (2, 2)), ("cox", (2, 2))]
 )
-def test_a_batch_has_the_launches_and_copies_of_one_tree(
-    machine, monkeypatch, name, options, moves
-):
+def test_a_batch_has_the_launches_and_copies_of_one_tree(machine, monkeypatch, name, moves):
     """The host gets the trees and the metrics, and perhaps a probe and a line search's values."""
     from emulator.arrays import DeviceArray
 
@@ -75,7 +83,7 @@ def test_a_batch_has_the_launches_and_copies_of_one_tree(
         calls = Counter()
         machine.observer = lambda kernel, counters: calls.update([kernel.name])
         with monkeypatch.context() as patch, open_backend("cuda:0", 1, 1 << 30) as backend:
-            case = problem(name, 100, 3, max_depth=2, **SMALL, **options)
+            case = one_of_a_batch(name)
             batch = trainer.Batch([trainer_for(backend, *case, patch) for _ in range(copies)])
             batch.step()
             calls.clear()

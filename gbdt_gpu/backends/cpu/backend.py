@@ -33,7 +33,15 @@ from gbdt_kernels.cpu import predict, ranking
 from gbdt_kernels.cpu.gradient_sampling import reweight
 from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.leaf_reductions import choose_digits, move_leaves, reduce_by_leaf
-from gbdt_kernels.cpu.rows import each_row, exponentiate, sum_rows, sum_terms, take_logarithms
+from gbdt_kernels.cpu.rows import (
+    accumulate,
+    each_element,
+    each_row,
+    exponentiate,
+    sum_rows,
+    sum_terms,
+    take_logarithms,
+)
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.exact_sums import WORDS
@@ -220,5 +228,11 @@ class CpuBackend(Backend):
     def exp(self, values: np.ndarray) -> np.ndarray:
         return exp(values)
 
-    def accumulate(self, lines: np.ndarray) -> None:
-        np.cumsum(lines, axis=1, out=lines)
+    def elementwise_step(
+        self, rule: Callable[..., float], first: np.ndarray, second: np.ndarray, result: np.ndarray
+    ) -> Step:
+        call = each_element(rule)(first, second, result, threads=self.threads, work=len(result))
+        return self.step(call)
+
+    def accumulating_step(self, values: np.ndarray) -> Step:
+        return self.step(accumulate(values, threads=1, work=len(values)))

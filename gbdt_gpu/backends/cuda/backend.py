@@ -33,6 +33,7 @@ from gbdt_kernels.cuda.device import Device, upload, upload_together
 from gbdt_kernels.cuda.growth import FULL_BLOCK, WARP
 from gbdt_kernels.cuda.listed_rows import ListedRows
 from gbdt_kernels.cuda.signatures import Kernel
+from gbdt_kernels.rules.elementwise import LINE
 from gbdt_kernels.rules.exact_sums import WORDS
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.primitives import Array
@@ -234,5 +235,11 @@ class CudaBackend(Backend):
         self._run(result.size, Kernel("rows.exponentiate"), result.reshape(-1))
         return result
 
-    def accumulate(self, lines: Array) -> None:
-        self._run(len(lines) * WARP, Kernel("rows.accumulate", threads=FULL_BLOCK), lines)
+    def elementwise_step(
+        self, rule: Callable[..., float], first: Array, second: Array, result: Array
+    ) -> Step:
+        return self._step(len(result), Kernel("rows.each_element", rule), first, second, result)
+
+    def accumulating_step(self, values: Array) -> Step:
+        lines = -(-len(values) // LINE)
+        return self._step(lines * WARP, Kernel("rows.accumulate", threads=FULL_BLOCK), values)

@@ -14,6 +14,7 @@ from gbdt_gpu.losses.survival.base import SurvivalLoss, require_events
 from gbdt_gpu.losses.survival.risk_sets import RiskSets
 from gbdt_gpu.tables.labels import require
 from gbdt_kernels.rules import survival as rules
+from gbdt_kernels.rules.elementwise import divide, multiply
 
 MOST_TIMES = 1000  # of the baseline hazard that a model keeps
 
@@ -44,34 +45,33 @@ class Cox(SurvivalLoss):
 
     def gradient_step(self, labels: DeviceLabels) -> Step:
         backend, own, rows = labels
-        sets, apply_rule = RiskSets(backend, own), super().gradient_step(labels)
-
-        def emit() -> None:
-            risks, totals = sets.risks(labels.as_given(rows.scores))
-            rows.targets[1, : len(own)] = risks * sets.by_row(sets.hazards(totals), 0.0)
-            apply_rule()
-
-        return emit
+        sets = RiskSets(backend, own, labels.as_given(rows.scores))
+        expected = rows.targets[1, : len(own)]
+        return backend.in_order([
+            *sets.totalling(), *sets.hazards(), sets.by_row(0.0, expected),
+            backend.elementwise_step(multiply, sets.risks, expected, expected),
+            super().gradient_step(labels),
+        ])  # fmt: skip
 
     def measure(self, labels: DeviceLabels) -> Measure:
         """The loss of an event, on average. The risk sets are those of these rows."""
         backend, host, rows = labels
         require_events(host)
-        sets, unit = RiskSets(backend, host), float(log(host.weight_unit))
+        sets = RiskSets(backend, host, labels.as_given(rows.scores))
+        ratios, unit = rows.targets[1, : len(host)], float(log(host.weight_unit))
         events = float(host.total(host.row_weights() * np.isfinite(host.targets[1])))
         share = events / labels.total_weight()
         value = RowMean(rules.cox_value, labels, lambda mean: mean / share + unit)
-
-        def measure() -> float:
-            risks, totals = sets.risks(labels.as_given(rows.scores))
-            rows.targets[1, : len(host)] = sets.by_row(totals, 1.0) / risks
-            return value()
-
-        return measure
+        dividing = backend.elementwise_step(divide, ratios, sets.risks, ratios)
+        steps = [*sets.totalling(), sets.by_row(1.0, ratios), dividing, value.step]
+        value.step = backend.in_order(steps)  # so that the mean is of the scores of the moment
+        return value
 
     def curves(self, labels: Labels, scores: np.ndarray) -> dict[str, Any]:
-        sets, communicator = RiskSets(CpuBackend(1), labels), labels.communicator
-        log_hazards = log(sets.hazards(sets.risks(scores)[1])) - sets.greatest(scores)
+        with CpuBackend(1) as cpu:
+            sets, communicator = RiskSets(cpu, labels, scores.copy()), labels.communicator
+            cpu.in_order([*sets.totalling(), *sets.hazards()])()
+        log_hazards = log(sets.by_time) - sets.greatest
         curve = np.array([sets.times, log_hazards])
         if communicator.count(len(sets.times)) > MOST_TIMES:  # keep those at even shares of events
             own = sets.events.sum()

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numpy import float32, int64
+from numpy import float32, int64, uint64
 
 from gbdt_kernels.cpu.compiler import kernel, routine
 from gbdt_kernels.cpu.exact_sums import add_to
@@ -12,6 +12,7 @@ from gbdt_kernels.cpu.jobs import Call, bound
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
+from gbdt_kernels.rules.elementwise import LINE
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
 from gbdt_kernels.rules.metrics import weighted
 from gbdt_kernels.rules.primitives import Array, Number, cast, named_after, rule
@@ -83,6 +84,32 @@ def sum_terms(term: Callable[[Any, int], int]) -> Callable[..., Call]:
 
     routine(named_after(term, total_part))
     return bound(named_after(term, total))
+
+
+@functools.cache
+def each_element(element: Callable[..., float]) -> Callable[..., Call]:
+    """A kernel that fills an array by a rule of `elementwise`."""
+
+    def fill_part(part: int, parts: int, first: Array, second: Array, result: Array) -> None:
+        start, stop = span_of_part(len(result), part, parts, ROW_PADDING)
+        for at in range(uint64(start), uint64(stop)):
+            result[at] = element(first, second, at)
+
+    def fill(thread_pool: Array, first: Array, second: Array, result: Array) -> None:
+        parts = parts_for(thread_pool, len(result), ROWS_PER_PART)
+        in_parallel(thread_pool, parts, bind(fill_part, (first, second, result)))
+
+    routine(named_after(element, fill_part))
+    return bound(named_after(element, fill))
+
+
+@bound
+def accumulate(thread_pool: Array, values: Array) -> None:
+    """Replace each LINE of the values by its running sums."""
+    for start in range(0, len(values), LINE):
+        total = values[start]
+        for at in range(start + 1, min(start + LINE, len(values))):
+            values[at] = total = total + values[at]
 
 
 @routine

@@ -11,6 +11,7 @@ from gbdt_kernels.cuda.growth import WARP
 from gbdt_kernels.cuda.threads import ALL_LANES, steps
 from gbdt_kernels.cuda.wide_sums import add_wide, clear_wide, flush_wide, wide_sum
 from gbdt_kernels.rules.elementary import exp64
+from gbdt_kernels.rules.elementwise import LINE
 from gbdt_kernels.rules.exact_sums import WORDS, digits
 from gbdt_kernels.rules.gradient_sampling import reweighted
 from gbdt_kernels.rules.metrics import weighted
@@ -110,21 +111,31 @@ def exponentiate(values: Array) -> None:
         values[at] = exp64(values[at])
 
 
-def accumulate(lines: Array) -> None:
-    """Replace each line by its running sums.
+def each_element(element: Callable[..., float]) -> Callable[..., None]:
+    """A kernel that fills an array by a rule of `elementwise`."""
+
+    def fill(first: Array, second: Array, result: Array) -> None:
+        for at in steps(cuda.grid(1), len(result), cuda.gridsize(1)):
+            result[at] = element(first, second, at)
+
+    return named_after(element, fill)
+
+
+def accumulate(values: Array) -> None:
+    """Replace each LINE of the values by its running sums.
 
     A thread adds up a line, a piece at a time. The whole block moves the pieces to and from shared
     memory, so that no addition waits for a load.
     """
     pieces, held = shared_array((WARP, SPACED_PIECE), float64), local_array(HELD, float64)
-    t, (count, length) = cuda.threadIdx.x, lines.shape
-    for top in steps(cuda.blockIdx.x * WARP, count, cuda.gridDim.x * WARP):
+    t, span = cuda.threadIdx.x, WARP * LINE
+    for start in steps(cuda.blockIdx.x * span, len(values), cuda.gridDim.x * span):
         total = -0.0  # which leaves even a zero as it is
-        for left in steps(0, length, PIECE):
+        for corner in steps(start, min(start + LINE, len(values)), PIECE):
             for cell in steps(t, WARP * PIECE, cuda.blockDim.x):
-                line, at = top + (cell >> PIECE_BITS), left + (cell & PIECE - 1)
-                is_inside = line < count and at < length
-                pieces[line - top, at - left] = lines[line, at] if is_inside else 0.0
+                line, column = cell >> PIECE_BITS, cell & PIECE - 1
+                at = corner + line * LINE + column
+                pieces[line, column] = values[at] if at < len(values) else 0.0
             cuda.syncthreads()
             if t < WARP:
                 for first in steps(0, PIECE, HELD):
@@ -134,6 +145,7 @@ def accumulate(lines: Array) -> None:
                         pieces[t, first + k] = held[k]
             cuda.syncthreads()
             for cell in steps(t, WARP * PIECE, cuda.blockDim.x):
-                line, at = top + (cell >> PIECE_BITS), left + (cell & PIECE - 1)
-                if line < count and at < length:
-                    lines[line, at] = pieces[line - top, at - left]
+                line, column = cell >> PIECE_BITS, cell & PIECE - 1
+                at = corner + line * LINE + column
+                if at < len(values):
+                    values[at] = pieces[line, column]
