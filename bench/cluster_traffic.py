@@ -19,11 +19,12 @@ from distributed import Client, get_worker
 import cluster
 import timing
 from cases import Case
-from gbdt_gpu.backends.exchanges import Recycler, SharedExchanges
+from gbdt_gpu.backends.exchanges import SharedExchanges
 from gbdt_gpu.backends.histogram_sums import HistogramSums
 from gbdt_gpu.cluster import attempts, working
 from gbdt_gpu.cluster.transfers import framed
 from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.collectives.recycler import Recycler
 from gbdt_gpu.dataset.stores.sparse_shard import shard_of
 from gbdt_kernels.cpu import wire
 from peers import Product

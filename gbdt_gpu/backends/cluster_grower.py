@@ -5,9 +5,10 @@ from abc import abstractmethod
 import numpy as np
 
 from gbdt_gpu.backends.base import Grower
-from gbdt_gpu.backends.communicator import RowPartition
-from gbdt_gpu.backends.exchanges import Exchanging, Recycler, Seat, gathered, totalled
+from gbdt_gpu.backends.exchanges import Exchanging, Seat, gathered, totalled
 from gbdt_gpu.backends.histogram_sums import HistogramSums, owned_blocks
+from gbdt_gpu.collectives.partition import RowPartition
+from gbdt_gpu.collectives.recycler import Recycler
 from gbdt_kernels.rules.fixed_point import TOP
 from gbdt_kernels.rules.planner import samples_rows
 from gbdt_kernels.rules.records import CANDIDATE
@@ -15,7 +16,7 @@ from gbdt_kernels.rules.records import CANDIDATE
 # A split travels as int64s, of which its key is the first.
 CANDIDATE_WORDS = CANDIDATE.itemsize // 8
 # Under this many lines times leaves, two workers do better to swap a lone tree's whole histograms
-# and spare a message a wave. With 1,024 lines, that saved a quarter at 31 leaves, a tenth at 255.
+# and spare an exchange a wave. On loopback, the two ways cost the same at about half this many.
 SMALL_TREE_LINES = 1 << 16
 
 
@@ -41,7 +42,7 @@ class ClusterGrower(Grower):
         exponent_stats[:, TOP] = part_exponent_stats[..., TOP].max(axis=0)
         held, rows = self._sample(output, exponent_stats), self._all_rows
         if self._samples:
-            rows = int((yield from gathered(np.array([held], np.int64), workers)).sum())
+            rows = int((yield from totalled(np.array([held], np.int64), workers))[0])
         self._plant(output, rows, held)
         yield from self._expand(output, seat)
         self._finish(output)

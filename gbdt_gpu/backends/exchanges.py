@@ -1,40 +1,18 @@
 """Running several pieces of a cluster's work side by side, so that they share each message."""
 
 import contextlib
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gbdt_gpu.backends.communicator import Communicator
+from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.collectives.recycler import Recycler
 
 Result = TypeVar("Result")
 # Work that talks. It yields an int64 vector for each worker, and is sent one from each.
 Exchanging = Generator[list[np.ndarray], list[np.ndarray], Result]
 SPARED_WORDS = 1 << 14  # that repay one more exchange: about 0.1 ms at 10 Gbit/s
-RECYCLED_LENGTHS = range(1 << 12, 1 << 21)  # `malloc` keeps the shorter, and the longer are rare
-
-
-class Recycler:
-    """Lends int64 vectors for messages. Each comes back when the last view of it is dropped.
-
-    Dask has `malloc` return memory to the system at once, and faulting it in again for each message
-    took longer than sending it.
-    """
-
-    def __init__(self) -> None:
-        self._spare = defaultdict[int, list[np.ndarray]](list)  # by the bits of their length
-
-    def vector(self, length: int) -> np.ndarray:
-        if length not in RECYCLED_LENGTHS:
-            return np.empty(length, np.int64)
-        spare = self._spare[bits := length.bit_length()]
-        memory = spare.pop() if spare else np.empty(1 << bits, np.int64)
-        lent = np.frombuffer(memory.data, np.int64, length)  # so its views refer to it alone
-        weakref.finalize(lent, spare.append, memory)
-        return lent
 
 
 class Seat(NamedTuple):

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from gbdt_gpu.backends.exchanges import Exchanging, Recycler
+from gbdt_gpu.backends.exchanges import Exchanging
+from gbdt_gpu.collectives.recycler import Recycler
 from gbdt_kernels.cpu import wire
 
 NOTHING = np.empty(0, np.int64)

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 from distributed.comm import get_address_host, parse_address
 
-from gbdt_gpu.backends.communicator import Communicator
-from gbdt_gpu.backends.exchanges import Recycler
 from gbdt_gpu.cluster.transfers import (
     READ,
     Buffer,
@@ -26,6 +24,8 @@ from gbdt_gpu.cluster.transfers import (
     send,
     when_ready,
 )
+from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.collectives.recycler import Recycler
 
 ENCRYPTED_PROTOCOLS = "tls", "wss"
 SECRET_BYTES = 32

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
-from gbdt_gpu.backends.exchanges import Recycler
+from gbdt_gpu.collectives.recycler import Recycler
 
 Result = TypeVar("Result")
 Wait = tuple[int, int]  # a file's number, and READ or WRITE
@@ -89,6 +89,7 @@ def when_ready(
 
 
 def send(link: socket.socket, buffers: Sequence[Buffer]) -> Transfer[None]:
+    """Send all the bytes of some buffers, in order."""
     for buffer in buffers:
         rest = memoryview(buffer)
         while rest:
@@ -101,6 +102,7 @@ def receive(link: socket.socket, size: int) -> Transfer[np.ndarray]:
 
 
 def receive_into(link: socket.socket, whole: np.ndarray) -> Transfer[np.ndarray]:
+    """Fill an array, and return it."""
     rest = whole.data.cast("B")
     while rest:
         if not (count := (yield from when_ready(link, READ, link.recv_into, rest))):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbdt_gpu.backends.exchanges import Recycler
 from gbdt_gpu.backends.histogram_sums import HistogramSums, owned_blocks
+from gbdt_gpu.collectives.recycler import Recycler
 
 
 def scattered(histograms, cuts):

@@ -8,9 +8,9 @@ import numpy as np
 
 from gbdt_gpu.backends.base import EXPANSIONS_PER_LEAF, GrowerInputs, Step, divide_pool
 from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower, DenseClusterGrower
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.grower import CpuGrower, HostGrower
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_kernels.cpu import waves, workspace
 from gbdt_kernels.cpu.jobs import Call, Jobs
 from gbdt_kernels.cpu.search import SCAN, SUM

@@ -10,10 +10,11 @@ import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs, Step
 from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower, DenseClusterGrower
-from gbdt_gpu.backends.communicator import Communicator, RowPartition
 from gbdt_gpu.backends.cuda.batch import BoundTree, Place, PlacedTrees, TreeJob, WorkSpace, in_turns
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
+from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_kernels.cuda.device import compile_together, upload
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT
