@@ -52,7 +52,7 @@ def _upgrade_dataset(dataset: dict[str, Any]) -> None:
     from gbdt_gpu.dataset.bins import Bins
 
     old, store = vars(dataset["store"]), type(dataset["store"])(dataset["store"]._source)
-    dataset["store"] = store if old["_picked"] is None else store.subset(old["_picked"])[0]
+    dataset["store"] = store if old["_picked"] is None else store.subset(old["_picked"])
     names = "settings", "schema", "binning", "_codes", "_columns", "device"
     dataset["bins"] = Bins(*(old[name] for name in names))
 
