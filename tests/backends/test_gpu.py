@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -199,7 +200,7 @@ def test_wide_gradients(gpu, limbs, weight, expected):
 
 @pytest.mark.parametrize("leaves", [33, 1024, 1100])
 def test_many_leaves(gpu, leaves):
-    """Past 1,024, the leaves' queue and their sums no longer fit in shared memory."""
+    """Past 1,024, the order's scratch and the leaves' sums no longer fit in shared memory."""
     model, X, y = problem("squared_error", gpu.size(5 * leaves, 500_000), levels=20, **TINY)
     cpu, cuda = fit_on_both(model.set_params(max_leaf_nodes=leaves), X, y)
     assert len(trees(cuda)[0].values) == leaves
@@ -207,7 +208,10 @@ def test_many_leaves(gpu, leaves):
     assert_array_equal(*(list(each.staged_predict(X)) for each in (cpu, cuda)))
 
 
-def test_ties_between_leaves(gpu):
+@pytest.mark.parametrize("expansions_per_leaf", [1, 4])
+def test_ties_between_leaves(gpu, monkeypatch, expansions_per_leaf):
+    """With one expansion a leaf, there is hardly room for a wrong guess."""
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.EXPANSIONS_PER_LEAF", expansions_per_leaf)
     X = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).repeat(3, axis=0)
     model = GBDTRegressor(**TINY | {"max_leaf_nodes": 100, "l2_regularization": 0})
     cpu, _ = fit_on_both(model, X, X.sum(axis=1))
@@ -226,6 +230,46 @@ def test_small_nodes(gpu, monkeypatch, options):
     model, X, y = problem("squared_error", 1024, 10, missing=0.1, **TINY, max_features=0.8)
     X[:, 2], X[:, 9], y = (X[:, 2] * 3).round(), X[:, 9] * 0, y + np.isnan(X[:, [1, 9]]) @ [2, 1]
     fit_on_both(model.set_params(max_leaf_nodes=40, categorical_features=[2], **options), X, y)
+
+
+@pytest.mark.parametrize("rows", [1024, 4000])
+def test_the_widest_sums_do_not_overflow_a_small_node(gpu, limbs, monkeypatch, rows):
+    """Two thirds of the rows share a bin and have the greatest hessian. Most others are tiny."""
+    monkeypatch.setattr(SMALL_ROWS, 4000)
+    at = np.arange(rows)
+    weights = np.where((at < 10) | (at % 3 > 0), 1, 1e-30)
+    fit_on_both(GBDTRegressor(**TINY), (at < 10)[:, None], at < 10, weights)
+    assert limbs == {3}
+
+
+def test_a_constant_hessian_is_not_summed(machine):
+    def atomics(weights):
+        counts = Counter()
+        machine.observer = lambda kernel, counters: counts.update(
+            {kernel.name: counters["shared_atomics"].sum()}
+        )
+        fit_on_both(model, X, y, weights)
+        return np.array([counts["histogram.sum_histograms"], counts["scan.scan_cells"]])
+
+    model, X, y = problem("squared_error", 1500, 3, levels=20, **TINY)
+    constant, varied = atomics(None), atomics(np.where(np.arange(len(y)) == 1499, 1.01, 1))
+    assert constant.all()
+    assert_array_equal(3 * constant, 2 * varied)
+
+
+@pytest.mark.parametrize(("splitter", "weight"), [("best", 1), ("random", 1), ("best", 1e5)])
+def test_more_categories_than_a_warp_has_lanes(gpu, splitter, weight):
+    rng = np.random.default_rng(0)
+    levels = np.array([3, 33, 70, 250])
+    X = (rng.random((gpu.size(1500, 300_000), 4)) ** 2 * levels).astype(int)
+    y = rng.normal(size=(250, 4))[X, range(4)].sum(axis=1)
+    model = GBDTRegressor(
+        **TINY | {"max_leaf_nodes": 25}, categorical_features=[0, 1, 2, 3], target_encoding=False,
+        min_samples_category_split=7, category_smoothing=2, splitter=splitter,
+    )  # fmt: skip
+    weights = np.where(np.arange(len(y)) < 4, weight, 1)
+    cpu, _ = fit_on_both(model, np.where(X == 1, np.nan, X), y, weights)
+    assert {*trees(cpu)[0].splits["feature"]} == {0, 1, 2, 3}
 
 
 def test_random_splits(gpu):
