@@ -15,7 +15,7 @@ from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, SharedExchanges
 from gbdt_gpu.collectives.communicator import Communicator
 from gbdt_gpu.collectives.partition import RowPartition
-from gbdt_kernels.cuda.device import compile_together, upload
+from gbdt_kernels.cuda.device import Launch, compile_together, upload
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.records import BLOCK, NO_SLOT
 
@@ -34,9 +34,10 @@ class _PausingWaves(PlacedTrees):
         self.tree, growth = tree, tree.growth
         self.slots = cupy.empty(len(growth.searches), np.int64)
         listing = device.over(len(self.slots), Kernel("histogram.list_summed"), growth, self.slots)
-        stages = [*tree.summing, listing], tree.scanning, tree.planning + tree.closing
-        compile_together([*itertools.chain(*stages[::-1]), *tree.opening], space.cores)
-        self.sum, self.scan, self.plan = map(device.graph, stages)
+        summing, planning = [*tree.summing, listing], tree.planning + tree.closing
+        compile_together(planning + tree.scanning + summing + tree.opening, space.cores)
+        self.sum, self.plan = device.graph(summing), device.graph(planning)
+        self.scans: dict[range, Launch] = {}  # by the blocks of features that this worker owns
         self.pool = growth.pool.memory.view(np.int64).reshape(len(growth.pool), -1, 3, BLOCK)
         self.best_keys = growth.best_keys.memory.view(np.int64)
         words = growth.candidates.memory.view(np.int64)
@@ -151,17 +152,20 @@ class CudaClusterGrower(DenseClusterGrower, CudaGrower):
         return histograms, np.arange(len(histograms))
 
     def _keep(self, output: int, pool: np.ndarray, lines: range) -> None:
-        """The other workers' features are left with no rows, so the scan finds no split there."""
-        waves = self._placed[output]
-        pool[:, : lines.start] = pool[:, lines.stop :] = 0
-        for slot, histogram in zip(waves.summed, pool, strict=True):
-            waves.pool[slot].set(histogram)
+        waves, own = self._placed[output], slice(lines.start, lines.stop)
+        if lines:
+            for slot, histogram in zip(waves.summed, pool, strict=True):
+                waves.pool[slot, own].set(histogram[own])
 
     def _scan_wave(self, output: int, blocks: range) -> np.ndarray:
         waves = self._placed[output]
+        if not blocks:
+            return np.zeros((waves.searches, CANDIDATE_WORDS), np.int64)
+        if blocks not in waves.scans:
+            waves.scans[blocks] = self._bind_scan(waves.tree.growth, blocks)
         candidates = waves.candidates[: waves.searches]
         candidates.set(np.zeros(candidates.shape, np.int64))  # the scan writes only what it finds
-        waves.scan()
+        waves.scans[blocks]()
         found = candidates.get()
         return found[np.arange(len(found)), found[..., 0].argmax(axis=1)]
 

@@ -128,10 +128,7 @@ class CudaGrower(Grower):
             device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
             *self._bind_histogram(growth, views),
         ]
-        scan = Kernel("scan.scan_cells", threads=SCAN_THREADS)
-        scanning = [
-            device.prepare(scan, growth, self._searched, self._words, blocks=2 * processors)
-        ]
+        scanning = [self._bind_scan(growth, range(len(layout["first_line"]) - 1))]
         anchors = self._searched[output, :n_rows]
         closing = Kernel("leaves.sum_leaves", threads=CLOSING_THREADS)
         arrays = self._X_binned, self._rows.grad_hess, self.leaves[output]
@@ -156,6 +153,11 @@ class CudaGrower(Grower):
         width = len(grad_hess)
         blocks = self._device.blocks_for(kernel, width // ROWS_PER_THREAD) + width // MAX_MEASURED
         return self._device.prepare(kernel, grad_hess, anchors, exponent_stats, blocks=blocks)
+
+    def _bind_scan(self, growth: Growth, blocks: range) -> Launch:
+        kernel = Kernel("scan.scan_cells", threads=SCAN_THREADS)
+        arguments = growth, self._searched, self._words, blocks.start, len(blocks)
+        return self._device.prepare(kernel, *arguments, blocks=2 * self._device.processors)
 
     def _bind_plan(self, growth: Growth, sampled: Array) -> Launch:
         kernel = Kernel("plan.plan_waves", threads=FULL_BLOCK)

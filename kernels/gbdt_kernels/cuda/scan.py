@@ -14,14 +14,17 @@ from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import BLOCK
 
 
-def scan_cells(growth: Growth, grad_hess: Array, words: Array) -> None:
-    """Write `candidates` and `best_keys`. A unit of work is one search in one block of features."""
+def scan_cells(growth: Growth, grad_hess: Array, words: Array, first: int, blocks: int) -> None:
+    """Write `candidates` and `best_keys`, for some `blocks` of features from the `first`.
+
+    A unit of work is one search in one block.
+    """
     planes = shared_array((BLOCK, PLANES, PADDED_BINS), int32)
     warp_keys = shared_array(BLOCK, int64)
     tree, layout, warp, lane = growth.tree, growth.layout, cuda.threadIdx.x >> 5, cuda.laneid
-    blocks = len(layout.first_line) - 1
     for unit in steps(cuda.blockIdx.x, 2 * growth.control[0].tasks * blocks, cuda.gridDim.x):
         task, block = divide(unit >> 1, blocks)
+        block += first
         number, position = 2 * task + (unit & 1), block * BLOCK + warp
         node, categorical = tree.nodes[growth.searches[number].node], layout.categorical[position]
         feature, bins = layout.features[position], layout.bins[position]
