@@ -26,7 +26,7 @@ LEVELS = 9  # of the last column, which is categorical
 
 # What `fingerprint` gives on the CPU. Knowing it spares a GPU's user from compiling the CPU's
 # kernels. It is only a short cut: a GPU that gives anything else is compared with the CPU itself.
-CPU_FINGERPRINT = "27e5ea00773e0ea65d95a878fdc9c301"
+CPU_FINGERPRINT = "4d6abf40c97a953cb8ca669d7f47fa85"
 
 _trusted: set[int] = set()  # by this process
 _checking = threading.Lock()
@@ -71,7 +71,7 @@ def _inputs(backend: Backend) -> GrowerInputs:
 
 
 def fingerprint(backend: Backend) -> str:
-    """Bin the table, boost two rounds and predict, and return a hash of all the results."""
+    """Bin the table, boost two rounds, predict and choose edges. Return a hash of the results."""
     inputs, trees, results = _inputs(backend), [], []
     rows, (grower, other) = inputs.rows, (backend.grower(inputs, WholeTable(ROWS)) for _ in "ab")
     grower.use(inputs.widest)
@@ -92,6 +92,8 @@ def fingerprint(backend: Backend) -> str:
         trees.append(FittedTree(0, *map(np.copy, own)))
         results += [*(trees[-1].splits[name] for name in splits.dtype.names or ()), *trees[-1][2:]]
         rows.weights[:3] = 1e6  # which widens the next tree's sums
+    columns = learn_table(as_source(_table()[0][:, :2]))
+    results.append(backend.fit_bin_mapper(columns, None, BINS - 1, however_small=True).edges)
     results.append(other.trees.leaf_sums[..., :COUNT])
     backend.add_trees(forest_of(trees), inputs.X_binned, rows.scores)
     results.append(backend.download(rows.scores)[:, :ROWS])

@@ -65,7 +65,9 @@ def _from_device_arrays(X: np.ndarray, y: np.ndarray, ordinal: int, device: str)
 
     with selected(ordinal):
         table = X if device == "cpu" else cupy.asarray(X)
-        predicted = GBDTRegressor(**SMALL, device=device).fit(table, y).predict(table)
+        model = GBDTRegressor(**SMALL, device=device, categorical_features=[COLUMNS - 1])
+        model.set_params(target_encoding=True, derived_features=["projections", "pairs"])
+        predicted = model.fit(table, y).predict(table)
         return [predicted if device == "cpu" else predicted.get()]
 
 

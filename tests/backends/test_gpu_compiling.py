@@ -119,7 +119,7 @@ def test_kernels_compile_side_by_side(machine, monkeypatch):
 
     together, compiled = threading.Barrier(2, timeout=60), []
     monkeypatch.setattr(cubins, "cubin_for", lambda b: compiled.append(b) or together.wait())
-    compile_together([SimpleNamespace(ordinal=0, build=name) for name in "abab"], cores=2)
+    compile_together([SimpleNamespace(ordinal=0, build=name, shared=0) for name in "abab"], cores=2)
     assert sorted(compiled) == ["a", "b"]
 
 

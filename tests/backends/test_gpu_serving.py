@@ -165,6 +165,14 @@ def test_a_tree_with_more_splits_than_a_packed_word_can_name(gpu):
     assert_array_equal(model.set_params(device="cuda").predict(X[:600]), expected)
 
 
+def test_a_forest_with_no_splits_leaves_room_for_the_next_ones_bins(gpu, monkeypatch):
+    """It launches the same kernel without shared memory, whose limit is set at loading."""
+    monkeypatch.setattr("gbdt_kernels.cuda.device._functions", {})
+    model, X, y = problem("binary", 60, n_estimators=2)
+    for least in (60, 3):
+        assert_same_scores(model.set_params(min_samples_leaf=least).fit(X, y), X)
+
+
 @pytest.fixture(scope="module")
 def served():
     """A model with categories, encodings and formulas, as a default fit gives; and its table."""

@@ -27,7 +27,7 @@ MOST_MEMBERS = 65535  # of a batched launch, as CUDA limits a grid's second axis
 MOST_COMPILERS = 4  # with more, the longest kernel decides the wait
 Shapes = Mapping[Any, tuple[tuple[int, ...], Any]]  # each array's shape and type
 _capturing = threading.Lock()  # CUDA refuses to wait for a GPU while any thread captures a graph
-_functions: dict[tuple[int, Build], Any] = {}  # that are loaded, by GPU
+_functions: dict[tuple[int, Build, int], Any] = {}  # that are loaded, by GPU and shared bytes
 
 
 def _is_cuda_error(error: BaseException) -> bool:
@@ -97,7 +97,7 @@ class Launch:
     @functools.cached_property
     def function(self) -> Any:
         """The kernel on the current GPU. It is compiled if it has to be."""
-        if (self.ordinal, self.build) not in _functions:
+        if (key := (self.ordinal, self.build, self.shared)) not in _functions:
             module, driver = cupy.cuda.Module(), cupy.cuda.driver
             cubin = cubins.cubin_for(self.build)
             module.load(cubin.code)
@@ -106,8 +106,8 @@ class Launch:
                 most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(function.ptr, most_shared, self.shared)
             # The first stays, since dropping a module would unload it under another thread's graph.
-            _functions.setdefault((self.ordinal, self.build), function)
-        return _functions[self.ordinal, self.build]
+            _functions.setdefault(key, function)
+        return _functions[key]
 
     def __call__(self, *last: int) -> None:
         """Launch it, with `last` in place of as many of its last arguments."""
@@ -250,7 +250,9 @@ def _launch_graph(graph: Any, launches: Sequence[Launch]) -> None:
 
 def compile_together(launches: Sequence[Launch], cores: int) -> None:
     """Compile side by side the kernels that some launches will need."""
-    builds = [each.build for each in launches if (each.ordinal, each.build) not in _functions]
+    builds = [
+        each.build for each in launches if (each.ordinal, each.build, each.shared) not in _functions
+    ]
     with ThreadPoolExecutor(min(cores, MOST_COMPILERS)) as pool:
         list(pool.map(cubins.cubin_for, dict.fromkeys(builds)))
 
