@@ -113,6 +113,12 @@ def classes(run: Run) -> None:
 
 
 @scenario
+def drawn_columns(run: Run) -> None:
+    """Each class's tree has its own half of the columns."""
+    run.rounds(run.model(GBDTClassifier, max_features_per_tree=0.5), *run.table("multiclass"))
+
+
+@scenario
 def vector_leaves(run: Run) -> None:
     model = run.model(GBDTClassifier, multi_strategy="multi_output_tree")
     run.rounds(model, *run.table("multiclass"))

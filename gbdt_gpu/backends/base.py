@@ -57,6 +57,10 @@ class Grower(ABC):
     def use(self, layout: Layout) -> None:
         """Set the features of the trees to come."""
 
+    def twins(self) -> Sequence["Grower"]:
+        """This grower, and any others of its trees that may `use` other features meanwhile."""
+        return [self]
+
     @abstractmethod
     def growing_one(self, output: int) -> Step:
         """Bind the growth of one output's tree, on whatever features will then be in use."""

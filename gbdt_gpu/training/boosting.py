@@ -159,12 +159,16 @@ class Booster:
     def _growing_in_turn(self) -> Step:
         """Bind the growth of each tree on its own draw of features. A grower holds one draw."""
         count, steps = int(self._settings["tree_features"][0]), list[Step]()
+        growers, n_trees = self._grower.twins(), len(self._seeds)
 
-        def draw_features(output: int) -> None:
-            self._grower.use(self._features.drawn_layout(own_seed(int(self._seeds[output])), count))
+        def draw_features(outputs: range) -> None:
+            for grower, output in zip(growers, outputs, strict=False):
+                grower.use(self._features.drawn_layout(own_seed(int(self._seeds[output])), count))
 
-        for output in range(len(self._seeds)):
-            steps += [partial(draw_features, output), self._grower.growing_one(output)]
+        for first in range(0, n_trees, len(growers)):
+            outputs = range(first, min(first + len(growers), n_trees))
+            growing = [growers[output - first].growing_one(output) for output in outputs]
+            steps += [partial(draw_features, outputs), self.backend.together(growing)]
         return self.backend.in_order(steps)
 
     def _searching(self, output: int) -> Step:

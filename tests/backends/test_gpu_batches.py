@@ -11,7 +11,7 @@ from gbdt_gpu import Dataset, GBDTRanker, GBDTSurvival, cross_validate
 from gbdt_gpu.backends import open_backend
 from gbdt_gpu.model.model_file import Saved, to_bytes
 from gbdt_gpu.training import trainer
-from support import censored, problem, table
+from support import censored, problem, saved_bytes, table
 
 SET_UP = trainer.Trainer.__init__
 SMALL = {"n_estimators": 2, "min_samples_leaf": 3, "levels": 12, "missing": 0.05}
@@ -95,6 +95,16 @@ def test_a_batch_has_the_launches_and_copies_of_one_tree(machine, monkeypatch, n
     alone = last_round(1)
     assert (alone["get"], alone["set"]) == moves
     assert last_round(5) == alone
+
+
+@pytest.mark.parametrize(("room", "turns"), [(0, 3), (150 * 32, 2), (1 << 20, 1)])
+def test_classes_grow_together_on_their_own_draws_of_columns(machine, monkeypatch, room, turns):
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.TWIN_BYTES", room)
+    model, X, y = problem("multiclass", 150, 6, max_depth=2, max_features_per_tree=2, **SMALL)
+    expected, calls = saved_bytes(model.fit(X, y)), Counter()
+    machine.observer = lambda kernel, counters: calls.update([kernel.name])
+    assert saved_bytes(model.set_params(device="cuda").fit(X, y)) == expected
+    assert calls["opening.fill_entries"] == turns * model.n_iter_
 
 
 def counted(method, calls):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from gbdt_gpu.backends.base import GrowerInputs, Step
+from gbdt_gpu.backends.base import Grower, GrowerInputs, Step
 from gbdt_gpu.backends.cluster_grower import CANDIDATE_WORDS, ClusterGrower, DenseClusterGrower
 from gbdt_gpu.backends.cuda.batch import BoundTree, Place, PlacedTrees, TreeJob, WorkSpace, in_turns
 from gbdt_gpu.backends.cuda.grower import CudaGrower
@@ -105,6 +105,10 @@ class CudaClusterGrower(DenseClusterGrower, CudaGrower):
 
         trees = [ClusterTree(self._job(k), functools.partial(growth, k)) for k in outputs]
         return ClusterTrees(self._space, self._communicator, trees)
+
+    def twins(self) -> Sequence[Grower]:
+        """Every worker must take the same turns, whatever room its GPU has."""
+        return [self]
 
     def growing_one(self, output: int) -> Step:
         return self._trees([output])

@@ -1,5 +1,7 @@
 """One model's side of growth on a GPU: its table, and the binding of each tree's launches."""
 
+import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -37,6 +39,7 @@ from gbdt_kernels.rules.records import BINS, CANDIDATE, Layout, Rows, Tree
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
 CLOSING_THREADS = FULL_BLOCK // 2
+TWIN_BYTES = 64 << 20  # of one model's further words; a longer table fills the GPU with one tree
 REPORT = ("splits", "leaves", "leaf_sums")  # with the state, what the host keeps of a tree
 
 
@@ -142,9 +145,9 @@ class CudaGrower(Grower):
         return []
 
     def _bind_histogram(self, growth: Growth, views: dict[str, Any]) -> list[Launch]:
-        device, (groups, _, group_blocks) = self._device, self._words.shape
+        device, group_blocks = self._device, self._words.shape[2]
         kernel = Kernel("histogram.sum_histograms", group_blocks, FULL_BLOCK)
-        arguments = growth, self._searched, self._words.reshape(groups, -1)
+        arguments = growth, self._searched, self._words
         shared = group_blocks * BLOCK_SHARED_BYTES
         return [device.prepare(kernel, *arguments, blocks=device.processors, shared=shared)]
 
@@ -173,6 +176,17 @@ class CudaGrower(Grower):
     def _arrange(self) -> None:
         arguments = self._X_binned, self._layout.views["features"], self._words
         self._device.over(self._n_rows, Kernel("binning.pack_words"), *arguments)()
+
+    def twins(self) -> Sequence[Grower]:
+        """Each twin has a layout and words of its own."""
+        if not self._groups:
+            return [self]
+        room = min(TWIN_BYTES, self._space.budget()) // self._words.nbytes
+        twins = [copy.copy(self) for _ in range(min(room, len(self.leaves) - 1))]
+        for twin in twins:
+            twin._layout = Bundle({k: (a.shape, a.dtype) for k, a in self._layout.host.items()})
+            twin._words = cupy.empty(self._words.shape, np.int64)
+        return [self, *twins]
 
     def growing_one(self, output: int) -> Step:
         return TreeJobs(self._space, [self._job(output)])

@@ -49,7 +49,7 @@ Found = tuple[int, int, int, int, int, int, int]
 
 
 class Cells(NamedTuple):
-    """One feature's planes, and how to read them."""
+    """The planes of one feature or of all eight, and how to read them."""
 
     planes: Array
     shift: int  # of the high parts, or 0 if there are none
@@ -95,7 +95,8 @@ def _clear(planes: Array, first: int, stop: int) -> None:
     """Have a warp clear some planes of its feature."""
     own, lane = memory_from(planes, (cuda.threadIdx.x >> 5, 0, 4 * cuda.laneid)), cuda.laneid
     for start in steps(first * PADDED_BINS, stop * PADDED_BINS, 4 * WARP):
-        if start + 4 * WARP <= stop * PADDED_BINS or start + 4 * lane < stop * PADDED_BINS:
+        is_whole = start + 4 * WARP <= stop * PADDED_BINS  # which the compiler works out
+        if is_whole or start + 4 * lane < stop * PADDED_BINS:
             for k in range(4):  # one store
                 own[start + k] = 0
 

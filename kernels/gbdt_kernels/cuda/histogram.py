@@ -67,7 +67,7 @@ def _add_rows(
     state, entries, t = growth.tree.state[0], growth.entries, cuda.threadIdx.x
     adds_h, is_top = growth.hessian[0] == 0, limb == state.limbs - 1
     blocks = cells.shape[2] // BLOCK
-    own, step = memory_from(words, t & blocks - 1), FULL_BLOCK // blocks
+    own, step = memory_from(words, (0, t & blocks - 1)), FULL_BLOCK // blocks
     at, last = cast(start + cast(t, uint32) // blocks, int32), cast(stop - 1, int32)
     if at > last:
         return

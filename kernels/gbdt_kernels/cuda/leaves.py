@@ -4,13 +4,14 @@ from numpy import int32, int64
 
 from gbdt_kernels.cuda.buffers import atomic_add, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import MAX_CHUNK, Growth, divide
+from gbdt_kernels.cuda.growth import Growth
 from gbdt_kernels.cuda.split_words import split_word, walk_words
 from gbdt_kernels.cuda.threads import steps
 from gbdt_kernels.cuda.tiles import PACKED_BELOW
-from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, quantize
+from gbdt_kernels.cuda.wide_sums import add_wide, clear_wide, flush_wide
+from gbdt_kernels.rules.fixed_point import quantize
 from gbdt_kernels.rules.planner import learns_from
-from gbdt_kernels.rules.primitives import Array, cast, rule
+from gbdt_kernels.rules.primitives import Array, rule
 from gbdt_kernels.rules.records import COUNT, G, H
 from gbdt_kernels.rules.routing import find_leaf
 
@@ -19,57 +20,44 @@ SHARED_SPLITS = 2048
 
 
 @rule
-def _add_to_leaf(limbs: Array, sums: Array, leaf: int, which: int, value: int) -> None:
-    if leaf >= SHARED_LEAVES:
+def _add_to_leaf(shared: Array, sums: Array, leaf: int, which: int, value: int) -> None:
+    if leaf < SHARED_LEAVES:
+        add_wide(shared[which], leaf, value)
+    else:
         atomic_add(sums, (leaf, which), value)
-        return
-    for limb in range(MAX_LIMBS):  # shared atomics are quick only in 32 bits
-        atomic_add(limbs, (which, limb, leaf), cast(limb_of(value, limb, MAX_LIMBS), int32))
 
 
 def sum_leaves(growth: Growth, X_binned: Array, grad_hess: Array, leaves: Array) -> None:
     """Once all the batch is finished, find each row's leaf, and sum the leaves in full."""
-    limbs = shared_array((2, MAX_LIMBS, SHARED_LEAVES), int32)
-    counts, words = shared_array(SHARED_LEAVES, int32), shared_array(SHARED_SPLITS, int64)
+    sums, words = shared_array((3, 2, SHARED_LEAVES), int32), shared_array(SHARED_SPLITS, int64)
     tree, t, threads = growth.tree, cuda.threadIdx.x, cuda.blockDim.x
     settings, state = tree.settings[0], tree.state[0]
     if growth.unfinished[0]:
         return
-    chunk = min(divide(settings.rows, cuda.gridDim.x)[0] + 1, MAX_CHUNK)
     splits, shared = state.splits, min(state.splits + 1, SHARED_LEAVES)
     is_packed = (0 < splits <= SHARED_SPLITS) & (len(growth.layout.positions) <= PACKED_BELOW)
     for at in steps(t, splits * is_packed, threads):
         words[at] = split_word(tree.splits[at])
-    for start in steps(cuda.blockIdx.x * chunk, settings.rows, cuda.gridDim.x * chunk):
-        for cell in steps(t, 2 * shared, threads):
-            for limb in range(MAX_LIMBS):
-                limbs[cell & 1, limb, cell >> 1] = 0
-            if cell & 1:
-                counts[cell >> 1] = 0
-        cuda.syncthreads()
-        for row in steps(start + t, min(start + chunk, settings.rows), threads):
-            g, h = quantize(grad_hess[state.output, row], state.leaf_g_scale, state.leaf_h_scale)
-            if is_packed:
-                leaf = walk_words(tree.splits, words, 0, X_binned, row)
-            else:
-                leaf = find_leaf(tree.splits, 0, splits, X_binned, row)
-            leaves[row] = leaf
-            if learns_from(tree, row):
-                _add_to_leaf(limbs, tree.leaf_sums, leaf, G, g)
-                _add_to_leaf(limbs, tree.leaf_sums, leaf, H, h)
-            if settings.by_gradient:
-                if leaf < SHARED_LEAVES:
-                    atomic_add(counts, leaf, 1)
-                else:
-                    atomic_add(tree.leaf_sums, (leaf, COUNT), 1)
-        cuda.syncthreads()
-        for cell in steps(t, 2 * shared, threads):
-            total = 0
-            for limb in range(MAX_LIMBS):
-                total += cast(limbs[cell & 1, limb, cell >> 1], int64) << limb * LIMB_BITS
-            atomic_add(tree.leaf_sums, (cell >> 1, cell & 1), total)
-            if cell & 1 and counts[cell >> 1]:
-                atomic_add(tree.leaf_sums, (cell >> 1, COUNT), counts[cell >> 1])
+    for leaf in steps(t, shared, threads):
+        for which in range(3):
+            clear_wide(sums[which], leaf)
+    cuda.syncthreads()
+    for row in steps(cuda.grid(1), settings.rows, cuda.gridsize(1)):
+        g, h = quantize(grad_hess[state.output, row], state.leaf_g_scale, state.leaf_h_scale)
+        if is_packed:
+            leaf = walk_words(tree.splits, words, 0, X_binned, row)
+        else:
+            leaf = find_leaf(tree.splits, 0, splits, X_binned, row)
+        leaves[row] = leaf
+        if learns_from(tree, row):
+            _add_to_leaf(sums, tree.leaf_sums, leaf, G, g)
+            _add_to_leaf(sums, tree.leaf_sums, leaf, H, h)
+        if settings.by_gradient:
+            _add_to_leaf(sums, tree.leaf_sums, leaf, COUNT, 1)
+    cuda.syncthreads()
+    for leaf in steps(t, shared, threads):
+        for which in range(3):
+            flush_wide(sums[which], leaf, tree.leaf_sums[leaf], which)
 
 
 def add_values(values: Array, leaves: Array, scores: Array) -> None:

@@ -1,14 +1,15 @@
 """The passes over rows and outputs for a tree with vector leaves."""
 
-from numpy import float32, int32, int64
+from numpy import float32, int32
 
 from gbdt_kernels.cuda.buffers import atomic_add, atomic_max, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import MAX_CHUNK, WARP, divide
+from gbdt_kernels.cuda.growth import WARP, divide
 from gbdt_kernels.cuda.instructions import warp_max
 from gbdt_kernels.cuda.threads import steps
+from gbdt_kernels.cuda.wide_sums import add_wide, clear_wide, flush_wide
 from gbdt_kernels.rules.draws import is_sampled
-from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, limb_of, pack_grad_hess
+from gbdt_kernels.rules.fixed_point import pack_grad_hess
 from gbdt_kernels.rules.primitives import Array, Number, cast, rule, view
 from gbdt_kernels.rules.records import G, H
 from gbdt_kernels.rules.vector_leaves import (
@@ -61,20 +62,19 @@ def sum_vectors(
 
     A block takes a chunk of rows, and as many outputs as its shared memory has cells for.
     """
-    limbs = shared_array((MAX_LIMBS, SHARED_CELLS), int32)  # shared atomics are quick in 32 bits
+    shared = shared_array((2, SHARED_CELLS), int32)
     (outputs, rows), t, threads = vectors.grad_hess.shape, cuda.threadIdx.x, cuda.blockDim.x
     seed, n_leaves = state[0].seed, state[0].splits + 1
     for column in steps(cuda.grid(1), len(tops), cuda.gridsize(1)):
         tops[column] = vectors.tops[column]
     group = max(min(divide(SHARED_CELLS // 2, n_leaves)[0], outputs), 1)
     groups, cells = divide(outputs + group - 1, group)[0], min(2 * group * n_leaves, SHARED_CELLS)
-    chunk = min(max(rows * groups // cuda.gridDim.x + 1, threads), MAX_CHUNK)
+    chunk = max(rows * groups // cuda.gridDim.x + 1, threads)
     for unit in steps(cuda.blockIdx.x, groups * ((rows + chunk - 1) // chunk), cuda.gridDim.x):
         start, first = divide(unit, groups)
         start, first, last = start * chunk, first * group, min((first + 1) * group, outputs)
         for cell in steps(t, cells, threads):
-            for limb in range(MAX_LIMBS):
-                limbs[limb, cell] = 0
+            clear_wide(shared, cell)
         cuda.syncthreads()
         for row in steps(start + t, min(start + chunk, rows), threads):
             if not is_sampled(seed, sample_below, vectors.sampling_group_ids, row):
@@ -84,19 +84,14 @@ def sum_vectors(
                 value = _half(vectors.grad_hess[column >> 1, row], column & 1)
                 amount = in_units(value, rounder_for(vectors.tops[column], bits))
                 cell = (column - 2 * first) * n_leaves + leaf
-                if cell >= SHARED_CELLS:
+                if cell < SHARED_CELLS:
+                    add_wide(shared, cell, amount)
+                else:
                     atomic_add(sums, (leaf, column), amount)
-                    continue
-                for limb in range(MAX_LIMBS):
-                    atomic_add(limbs, (limb, cell), cast(limb_of(amount, limb, MAX_LIMBS), int32))
         cuda.syncthreads()
         for cell in steps(t, cells, threads):
-            total = 0
-            for limb in range(MAX_LIMBS):
-                total += cast(limbs[limb, cell], int64) << limb * LIMB_BITS
-            if total:
-                column, leaf = divide(cell, n_leaves)
-                atomic_add(sums, (leaf, 2 * first + column), total)
+            column, leaf = divide(cell, n_leaves)
+            flush_wide(shared, cell, sums[leaf], 2 * first + column)
 
 
 def add_vectors(vectors: Vectors, values: Array) -> None:
