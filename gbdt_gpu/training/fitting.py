@@ -49,7 +49,7 @@ def fit_models(jobs: Sequence[Job]) -> tuple[list[FitResult], str]:
         return memory.if_out_of_memory(lambda: attempt(device, budget), lambda: attempt(device, 0))
 
     device = _choose_device(context, data)
-    if data.store.partition.is_distributed:  # only the client can start all the workers again
+    if data._partition.is_distributed:  # only the client can start all the workers again
         return attempt(device, memory.histogram_budget(device))
     return memory.with_cpu_fallback("The fit", run, device, context.parameters["device"])
 
@@ -90,7 +90,7 @@ def prepared(context: TrainingContext, backend: Backend, data: Dataset) -> Datas
 def _choose_device(context: TrainingContext, data: Dataset) -> str:
     """Resolve the `device` parameter, and turn away from a GPU that clearly lacks the memory."""
     wanted, n_jobs = context.parameters["device"], context.parameters["n_jobs"]
-    communicator = data.store.partition.communicator
+    communicator = data._partition.communicator
     rounds = settle(context.parameters, DatasetStats())["n_estimators"]
     device = data._choose_device(wanted, rounds, n_jobs)
 

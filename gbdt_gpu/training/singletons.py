@@ -27,7 +27,7 @@ def without_singletons(learned: LearnedFeatures, data: Dataset) -> LearnedFeatur
         """The rows of each category."""
         own = codes[column][codes[column] >= 0]
         counts = np.bincount(own, minlength=len(schema.columns[column].categories))
-        return data.store.partition.communicator.allreduce(counts)
+        return data._partition.communicator.allreduce(counts)
 
     @cache
     def is_forgotten(column: int) -> np.ndarray:
