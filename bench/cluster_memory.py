@@ -59,7 +59,7 @@ def fit_together(model: Any, client: Client, rows: int) -> None:
 
 def peak_megabytes(fit: Callable[..., None], model: Any, workers: int, rows: int) -> list[float]:
     """Those of the client, and of the worker that takes the most."""
-    with local_workers(workers, memory_limit=0) as client:
+    with local_workers(workers) as client:
         fit(model, client, min(rows, WARM_UP_ROWS))
         processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
         with peak_growth([lambda own=own: own.memory_info().rss for own in processes]) as peaks:
@@ -83,8 +83,8 @@ def main() -> None:
         _, alone = peak_megabytes(fit_alone, model, 1, args.rows)
         for workers in args.workers:
             client, worker = peak_megabytes(fit_together, model, workers, args.rows)
-            share = alone / workers
-            table.row(name, workers, alone, client, worker, share, worker / (share or np.nan))
+            share = max(alone, 1) / workers  # a tiny table may take no new page
+            table.row(name, workers, alone, client, worker, share, worker / share)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from gbdt_gpu.cluster.partitions import (
     persisted,
 )
 from gbdt_gpu.tables.containers import is_dask
-from gbdt_gpu.tables.labels import per_row
+from gbdt_gpu.tables.labels import name_of, per_row
 
 PATIENCE = 0.25  # seconds between looks at the cluster
 IDLE_SECONDS = 30.0  # for which a cluster may do nothing before lost rows count as gone for good
@@ -120,7 +120,7 @@ class Placement:
                 at: [self._sent(np.concatenate([values[:0], *(cut[k] for k in own)]), at)]
                 for at, own in held.items()
             }
-        title = getattr(label, "name", None)
+        title = name_of(label)
         return {address: working.Pieces(own, title) for address, own in shares.items()}
 
     def _sizes(self, collection: _Spread) -> list[int]:

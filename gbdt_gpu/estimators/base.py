@@ -234,7 +234,7 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
         task = self._task_of(data.y, data, earlier)
         eval_sets = [self._validation_set(entry)._spread_as(data) for entry in _entries(eval_set)]
         data, *eval_sets = self._weigh(task, [data, *eval_sets])
-        about = (self.target_name_, self.metadata_) if earlier else (_name_of(y), {})
+        about = (self.target_name_, self.metadata_) if earlier else (labels.name_of(y), {})
 
         def adopt(estimator: Self, fit: FitResult, device: str) -> Self:
             return estimator._adopt(self._handling_unknown(shifted(fit)), device, *about)
@@ -372,11 +372,6 @@ class BaseGBDT(Explaining, Exporting, RefusingForeignNames, ABC):
             type(self).__name__, parameters, fit, self.target_name_, self.metadata_
         )
         model_file.write(path, saved)
-
-
-def _name_of(y: Any) -> str | None:
-    name = getattr(y, "name", None)
-    return name if isinstance(name, str) else None
 
 
 def _entries(eval_set: Any) -> list[Any]:

@@ -41,6 +41,12 @@ def to_host(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
+def name_of(values: Any) -> str | None:
+    """The name of a series."""
+    name = getattr(values, "name", None)
+    return name if isinstance(name, str) else None
+
+
 def per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     """An array with one entry or one row of entries for each row of X."""
     if hasattr(values, "toarray"):

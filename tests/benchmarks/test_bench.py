@@ -155,3 +155,11 @@ def test_a_clusters_speed_traffic_and_estimate(bench, monkeypatch):
     assert [1 < each < 64 for each in bits] == [True, True]
     assert 0 < on_two <= 2
     assert 0 < on_three <= 3
+
+
+def test_a_clusters_memory(bench, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    in_threads = functools.partial(distributed.LocalCluster, processes=False)
+    monkeypatch.setattr(distributed, "LocalCluster", in_threads)
+    report = bench("cluster_memory.py --rows 1600 --workers 2 8 --fits fixed")
+    assert len(last_cells(report, "| fixed |")) == 2

@@ -1,5 +1,7 @@
 """A fit is the same however its rows are divided, and no worker gets more than its share."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +115,24 @@ def test_no_worker_is_sent_a_number_for_every_row(name, monkeypatch):
         return communicator.largest
 
     assert max(on_workers(6, largest_message)) < 4 * len(X)
+
+
+def test_eight_workers_together_take_little_more_memory_than_one_process():
+    X, signal = table(160_000, 0)
+    model = GBDTClassifier(**QUICK, max_bins=8, eval_metric="auc", device="cpu")
+
+    def peak_of(work):
+        tracemalloc.start()
+        try:
+            work()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    def fit_share(communicator):
+        fit_on(communicator, holders, clone(model), X, y, {})
+
+    holders, y = (np.arange(len(X)) * 8 // len(X)).astype(np.int8), signal > 0
+    clone(model).fit(X[:2000], y[:2000])
+    alone, together = peak_of(lambda: model.fit(X, y)), peak_of(lambda: on_workers(8, fit_share))
+    assert together < 1.3 * alone + 8 * 1e6
