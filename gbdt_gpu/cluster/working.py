@@ -11,7 +11,7 @@ import numpy as np
 
 from gbdt_gpu.cluster.channels import Abandoned, Channels, Invitation
 from gbdt_gpu.dataset.stores.sparse_shard import shard_of
-from gbdt_gpu.tables.labels import InvalidRow, to_host
+from gbdt_gpu.tables.labels import InvalidRow, joined, to_host
 from gbdt_gpu.training.callbacks import Progress
 from gbdt_gpu.version import __version__
 
@@ -146,9 +146,9 @@ def _opened(item: Any, channels: Channels) -> Any:
     pieces = list(map(to_host, item.pieces))
     # Every worker's must have one type and shape, even if it has no rows.
     kinds = [kind for own in channels.allgather([x[:0].copy() for x in pieces]) for kind in own]
-    joined = np.concatenate([*kinds, *pieces]).view(_Named)
-    joined.name = item.name
-    return joined
+    label = joined("a label", [*kinds, *pieces]).view(_Named)
+    label.name = item.name
+    return label
 
 
 def _relay(channels: Channels, progress: Progress) -> bool:

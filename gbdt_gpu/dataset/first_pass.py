@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from gbdt_gpu.dataset.stores.stream import Stream
-from gbdt_gpu.dataset.streams.batches import Batches, Part, Roles, joined
+from gbdt_gpu.dataset.streams.batches import Batches, Part, Roles
 from gbdt_gpu.dataset.streams.parquet import names_in
 from gbdt_gpu.tables import Summary, schema_of, summarize
+from gbdt_gpu.tables.labels import joined
 from gbdt_gpu.tables.sources import SparseMatrix
 
 

@@ -70,6 +70,15 @@ def one_per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     return array.reshape(-1)
 
 
+def joined(name: str, parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate one label's arrays from the batches or partitions of a table."""
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise ValueError(f"A row of {name} has different shapes in different batches: {shapes}.")
+    kinds = {part.dtype.kind for part in parts}
+    alike = len(kinds) == 1 or kinds <= set("biuf")  # or NumPy would turn numbers into text
+    return np.concatenate(parts, dtype=None if alike else object)
+
+
 def finite_floats(array: np.ndarray, name: str) -> np.ndarray:
     """Convert to float64, and refuse anything that is not a finite number."""
     if array.dtype.kind in "mM":

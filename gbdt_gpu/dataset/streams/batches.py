@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_gpu.dataset.label_checks import CHECKS, check_label_name
+from gbdt_gpu.dataset.label_checks import CHECKS, IDS, check_label_name
 from gbdt_gpu.dataset.streams.spool import Spool
 from gbdt_gpu.tables import Source, as_source, labels
 from gbdt_gpu.tables.cells import Cells, Coded
@@ -168,18 +168,9 @@ def _label(label: str, values: Any, n_rows: int) -> np.ndarray:
 
     Ids are numbered later, once all are known.
     """
-    if label in ("groups", "qid"):
+    if label in IDS:
         return labels.one_per_row(values, label, n_rows).copy()
     return CHECKS[label](values, n_rows=n_rows).copy()
-
-
-def joined(label: str, parts: list[np.ndarray]) -> np.ndarray:
-    """Concatenate one label's arrays from all the batches."""
-    if len(shapes := {part.shape[1:] for part in parts}) > 1:
-        raise ValueError(f"A row of {label} has different shapes in different batches: {shapes}.")
-    kinds = {part.dtype.kind for part in parts}
-    alike = len(kinds) == 1 or kinds <= set("biuf")  # or NumPy would turn numbers into text
-    return np.concatenate(parts, dtype=None if alike else object)
 
 
 def _checksum(source: Any) -> int:
