@@ -12,7 +12,7 @@ from gbdt_kernels.cpu.jobs import Call, bound
 from gbdt_kernels.cpu.simd import count_true, lanes, repeat
 from gbdt_kernels.cpu.thread_pool import ROWS_PER_PART, bind, in_parallel, parts_for, span_of_part
 from gbdt_kernels.rules.elementary import exp64, log64
-from gbdt_kernels.rules.elementwise import LINE
+from gbdt_kernels.rules.elementwise import LINE, risk
 from gbdt_kernels.rules.fixed_point import NONZERO, TOP, TOTAL, exponents
 from gbdt_kernels.rules.metrics import weighted
 from gbdt_kernels.rules.primitives import Array, Number, cast, named_after, rule
@@ -95,11 +95,21 @@ def each_element(element: Callable[..., float]) -> Callable[..., Call]:
         for at in range(uint64(start), uint64(stop)):
             result[at] = element(first, second, at)
 
+    def fill_vectors(part: int, parts: int, first: Array, second: Array, result: Array) -> None:
+        start, stop = span_of_part(len(result), part, parts, ROW_PADDING)
+        whole = stop - (stop - start) % WIDTH
+        for at in range(start, whole, WIDTH):
+            result[lanes(at, WIDTH)] = element(first, second, lanes(at, WIDTH))
+        for at in range(whole, stop):
+            result[at] = element(first, second, at)
+
+    # LLVM puts the others on vectors where that pays, but takes an exponential lane by lane.
+    own = routine(named_after(element, fill_vectors if element is risk else fill_part))
+
     def fill(thread_pool: Array, first: Array, second: Array, result: Array) -> None:
         parts = parts_for(thread_pool, len(result), ROWS_PER_PART)
-        in_parallel(thread_pool, parts, bind(fill_part, (first, second, result)))
+        in_parallel(thread_pool, parts, bind(own, (first, second, result)))
 
-    routine(named_after(element, fill_part))
     return bound(named_after(element, fill))
 
 
