@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import random_array
 
+import sparse_tables
 import workloads
 from gbdt_gpu import Dataset, GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
 from gbdt_gpu.estimators.cross_validation import fit_together
@@ -162,6 +163,23 @@ def _sparse_table(run: Run) -> tuple[Any, np.ndarray]:
 @scenario
 def sparse(run: Run) -> None:
     run.rounds(run.model(GBDTClassifier), *_sparse_table(run))
+
+
+def _words(run: Run, values: str) -> tuple[Any, np.ndarray]:
+    """Five hundred times the columns, as full as Zipf's law makes them."""
+    rows, columns = run.options.rows, 500 * run.options.columns
+    train, _ = sparse_tables.make(rows, columns, 1 / 500, values, "zipf", run.options.seed)
+    return train.X, train.y
+
+
+@scenario
+def word_counts(run: Run) -> None:
+    run.rounds(run.model(GBDTClassifier), *_words(run, "counts"))
+
+
+@scenario
+def word_weights(run: Run) -> None:
+    run.rounds(run.model(GBDTClassifier), *_words(run, "continuous"), validate=True)
 
 
 @scenario

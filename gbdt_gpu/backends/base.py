@@ -239,16 +239,9 @@ class Backend(ABC):
     def explainer(self, model: Model) -> Explainer:
         """Set up this device's side of TreeSHAP."""
 
+    @abstractmethod
     def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
         """Bind the adding to `scores` of whatever trees a forest on the host will then hold."""
-
-        def add() -> None:
-            splits, values, first_split, outputs = forest
-            n_values = (first_split[-1] + len(outputs)) * len(scores) // len(outputs)
-            own = Forest(splits[: first_split[-1]], values[:n_values], first_split, outputs)
-            self.add_trees(own, X_binned, scores)
-
-        return add
 
     def upload_all(self, arrays: Iterable[np.ndarray]) -> list[Array]:
         """Put arrays that only kernels will read on the device."""

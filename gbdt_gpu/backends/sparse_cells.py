@@ -11,7 +11,7 @@ from gbdt_kernels.rules.primitives import Record
 from gbdt_kernels.rules.records import BINS
 from gbdt_kernels.rules.sparse_cells import COLUMN, Cells
 
-MOST_ENTRIES = 64  # in a cell of several bins, since opening it reads them all
+MOST_ENTRIES = 32  # in a cell of several bins: a GPU opens it with a warp, an entry a lane
 
 
 def dealt(count: int, hands: int) -> np.ndarray:

@@ -84,14 +84,17 @@ def test_ranking():
     assert_same_model(model, X, np.digitize(y, [-1, 0, 1]), qid=np.arange(len(y)) // 15)
 
 
-def test_validation_sets_and_a_warm_start(monkeypatch):
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_validation_sets_and_a_warm_start(monkeypatch, strategy):
     monkeypatch.setattr("gbdt_gpu.backends.base.DENSIFY_BYTES", 1)
     (X, y), (other, other_y) = table(), table(seed=1)
+    y, other_y = np.c_[y, y * y], np.c_[other_y, other_y * other_y]
 
     def fit(form):
-        model = regressor(n_estimators=3, warm_start=True, **SETTINGS["encodings"])
-        model.fit(form(X), y, eval_set=[(form(other), other_y)])
-        model.set_params(n_estimators=6).fit(form(other), other_y, eval_set=[(form(X), y)])
+        model = regressor(warm_start=True, multi_strategy=strategy, **SETTINGS["encodings"])
+        for rounds in (2, 3):  # the second goes on with the same bins
+            model.set_params(n_estimators=rounds).fit(form(X), y, eval_set=[(form(other), other_y)])
+        model.set_params(n_estimators=4).fit(form(other), other_y, eval_set=[(form(X), y)])
         return saved_bytes(model)
 
     assert fit(csr) == fit(np.asarray)
@@ -167,20 +170,23 @@ def test_an_imported_model_with_more_thresholds_than_bins():
         assert_array_equal(model.predict(rows), model.predict(X)[: rows.shape[0]])
 
 
-def gappy_start(X, y):
-    """A model that takes absent entries as missing, and the table with NaN in their place."""
+def assert_absent_is_missing(**parameters):
+    """Go on from an XGBoost model: on the entries, and on the CPU with NaN where there is none."""
+    X, y = table()
     theirs = pytest.importorskip("xgboost").XGBRegressor(n_estimators=1, max_depth=1, n_jobs=1)
-    model = import_model(theirs.fit(csr(X), y))
-    return model.set_params(warm_start=True, n_estimators=3), np.where(X == 0, np.nan, X)
+    theirs.fit(csr(X), y)
+
+    def fit(form, **more):
+        settings = {"n_estimators": 3, "min_samples_leaf": 3, "max_depth": None} | parameters | more
+        model = import_model(theirs).set_params(warm_start=True, **settings)
+        return saved_bytes(model.fit(form, y, eval_set=[(form, y)]).set_params(device="cpu"))
+
+    assert fit(csr(X)) == fit(np.where(X == 0, np.nan, X), device="cpu")
 
 
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_absent_entries_that_are_missing(splitter):
-    X, y = table()
-    (entries, gappy), (dense, _) = gappy_start(X, y), gappy_start(X, y)
-    for model, form in ((entries, csr(X)), (dense, gappy)):
-        model.set_params(splitter=splitter, min_samples_leaf=3, device="cpu").fit(form, y)
-    assert saved_bytes(entries) == saved_bytes(dense)
+    assert_absent_is_missing(splitter=splitter, device="cpu")
 
 
 def test_memory_follows_the_entries(tmp_path):
@@ -211,17 +217,24 @@ def gpu_table(gpu):
 
 GPU_SETTINGS = {
     "plain": {},
+    "wide sums": SETTINGS["monotone"],
     "by gradient": {"subsample": 0.4, "sampling_method": "gradient", "splitter": "random"},
     "sampled": {"subsample": 0.8, "max_features_per_tree": 0.7, "categorical_features": [1, 2]},
 }
 
 
 @pytest.mark.parametrize("name", GPU_SETTINGS)
-def test_the_gpu_finds_the_dense_model(gpu, any_density, name):
+def test_the_gpu_finds_the_dense_model(gpu, any_density, name, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.sparse_grower.CROWDED_ENTRIES", 30)
     X, y = gpu_table(gpu)
-    model = GBDTRegressor(n_estimators=2, max_leaf_nodes=3, min_samples_leaf=2, device="cuda")
+    weights = np.random.default_rng(0).lognormal(0, 6 if name == "wide sums" else 0, len(y))
+    model = GBDTRegressor(n_estimators=2, max_leaf_nodes=5, min_samples_leaf=2, device="cuda")
     model.set_params(**GPU_SETTINGS[name])
-    assert_same_model(model, X, y, eval_set=[(csr(X), y)])
+    assert_same_model(model, X, y, sample_weight=weights, eval_set=[(csr(X), y)])
+
+
+def test_the_gpu_takes_absent_entries_as_missing(gpu):
+    assert_absent_is_missing(device="cuda", n_estimators=2, max_leaf_nodes=6)
 
 
 def test_the_gpu_uses_a_model(gpu, any_density):

@@ -47,7 +47,7 @@ from gbdt_kernels.cpu.thread_pool import open_thread_pool
 from gbdt_kernels.rules.exact_sums import WORDS
 from gbdt_kernels.rules.leaf_reductions import Pass, Search, Tally
 from gbdt_kernels.rules.ranking import Queries
-from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves
+from gbdt_kernels.rules.records import ROW_PADDING, Forest, Rows, has_vector_leaves, leaf_width
 
 COLUMNS_PER_TILE = 64  # whose edges stay in cache
 WORK_PER_DOCUMENT = 10  # of a pass over queries, beside a pass over rows
@@ -81,6 +81,13 @@ def _in_turns(
     for start, stop in runs:
         by_tree = first_split[start : stop + 1], outputs[start:stop]
         yield slice(start, stop), Forest(splits, values[firsts[start] :], *by_tree)
+
+
+def _in_use(forest: Forest, n_outputs: int) -> Forest:
+    """A forest without the room that it has to spare."""
+    splits, values, first_split, outputs = forest
+    n_values = (np.diff(first_split) + 1) @ leaf_width(outputs, n_outputs)
+    return Forest(splits[: first_split[-1]], values[:n_values], first_split, outputs)
 
 
 class CpuBackend(Backend):
@@ -149,7 +156,7 @@ class CpuBackend(Backend):
 
     def forest_step(self, forest: Forest, X_binned: Any, scores: np.ndarray) -> Step:
         if isinstance(X_binned, SparseBins):
-            return super().forest_step(forest, X_binned, scores)
+            return lambda: self.add_trees(_in_use(forest, len(scores)), X_binned, scores)
         return self._predicting(forest, X_binned, scores)
 
     def _predicting(self, forest: Forest, X_binned: np.ndarray, scores: np.ndarray) -> Step:

@@ -16,7 +16,7 @@ from gbdt_gpu.backends.cuda.cluster_grower import ClusterTrees, CudaClusterGrowe
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.jobs import Job, Jobs, clearing, end_to_end
 from gbdt_gpu.backends.cuda.sparse_cluster_grower import CudaSparseClusterGrower
-from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower
+from gbdt_gpu.backends.cuda.sparse_grower import CudaSparseGrower, upload_sparse
 from gbdt_gpu.backends.cuda.vector_passes import CudaVectorPasses
 from gbdt_gpu.backends.explainer import Explainer
 from gbdt_gpu.backends.vector_passes import VectorInputs, VectorPasses
@@ -156,7 +156,7 @@ class CudaBackend(Backend):
 
     def forest_step(self, forest: Forest, X_binned: Array, scores: Array) -> Step:
         if isinstance(X_binned, SparseBins):
-            return super().forest_step(forest, X_binned, scores)
+            X_binned = upload_sparse(X_binned)
         bind = functools.partial(forests.adding, self.device, X_binned, scores)
         job = Job(lambda *copies: [bind(Forest(*copies), forests.NO_WORDS)], sent=forest)
         return Jobs(self.device, [job])

@@ -34,7 +34,7 @@ from gbdt_kernels.cuda.growth import (
 )
 from gbdt_kernels.cuda.signatures import Kernel
 from gbdt_kernels.rules.primitives import Array
-from gbdt_kernels.rules.records import BINS, CANDIDATE, Layout, Rows, Tree
+from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, Layout, Rows, Tree
 
 BLOCK_SHARED_BYTES = BINS * LINE * 4  # four blocks fill the 32 banks; Turing has room for two
 MAX_MEASURED = 1 << 23  # rows whose exponents one block can add up in 32 bits
@@ -58,12 +58,13 @@ class CudaGrower(Grower):
         self.trees = host_trees(len(self.leaves), self._max_leaves)
         self.trees.state["output"] = range(len(self.leaves))
         self._groups, widest = self._hold_bins(inputs), inputs.widest
-        self._layout = Bundle({name: (a.shape, a.dtype) for name, a in widest._asdict().items()})
+        arrays = widest._asdict() | {"candidate_of": widest.positions}
+        self._layout = Bundle({name: (a.shape, a.dtype) for name, a in arrays.items()})
         self._shapes = self._plan_memory(widest)
 
     def _plan_memory(self, widest: Layout) -> Shapes:
         """Lay out one tree's work space, with as large a pool of histograms as fits."""
-        slot_cells, max_leaves = int(widest.first_line[-1]) * LINE, self._max_leaves
+        (slot_cells, candidates), max_leaves = self._histogram_size(widest), self._max_leaves
         expansions, slots = EXPANSIONS_PER_LEAF * max_leaves, self._pool_bytes() // (8 * slot_cells)
         # Each slot passes down to larger children, and ends at a large node that no other reaches.
         least_large = min(self.small_rows, WIDEST_SMALL_ROWS) + 1
@@ -79,7 +80,7 @@ class CudaGrower(Grower):
             "chunk_ends": ((2 * tasks,), np.int32),
             "cleared": ((2 * tasks,), np.int32),
             "best_keys": ((2 * tasks,), np.int64),
-            "candidates": ((2 * tasks, len(widest.first_line) - 1), CANDIDATE),
+            "candidates": ((2 * tasks, candidates), CANDIDATE),
             "order_keys": ((2, max_leaves), np.int64),
             "order_nodes": ((2, max_leaves), np.int32),
             "arrivals": ((max_leaves,), np.int32),
@@ -87,6 +88,14 @@ class CudaGrower(Grower):
             "hessian": ((1,), np.int64),
             "pool": ((slots, slot_cells), np.int64),
         }
+
+    def _histogram_size(self, widest: Layout) -> tuple[int, int]:
+        """The int64s in a slot of the pool, and the candidates that a scan of it offers."""
+        return int(widest.first_line[-1]) * LINE, len(widest.first_line) - 1
+
+    def _candidate_of(self, layout: Layout) -> np.ndarray:
+        """See `Growth`."""
+        return layout.positions // BLOCK
 
     def _pool_bytes(self) -> int:
         return self._space.budget()
@@ -113,6 +122,7 @@ class CudaGrower(Grower):
             Tree(*self._constants, *(views[name] for name in Tree._fields[2:])),
             Layout(*(layout[name] for name in Layout._fields)),
             **{name: views[name] for name in Growth._fields if name in views},
+            candidate_of=layout["candidate_of"],
             unfinished=place.unfinished, kept_slots=self._kept_slots, groups=self._groups,
             small_rows=self.small_rows, blocks=place.blocks,
             most_expansions=EXPANSIONS_PER_LEAF * self._max_leaves,
@@ -131,13 +141,12 @@ class CudaGrower(Grower):
             device.prepare(partition, growth, self._X_binned, blocks=2 * processors),
             *self._bind_histogram(growth, views),
         ]
-        scanning = [self._bind_scan(growth, range(len(layout["first_line"]) - 1))]
         anchors = self._searched[output, :n_rows]
         closing = Kernel("leaves.sum_leaves", threads=CLOSING_THREADS)
         arrays = self._X_binned, self._rows.grad_hess, self.leaves[output]
         return BoundTree(
             growth, [self._bind_measuring(output, anchors, place.exponent_stats)], opening, summing,
-            scanning, [self._bind_plan(growth, growth.fills)],
+            self._bind_scanning(growth, views), [self._bind_plan(growth, growth.fills)],
             [device.over(n_rows, closing, growth, *arrays)],
         )  # fmt: skip
 
@@ -150,6 +159,9 @@ class CudaGrower(Grower):
         arguments = growth, self._searched, self._words
         shared = group_blocks * BLOCK_SHARED_BYTES
         return [device.prepare(kernel, *arguments, blocks=device.processors, shared=shared)]
+
+    def _bind_scanning(self, growth: Growth, views: dict[str, Any]) -> list[Launch]:
+        return [self._bind_scan(growth, range(len(growth.layout.first_line) - 1))]
 
     def _bind_measuring(self, output: int, anchors: Array, exponent_stats: Array) -> Launch:
         kernel, grad_hess = Kernel("opening.measure_exponents"), self._searched[output]
@@ -170,6 +182,7 @@ class CudaGrower(Grower):
         host = self._layout.host
         for name, array in layout._asdict().items():
             host[name][...] = array
+        host["candidate_of"][:] = self._candidate_of(layout)
         self._layout.send()
         self._arrange()
 

@@ -12,17 +12,7 @@ from gbdt_kernels.cpu.edges import cut_runs, find_runs
 from gbdt_kernels.cpu.simd import count_true, lanes
 from gbdt_kernels.rules.primitives import Array, Number, rule, select
 from gbdt_kernels.rules.records import BINS, MISSING
-
-
-@rule
-def _count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
-    """How many of `ordered[start:stop]` are less than `value`, by bisection with no branch."""
-    at, size = start + 0, stop - start
-    while size > 1:
-        half = size >> 1
-        at += select(ordered[uint64(at + half - 1)] < value, half, 0)
-        size -= half
-    return at - start + (size == 1 and ordered[uint64(at)] < value)
+from gbdt_kernels.rules.sparse_cells import count_below
 
 
 @rule
@@ -71,7 +61,7 @@ def find_edges(
     total = 0
     for feature in range(len(counts)):
         own = values[starts[feature] : starts[feature + 1]]
-        zeros, negatives = absent[feature], _count_below(own, 0, len(own), 0)
+        zeros, negatives = absent[feature], count_below(own, 0, len(own), 0)
         size = len(own) + (zeros > 0)  # one zero stands for them all
         distinct[negatives] = 0
         for at in range(len(own)):
@@ -113,7 +103,7 @@ def bin_rows(
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
             feature, value = features[at], values[at]
-            below = _count_below(edges, first_edge[feature], first_edge[feature + 1], value)
+            below = count_below(edges, first_edge[feature], first_edge[feature + 1], value)
             X_binned[row, feature] = _bin_of(value, below)
 
 
@@ -128,7 +118,7 @@ def densify_columns(
         zero, at, stop = zero_bins[feature], starts[feature] + 0, starts[feature + 1]
         for row in range(len(column)):
             column[row] = zero
-        at += _count_below(rows, at, stop, first)
+        at += count_below(rows, at, stop, first)
         while at < stop and rows[at] - first < len(column):
             column[uint64(rows[at] - first)] = codes[at] ^ zero
             at += 1

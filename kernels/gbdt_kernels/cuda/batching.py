@@ -22,6 +22,7 @@ from numba.cuda.typing.templates import AttributeTemplate
 from gbdt_kernels.cuda.buffers import from_words, numba_type
 from gbdt_kernels.cuda.growth import Growth
 from gbdt_kernels.cuda.signatures import ArrayKind, count_words
+from gbdt_kernels.cuda.sparse_growth import SparseGrowth, Tiles
 from gbdt_kernels.rules.primitives import Array, named_after, rule
 from gbdt_kernels.rules.records import Layout, Tree
 
@@ -47,7 +48,8 @@ class _StoredModel(models.PrimitiveModel):
 
 
 def _type_of(kind: Any) -> Any:
-    return _Stored(kind) if isinstance(kind, Growth | Tree | Layout) else numba_type(kind)
+    is_large = isinstance(kind, Growth | Tree | Layout | SparseGrowth | Tiles)
+    return _Stored(kind) if is_large else numba_type(kind)
 
 
 def _load_item(context: Any, builder: Any, kinds: Any, number: int, words: Any) -> Any:

@@ -62,6 +62,7 @@ class Growth(NamedTuple):
     cleared: Array  # int32: the slots that atomics will add to, which must start as zeros
     best_keys: Array  # int64 by search
     candidates: Array  # CANDIDATE [search, block of features]
+    candidate_of: Array  # int32 by feature: its block; in a sparse table, its tile
     order_keys: Array  # int64 [2, rank]: see `split_order`
     order_nodes: Array  # int32 [2, rank]
     arrivals: Array  # int32 by rank: scratch, for an order too long for shared memory

@@ -42,7 +42,7 @@ from gbdt_kernels.rules.planner import (
     schedule,
 )
 from gbdt_kernels.rules.primitives import Array, cast, rule, select
-from gbdt_kernels.rules.records import BLOCK, NO_SLOT
+from gbdt_kernels.rules.records import NO_SLOT
 
 # Each guess pushes the later ones down the order, so those near its end are put off. Allowing two
 # places for each guess past the first few spares a fifth of the expansions, and seldom adds a wave.
@@ -69,7 +69,7 @@ def _adopt_best(growth: Growth, number: int) -> tuple[int, int, int]:
     key, index, side, start = growth.best_keys[number], search.node, search.side, task.rank + 1
     leaf, held_left = select(side != 0, start, task.leaf), cast(growth.fills[number >> 1], int32)
     node, (gain, feature, _, _) = tree.nodes[index], unpack_key(key)
-    block = growth.layout.positions[select(key != 0, feature, 0)] // BLOCK
+    block = growth.candidate_of[select(key != 0, feature, 0)]
     node.start, node.held = child_rows(tree.nodes[task.node], side, held_left)
     if key:
         adopt(tree, growth.layout, index, growth.candidates[number, block])

@@ -1,69 +1,83 @@
-"""Summing a sparse table's rows into histograms.
+"""Summing a sparse table's rows into the cells of `rules.sparse_cells`.
 
 A row's entries fall anywhere in a histogram too large for shared memory, and seldom meet another
-row's, so they are added straight to the pool.
+row's, so most are added straight to the pool. Only the few *crowded* cells pass through shared
+memory, since atomics on one global address take turns.
 """
 
-from numpy import int64
+from numpy import int32, int64
 
-from gbdt_kernels.cuda.buffers import atomic_add
+from gbdt_kernels.cuda.buffers import atomic_add, shared_array
 from gbdt_kernels.cuda.compiler import cuda
-from gbdt_kernels.cuda.growth import LINE, Growth, chunk_span
-from gbdt_kernels.cuda.sparse_table import SparseTable
-from gbdt_kernels.cuda.threads import locate, steps
-from gbdt_kernels.rules.fixed_point import histogram_grad_hess
-from gbdt_kernels.rules.primitives import Array, cast, rule
-from gbdt_kernels.rules.records import BLOCK, COUNT, G, H, Layout
+from gbdt_kernels.cuda.growth import FULL_BLOCK, WARP, Growth, chunk_span, divide
+from gbdt_kernels.cuda.sparse_growth import MOST_CROWDED, CellsByRow, SparseGrowth
+from gbdt_kernels.cuda.threads import locate, steps, warp_running_total
+from gbdt_kernels.rules.fixed_point import LIMB_BITS, MAX_LIMBS, histogram_grad_hess, limb_of
+from gbdt_kernels.rules.primitives import Array, cast, rule, select
+from gbdt_kernels.rules.sparse_cells import ABOVE, BELOW, HESSIAN, ROWS, SUMS
 
-THREADS_PER_ROW = 8  # whose entries' features fill a memory sector
-
-
-@rule
-def _cell(layout: Layout, position: int, bin_: int) -> int:
-    return (layout.first_line[position // BLOCK] + bin_) * LINE + position % BLOCK
+PARTS = 8  # of a chunk: a sparse row is far more work than the word that the plan reckons with
+PLANES = ROWS * MAX_LIMBS + 1  # of shared memory: each sum's limbs, and then the rows
 
 
 @rule
-def _add(sums: Array, first: int, stride: int, g: int, h: int, count: int) -> None:
-    atomic_add(sums, first + G * stride, g)
-    atomic_add(sums, first + H * stride, h)
-    atomic_add(sums, first + COUNT * stride, count)
+def _add_shared(planes: Array, cell: int, which: int, value: int, limbs: int) -> None:
+    for limb in range(limbs):
+        atomic_add(planes, (which * MAX_LIMBS + limb, cell), limb_of(value, limb, limbs))
 
 
-def sum_entries(growth: Growth, table: SparseTable, grad_hess: Array, totals: Array) -> None:
-    """A unit of work is a chunk of one node's rows. `totals` [node, sum] starts a tree as zeros."""
-    t, state = cuda.threadIdx.x, growth.tree.state[0]
-    searches, layout, turn = 2 * growth.control[0].tasks, growth.layout, t % THREADS_PER_ROW
-    for chunk in steps(cuda.blockIdx.x, growth.control[0].chunks, cuda.gridDim.x):
-        number = locate(growth.chunk_ends, searches, chunk)
-        search, (start, stop) = growth.searches[number], chunk_span(growth, number, chunk)
-        cells = growth.pool[search.slot]
-        all_g = all_h = count = 0
-        for at in steps(start + t // THREADS_PER_ROW, stop, cuda.blockDim.x // THREADS_PER_ROW):
+@rule
+def _flush(planes: Array, table: CellsByRow, limbs: int, slot: Array) -> None:
+    """Move the crowded cells from shared memory to a slot, a thread each."""
+    t, stride = cuda.threadIdx.x, len(slot) // SUMS
+    if t >= len(table.crowded) or not planes[PLANES - 1, t]:
+        return
+    for which in range(SUMS):
+        total = 0
+        for limb in range(1 if which == ROWS else limbs):
+            total += cast(planes[which * MAX_LIMBS + limb, t], int64) << limb * LIMB_BITS
+            planes[which * MAX_LIMBS + limb, t] = 0
+        atomic_add(slot, which * stride + table.crowded[t], total)
+
+
+def sum_entries(growth: Growth, sparse: SparseGrowth, table: CellsByRow, grad_hess: Array) -> None:
+    """Tag and sum the rows of a wave's nodes. A unit of work is a part of a chunk of one's rows."""
+    planes, totals = shared_array((PLANES, MOST_CROWDED), int32), shared_array((2, WARP), int64)
+    t, state, control = cuda.threadIdx.x, growth.tree.state[0], growth.control[0]
+    (group, turn), limbs = divide(t, table.row_threads), state.limbs
+    groups, stride = divide(FULL_BLOCK, table.row_threads)[0], growth.pool.shape[1] // SUMS
+    if cuda.blockIdx.x == 0 and t < 2 * control.tasks:
+        sparse.bars[t] = 0
+    for plane in range(PLANES if t < len(table.crowded) else 0):
+        planes[plane, t] = 0
+    for unit in steps(cuda.blockIdx.x, control.chunks * PARTS, cuda.gridDim.x):
+        number = locate(growth.chunk_ends, 2 * control.tasks, unit // PARTS)
+        search, (start, stop) = growth.searches[number], chunk_span(growth, number, unit // PARTS)
+        slot, all_g, all_h = growth.pool[search.slot], 0, 0
+        cuda.syncthreads()
+        for at in steps(start + group * PARTS + unit % PARTS, stop, groups * PARTS):
             row = growth.entries[at] >> 32
+            first, last = table.starts[row] + turn, table.starts[row + 1]
             g, h = histogram_grad_hess(state, grad_hess[state.output, row])
-            all_g, all_h, count = all_g + g, all_h + h, count + 1
-            for entry in range(table.starts[row] + turn, table.starts[row + 1], THREADS_PER_ROW):
-                feature = table.features[entry]
-                position = layout.positions[feature]
-                if layout.features[position] == feature:  # the tree drew it
-                    bin_ = cast(table.codes[entry] ^ table.zero_bins[feature], int64)
-                    _add(cells, _cell(layout, position, bin_), BLOCK, g, h, 1)
-        if count and turn == 0:
-            _add(totals[search.node], 0, 1, all_g, all_h, count)
-
-
-def fill_zero_bins(growth: Growth, table: SparseTable, totals: Array) -> None:
-    """A thread gives one feature of one node, in its bin of zero, all that its entries left."""
-    layout, positions = growth.layout, len(growth.layout.features)
-    for unit in steps(cuda.grid(1), 2 * growth.control[0].tasks * positions, cuda.gridsize(1)):
-        search, position = growth.searches[unit // positions], unit % positions
-        if not search.chunks:
-            continue
-        cells, first = growth.pool[search.slot], _cell(layout, position, 0)
-        zero = first + table.zero_bins[layout.features[position]] * LINE
-        for which in range(3):
-            rest = totals[search.node, which]
-            for bin_ in range(layout.bins[position]):
-                rest -= cells[first + bin_ * LINE + which * BLOCK]
-            cells[zero + which * BLOCK] = rest
+            signed = select(g > 0, ABOVE, BELOW)
+            if turn == 0:
+                sparse.tags[row], all_g, all_h = search.node, all_g + g, all_h + h
+            for entry in steps(first, last, table.row_threads):
+                cell = table.cells[entry]
+                if cell >= 0:
+                    atomic_add(slot, signed * stride + cell, g)
+                    atomic_add(slot, HESSIAN * stride + cell, h)
+                    atomic_add(slot, ROWS * stride + cell, 1)
+                else:
+                    _add_shared(planes, ~cell, signed, g, limbs)
+                    _add_shared(planes, ~cell, HESSIAN, h, limbs)
+                    atomic_add(planes, (PLANES - 1, ~cell), 1)
+        all_g, all_h = warp_running_total(all_g), warp_running_total(all_h)
+        if cuda.laneid == WARP - 1:
+            totals[0, t >> 5], totals[1, t >> 5] = all_g, all_h
+        cuda.syncthreads()
+        if t < 2 * WARP:
+            total = warp_running_total(totals[t >> 5, cuda.laneid])
+            if cuda.laneid == WARP - 1:
+                atomic_add(slot, (select(t < WARP, ABOVE, HESSIAN) + 1) * stride - 1, total)
+        _flush(planes, table, limbs, slot)

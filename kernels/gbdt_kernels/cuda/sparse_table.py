@@ -7,6 +7,7 @@ from numba.extending import overload
 from numpy import int64
 
 from gbdt_kernels.rules.primitives import Array, cast
+from gbdt_kernels.rules.sparse_cells import count_below
 
 
 class SparseTable(NamedTuple):
@@ -17,6 +18,10 @@ class SparseTable(NamedTuple):
     codes: Array  # uint8: an entry's bin XOR its feature's bin of zero
     zero_bins: Array
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.zero_bins), len(self.starts) - 1
+
     def __getitem__(self, index: Any) -> int:  # type: ignore[override]
         """The bin at [feature, row]."""
         return _bin_at(self, index)
@@ -25,14 +30,9 @@ class SparseTable(NamedTuple):
 def _bin_at(table: Any, index: Any) -> int:
     feature, row = index[0], cast(index[1], int64)
     zero = cast(table.zero_bins[feature], int64)
-    low, high = table.starts[row] + 0, table.starts[row + 1] + 0
-    while low < high:
-        middle = (low + high) >> 1
-        found = table.features[middle]
-        if found == feature:
-            return table.codes[middle] ^ zero
-        low, high = (middle + 1, high) if found < feature else (low, middle)
-    return zero
+    start, stop = table.starts[row] + 0, table.starts[row + 1] + 0
+    at = start + count_below(table.features, start, stop, feature)
+    return table.codes[at] ^ zero if at < stop and table.features[at] == feature else zero
 
 
 @overload(operator.getitem, jit_options={"_nrt": False, "forceinline": True})

@@ -10,8 +10,10 @@ The columns are dealt into *stripes*, each of which one thread of a CPU sums and
 
 from typing import NamedTuple
 
+from numpy import uint64
+
 from gbdt_kernels.rules.constraints import may_split_on
-from gbdt_kernels.rules.primitives import Array, Record, rule
+from gbdt_kernels.rules.primitives import Array, Number, Record, rule, select
 from gbdt_kernels.rules.records import COUNT, G, H, Layout, Tree, record_type
 
 # A cell's sums. Gradients are summed by sign, which bounds the sum of any of its rows.
@@ -44,6 +46,17 @@ class Cells(NamedTuple):
     bins: Array  # uint8 by entry
     row_starts: Array  # int64 [stripe, row and one past the last], in `row_cells`
     row_cells: Array  # uint32: the cells of each row, counted from the first of their stripe
+
+
+@rule
+def count_below(ordered: Array, start: int, stop: int, value: Number) -> int:
+    """How many of `ordered[start:stop]` are less than `value`, by bisection with no branch."""
+    at, size = start + 0, stop - start
+    while size > 1:
+        half = size >> 1
+        at += select(ordered[uint64(at + half - 1)] < value, half, 0)
+        size -= half
+    return at - start + (size == 1 and ordered[uint64(at)] < value)
 
 
 @rule
