@@ -2,16 +2,13 @@
 
 import numpy as np
 
-from gbdt_gpu.backends.communicator import Communicator
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.communicator import Communicator
 from gbdt_gpu.threads import run_tasks
 from gbdt_kernels.cpu import sparse_arranging as kernels
 from gbdt_kernels.cpu.sparse_sums import LEAD
-from gbdt_kernels.rules.primitives import Record
 from gbdt_kernels.rules.records import BINS
 from gbdt_kernels.rules.sparse_cells import COLUMN, Cells
-
-MOST_ENTRIES = 32  # in a cell of several bins: a GPU opens it with a warp, an entry a lane
 
 
 def dealt(count: int, hands: int) -> np.ndarray:
@@ -19,13 +16,17 @@ def dealt(count: int, hands: int) -> np.ndarray:
     return np.cumsum([0, *(len(range(hand, count, hands)) for hand in range(hands))])
 
 
-def arrange(table: SparseBins, settings: Record, stripes: int, communicator: Communicator) -> Cells:
+def arrange(
+    table: SparseBins, min_rows: int, most_entries: int, stripes: int, communicator: Communicator
+) -> Cells:
     """Group the entries into cells, and deal the columns into stripes.
+
+    A cell of several bins has at most `most_entries`.
 
     A stripe has as many *hands* of columns as there are workers, and each hand has one owner. The
     fullest columns come first in a hand, since they are the likeliest to set a high gain to beat.
     """
-    codes, min_rows = table.codes, int(settings.min_rows)
+    codes = table.codes
     own_entries = np.diff(codes.indptr).astype(np.int64)
     entries, hands = communicator.allreduce(own_entries), stripes * communicator.size
     # One side of any split has nothing but entries.
@@ -52,9 +53,8 @@ def arrange(table: SparseBins, settings: Record, stripes: int, communicator: Com
         )  # fmt: skip
 
     run_tasks(sort, range(stripes), stripes)
-    # A random cut may fall in any cell, so none has several bins.
-    most = 0 if settings.random_splits else MOST_ENTRIES
-    kernels.group_bins(columns[:-1], first_bin, _total(sizes, communicator), min_rows, most, widths)
+    all_sizes = _total(sizes, communicator)
+    kernels.group_bins(columns[:-1], first_bin, all_sizes, min_rows, most_entries, widths)
     cell_bins = np.flatnonzero(widths)
     columns["first_cell"] = first_cell = cell_bins.searchsorted(first_bin)
     columns["past_zero"] = cell_bins.searchsorted(first_bin + columns["zero_bin"])

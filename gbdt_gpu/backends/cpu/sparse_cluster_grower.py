@@ -4,11 +4,11 @@ import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs
 from gbdt_gpu.backends.cluster_grower import ClusterGrower
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.cluster_grower import HostClusterGrower
 from gbdt_gpu.backends.cpu.sparse_grower import CpuSparseGrower, most_cells
 from gbdt_gpu.backends.exchanges import Exchanging, Seat, gathered
 from gbdt_gpu.backends.sparse_cells import dealt
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_kernels.cpu import sparse_workers as kernels
 from gbdt_kernels.cpu.simd import aligned_zeros
 from gbdt_kernels.cpu.sparse_scan import CONTENDER
@@ -81,8 +81,9 @@ class CpuSparseClusterGrower(HostClusterGrower, CpuSparseGrower):
         tree, space = self._places[output][0], self._spaces[output % self._teams]
         found = np.empty(len(space.best), np.int64)
         kernels.search(
-            self._thread_pool, tree, self._layout, self._owned, space, parcels, parent, found
-        )
+            self._thread_pool, tree, self._layout, self._owned, space, self._tagged[output],
+            parcels, parent, found,
+        )  # fmt: skip
         listed = (own[:count] for own, count in zip(space.contenders, found, strict=True))
         records = [each.view(np.int64) for each in (space.best.reshape(-1), *listed)]
         messages = yield [np.concatenate(records)] * self._communicator.size

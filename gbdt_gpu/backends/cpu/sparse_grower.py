@@ -3,9 +3,9 @@
 import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs
-from gbdt_gpu.backends.communicator import Communicator, SingleProcess
 from gbdt_gpu.backends.cpu.grower import HostGrower
 from gbdt_gpu.backends.sparse_cells import arrange
+from gbdt_gpu.collectives.communicator import ALONE, Communicator
 from gbdt_kernels.cpu.jobs import Call
 from gbdt_kernels.cpu.scan import KEYS
 from gbdt_kernels.cpu.simd import aligned_zeros
@@ -17,6 +17,7 @@ from gbdt_kernels.rules.planner import nodes_needed
 from gbdt_kernels.rules.records import BINS, BLOCK, CANDIDATE, MISSING, Layout
 from gbdt_kernels.rules.sparse_cells import SUMS, Cells
 
+MOST_ENTRIES = 64  # in a cell of several bins, since opening it reads them all
 ENTRIES_PER_ROW = 2  # that a stripe needs, on average, to repay its own pass over the rows
 ENTRIES_PER_STRIPE = 1 << 14  # fewer do not repay a thread
 
@@ -24,7 +25,7 @@ ENTRIES_PER_STRIPE = 1 << 14  # fewer do not repay a thread
 class CpuSparseGrower(HostGrower):
     """Grows trees on a sparse table, with work in proportion to its entries."""
 
-    _communicator: Communicator = SingleProcess()
+    _communicator: Communicator = ALONE
 
     def __init__(self, thread_pool: np.ndarray, inputs: GrowerInputs) -> None:
         bins, codes = inputs.X_binned, inputs.X_binned.codes
@@ -32,7 +33,11 @@ class CpuSparseGrower(HostGrower):
         self._table = SparseColumns(codes.indptr, codes.indices, codes.data, bins.zero_bins)
         repaid = codes.nnz // max(ENTRIES_PER_ROW * self._n_rows, ENTRIES_PER_STRIPE)
         stripes = max(self._communicator.allgather(max(1, min(self._threads, repaid))))
-        self._cells = cells = arrange(bins, inputs.settings[0], stripes, self._communicator)
+        settings, workers = inputs.settings[0], self._communicator.size
+        # A random cut reads three cells of every column, which workers could not afford to share.
+        most = 0 if settings.random_splits and workers > 1 else MOST_ENTRIES
+        cells = arrange(bins, int(settings.min_rows), most, stripes, self._communicator)
+        self._cells = cells
         # No more memory goes to the pool than a cell for each entry.
         self._slots = min(self._max_leaves, cells.all_entries // (len(cells.owners) + 1) + 1)
         self._spaces = [_allocate(self._searched_cells(), self._slots) for _ in range(self._teams)]

@@ -8,10 +8,10 @@ import cupy
 import numpy as np
 
 from gbdt_gpu.backends.base import Grower, GrowerInputs, Step
-from gbdt_gpu.backends.communicator import RowPartition
 from gbdt_gpu.backends.cpu.sparse_cluster_grower import CpuSparseClusterGrower
 from gbdt_gpu.backends.cuda.grower import adding_values
 from gbdt_gpu.backends.exchanges import Exchanging, Seat
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_kernels.cuda.device import Device
 from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.records import Layout

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gbdt_gpu.backends.base import GrowerInputs
-from gbdt_gpu.backends.communicator import SingleProcess
 from gbdt_gpu.backends.cuda.grower import CudaGrower
 from gbdt_gpu.backends.cuda.jobs import clearing
 from gbdt_gpu.backends.sparse_cells import arrange
 from gbdt_gpu.binning.sparse import SparseBins
+from gbdt_gpu.collectives.communicator import ALONE
 from gbdt_kernels.cuda.device import Launch, Shapes, upload
 from gbdt_kernels.cuda.growth import FULL_BLOCK, SCAN_THREADS, WARP, Growth
 from gbdt_kernels.cuda.signatures import Kernel
@@ -40,8 +40,11 @@ class CudaSparseGrower(CudaGrower):
     small_rows = 0  # a small node is summed from words, and there are none
 
     def _hold_bins(self, inputs: GrowerInputs) -> int:
-        cells = arrange(inputs.X_binned, inputs.settings[0], 1, SingleProcess())
-        self._samples = samples_rows(inputs.settings[0])
+        # A warp opens a cell, with an entry for each lane. A random cut opens none.
+        settings = inputs.settings[0]
+        most = 0 if settings.random_splits else WARP
+        cells = arrange(inputs.X_binned, int(settings.min_rows), most, 1, ALONE)
+        self._samples = samples_rows(settings)
         self._has_wide_cells = bool((cells.widths > 1).any())
         self._X_binned, self._by_row = upload_sparse(inputs.X_binned), _cells_by_row(cells)
         columns, first_cell = cells.columns[:-1], _first_cells(cells.columns["first_cell"])
@@ -65,7 +68,8 @@ class CudaSparseGrower(CudaGrower):
     def _plan_memory(self, widest: Layout) -> Shapes:
         shapes = super()._plan_memory(widest)
         (nodes, _), ((searches,), _) = shapes["nodes"], shapes["searches"]
-        return shapes | {
+        return {
+            **shapes,
             "tags": ((self._n_rows,), np.int32),
             "totals": ((*nodes, 3), np.int64),
             "bars": ((searches,), np.int64),
@@ -117,6 +121,6 @@ def _cells_by_row(cells: Cells) -> CellsByRow:
     crowded = crowded[np.argsort(-sizes[crowded], kind="stable")[:MOST_CROWDED]].astype(np.int32)
     names = np.arange(len(sizes), dtype=np.int32)
     names[crowded] = ~np.arange(len(crowded))
-    arrays = starts, names[cells.row_cells[: len(cells.rows)]], crowded
+    by_row = names[cells.row_cells[: len(cells.rows)]]
     threads = 1 << (len(cells.rows) // len(starts)).bit_length()
-    return CellsByRow(*map(upload, arrays), min(threads, WARP))
+    return CellsByRow(upload(starts), upload(by_row), upload(crowded), min(threads, WARP))

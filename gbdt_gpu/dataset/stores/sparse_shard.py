@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import Communicator
 from gbdt_gpu.binning.fitting import with_category_edges
 from gbdt_gpu.binning.mapper import BinMapper
 from gbdt_gpu.binning.sparse import SparseBins
 from gbdt_gpu.binning.sparse_edges import ColumnValues
+from gbdt_gpu.collectives.communicator import Communicator
 from gbdt_gpu.dataset.stores.parts import among
 from gbdt_gpu.dataset.stores.shard import Shard
 from gbdt_gpu.tables import Schema, Table, as_source, read_table

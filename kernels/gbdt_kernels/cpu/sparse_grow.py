@@ -150,7 +150,7 @@ def _search_stripe(
     tagged: TaggedRows, children: tuple[int, int],
 ) -> None:  # fmt: skip
     """Find each child's best split in one stripe."""
-    for at in range(_search_rows(tree, layout, cells, stripe, space, tagged, children)):
+    for at in range(_search_rows(tree, layout, cells, stripe, space, tagged, tagged, children)):
         contender, opened = space.contenders[stripe, at], space.opened[stripe]
         index, best = children[contender.child], space.best[stripe, contender.child]
         if still_contends(tree, tree.nodes[index], contender, best):

@@ -12,6 +12,7 @@ from numpy import int64, uint32, uint64
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.scan import search_cells
 from gbdt_kernels.cpu.simd import count_true, lanes, prefetch, repeat, unzip
+from gbdt_kernels.rules.fixed_point import histogram_grad_hess
 from gbdt_kernels.rules.gain import ZERO, Search, open_search, split_gain, split_key
 from gbdt_kernels.rules.primitives import Array, Number, Record, cast, rule, select
 from gbdt_kernels.rules.random_splits import drawn_bin
@@ -45,6 +46,14 @@ CONTENDER = record_type(
     child="u1",  # 0 for the smaller
     missing_left="u1",
 )
+
+
+class NodeRows(NamedTuple):
+    """The rows of a node, which are those with its tag."""
+
+    tag: int
+    tags: Array
+    grad_hess: Array
 
 
 class Scratch(NamedTuple):
@@ -124,24 +133,51 @@ def _try_every_cut(
 
 
 @rule
+def _outermost_bin(cells: Cells, run: range, histogram: Array, base: int, rows: NodeRows) -> int:
+    """The first bin with a row of the node, in the direction in which some cells run; or -1."""
+    for cell in run:
+        if not _sums(histogram, cell - base)[COUNT]:
+            continue
+        if cells.widths[cell] == 1:
+            return cells.lowest[cell] + 0
+        at = cells.first_entry[cell] if run.step > 0 else cells.first_entry[cell + 1] - 1
+        while rows.tags[cells.rows[at]] != rows.tag:
+            at += run.step
+        return cells.bins[at] + 0
+    return -1
+
+
+@rule
+def _sums_up_to(state: Record, cells: Cells, cell: int, bin_: int, rows: NodeRows) -> Sums:
+    """Sum a node's entries in a cell, as far as one of its bins that is not its last."""
+    at, sums = cells.first_entry[cell], (0, 0, 0)
+    while cells.bins[at] <= bin_:
+        g, h = histogram_grad_hess(state, rows.grad_hess[cells.rows[at]])
+        at, sums = at + 1, plus(sums, rows.tags[cells.rows[at]] == rows.tag, (g, h, 1))
+    return sums
+
+
+@rule
 def _try_drawn_cut(
-    search: Search, layout: Layout, position: int, path: int, cells: Cells, k: int,
-    histogram: Array, base: int, zeros: Sums, missing: Sums, best: Record,
+    search: Search, state: Record, layout: Layout, position: int, path: int, cells: Cells, k: int,
+    histogram: Array, base: int, zeros: Sums, missing: Sums, rows: NodeRows, best: Record,
 ) -> None:  # fmt: skip
-    """Try the random split of a numeric column, each of whose cells is one bin."""
+    """Try the random split of a numeric column. It reads `rows` only in cells of several bins."""
     if missing[COUNT] == search.count:
         return
     column, zero = cells.columns[k], cells.columns[k].zero_bin + 0
-    values = range(column.first_cell + column.has_missing, cells.columns[k + 1].first_cell)
-    least, greatest = (zero, zero) if zeros[COUNT] else (BINS, 0)
-    for cell in values:
-        if _sums(histogram, cell - base)[COUNT]:
-            own = cells.lowest[cell] + 0
-            least, greatest = min(least, own), max(greatest, own)
+    start, stop = column.first_cell + column.has_missing, cells.columns[k + 1].first_cell + 0
+    least = _outermost_bin(cells, range(start, stop, 1), histogram, base, rows)
+    greatest = _outermost_bin(cells, range(stop - 1, start - 1, -1), histogram, base, rows)
+    if zeros[COUNT]:
+        least, greatest = zero if least < 0 else min(least, zero), max(greatest, zero)
     bin_ = drawn_bin(path, column.feature, least, greatest)
     left = zeros if zero <= bin_ else (0, 0, 0)
-    for cell in values:
-        left = plus(left, cells.lowest[cell] <= bin_, _sums(histogram, cell - base))
+    for cell in range(start, stop):
+        if cells.lowest[cell] + 0 + cells.widths[cell] - 1 <= bin_:
+            left = plus(left, 1, _sums(histogram, cell - base))
+        elif cells.lowest[cell] <= bin_:
+            left = plus(left, 1, _sums_up_to(state, cells, cell, bin_, rows))
     for missing_left in range(1 + (missing[COUNT] > 0)):
         sums = plus(left, missing_left, missing)
         _offer(search, layout, position, missing_left, bin_, sums, missing[COUNT], best)
@@ -150,7 +186,8 @@ def _try_drawn_cut(
 @routine
 def _search_column(
     search: Search, tree: Tree, layout: Layout, node: Record, cells: Cells, k: int,
-    histogram: Array, base: int, scratch: Scratch, contenders: Array, best: Record,
+    histogram: Array, base: int, rows: NodeRows, scratch: Scratch, contenders: Array,
+    best: Record,
 ) -> int:  # fmt: skip
     """Improve `best` with column `k`. List its contenders, and count them."""
     column, zeros = cells.columns[k], (search.g, search.h, search.count)
@@ -168,8 +205,9 @@ def _search_column(
         zeros, missing = missing, zeros
     if tree.settings[0].random_splits:
         _try_drawn_cut(
-            search, layout, position, node.path, cells, k, histogram, base, zeros, missing, best
-        )
+            search, tree.state[0], layout, position, node.path, cells, k, histogram, base, zeros,
+            missing, rows, best,
+        )  # fmt: skip
         return 0
     return _try_every_cut(
         search, layout, position, cells, k, histogram, base, zeros, missing, contenders, best
@@ -240,7 +278,7 @@ def _screen(search: Search, to_beat: Number, scratch: Scratch, first: int) -> Nu
 @routine
 def scan_stripe(
     tree: Tree, layout: Layout, node: Record, cells: Cells, stripe: int, histogram: Array,
-    counts: Array, scratch: Scratch, contenders: Array, best: Record,
+    counts: Array, rows: NodeRows, scratch: Scratch, contenders: Array, best: Record,
 ) -> int:  # fmt: skip
     """Improve `best` with the cuts between a stripe's cells. List the contenders, and count them.
 
@@ -257,8 +295,8 @@ def scan_stripe(
             if len(counts) == 0 or counts[uint32(k)] >= search.min_rows:
                 if cells.columns[uint64(k)].categorical:
                     _search_column(
-                        search, tree, layout, node, cells, k, histogram, base, scratch, contenders,
-                        best,
+                        search, tree, layout, node, cells, k, histogram, base, rows, scratch,
+                        contenders, best,
                     )  # fmt: skip
                 else:
                     size = _list_column(cells, k, histogram, base, scratch, size)
@@ -271,8 +309,8 @@ def scan_stripe(
                 if rivals[lane] > searched:
                     searched = rivals[lane]
                     found += _search_column(
-                        search, tree, layout, node, cells, searched, histogram, base, scratch,
-                        contenders[found:], best,
+                        search, tree, layout, node, cells, searched, histogram, base, rows,
+                        scratch, contenders[found:], best,
                     )  # fmt: skip
                     to_beat = gain_to_beat(search, best.key)
     return found

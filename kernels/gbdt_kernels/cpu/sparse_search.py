@@ -7,7 +7,8 @@ from numpy import uint32
 
 from gbdt_kernels.cpu.compiler import routine
 from gbdt_kernels.cpu.simd import lanes
-from gbdt_kernels.cpu.sparse_scan import Scratch, scan_stripe
+from gbdt_kernels.cpu.sparse_scan import NodeRows, Scratch, scan_stripe
+from gbdt_kernels.cpu.sparse_sums import TaggedRows
 from gbdt_kernels.rules.primitives import Array, named_after
 from gbdt_kernels.rules.records import NO_SLOT, Layout, Tree
 from gbdt_kernels.rules.sparse_cells import SUMS, Cells
@@ -30,7 +31,7 @@ def searcher(add: Callable[..., None]) -> Callable[..., int]:
 
     def search(
         tree: Tree, layout: Layout, cells: Cells, stripe: int, space: SparseHistograms,
-        source: Any, children: tuple[int, int],
+        tagged: TaggedRows, source: Any, children: tuple[int, int],
     ) -> int:  # fmt: skip
         """Build and scan both children's histograms, and return how many contenders they have."""
         pool, own = space.pool[stripe], space.scratch
@@ -58,9 +59,11 @@ def searcher(add: Callable[..., None]) -> Callable[..., int]:
             if not node.searched:
                 continue
             contenders = space.contenders[stripe, found:]
+            rows = NodeRows(tagged.node_tags[children[child]], tagged.tags, tagged.grad_hess)
             listed = scan_stripe(
-                tree, layout, node, cells, stripe, histogram, counts, scratch, contenders, best
-            )
+                tree, layout, node, cells, stripe, histogram, counts, rows, scratch, contenders,
+                best,
+            )  # fmt: skip
             for at in range(listed):
                 contenders[at].child = child
             found += listed

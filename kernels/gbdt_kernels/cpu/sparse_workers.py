@@ -101,19 +101,20 @@ _search_parcels = searcher(add_parcels)
 @routine
 def _search_hand(
     stripe: int, _: int, tree: Tree, layout: Layout, owned: Cells, space: SparseHistograms,
-    parcels: Array, children: tuple[int, int], found: Array,
+    tagged: TaggedRows, parcels: Array, children: tuple[int, int], found: Array,
 ) -> None:  # fmt: skip
-    listed = _search_parcels(tree, layout, owned, stripe, space, parcels, children)
+    listed = _search_parcels(tree, layout, owned, stripe, space, tagged, parcels, children)
     found[stripe] = _sift(tree, children, space.contenders[stripe, :listed], space.best[stripe])
 
 
 @kernel
 def search(
     thread_pool: Array, tree: Tree, layout: Layout, owned: Cells, space: SparseHistograms,
-    parcels: Array, parent: int, found: Array,
+    tagged: TaggedRows, parcels: Array, parent: int, found: Array,
 ) -> None:  # fmt: skip
     """Scan this worker's hands, which are the stripes of `owned`. `found` counts the contenders."""
-    job = bind(_search_hand, (tree, layout, owned, space, parcels, by_size(tree, parent), found))
+    children = by_size(tree, parent)
+    job = bind(_search_hand, (tree, layout, owned, space, tagged, parcels, children, found))
     in_parallel(thread_pool, len(found), job)
 
 
