@@ -107,6 +107,7 @@ def test_a_prediction_fits_in_what_it_says_that_it_needs(heap, dry, name, on_the
 
 
 def test_a_fit_drops_its_histograms_before_it_gives_up(heap, monkeypatch):
+    monkeypatch.setattr("gbdt_gpu.backends.cuda.grower.CudaGrower.small_rows", 0)  # to have some
     model, X, y = problem("squared_error", 120, **TINY | {"max_leaf_nodes": 7}, early_stopping=True)
     expected = saved_bytes(model.fit(X, y))
     with monkeypatch.context() as patch:
