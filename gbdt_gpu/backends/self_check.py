@@ -9,9 +9,9 @@ import threading
 import numpy as np
 
 from gbdt_gpu.backends.base import Backend, GrowerInputs
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.binning.mapper import BinMapper, padded
+from gbdt_gpu.collectives.partition import WholeTable
 from gbdt_gpu.model.ensemble import FittedTree, forest_of
 from gbdt_gpu.tables import as_source, learn_table
 from gbdt_kernels.cuda import cubins, discovery

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gbdt_gpu import GBDTRanker, GBDTRegressor
-from gbdt_gpu.backends.communicator import WholeTable
 from gbdt_gpu.backends.cpu.backend import CpuBackend
 from gbdt_gpu.binning.mapper import padded
+from gbdt_gpu.collectives.partition import WholeTable
 from gbdt_gpu.training.gradient_sampling import GradientSampler
 from support import problem, saved_bytes, table, trees, weights_for
 

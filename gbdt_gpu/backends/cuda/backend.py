@@ -40,8 +40,6 @@ from gbdt_kernels.rules.primitives import Array
 from gbdt_kernels.rules.ranking import Queries
 from gbdt_kernels.rules.records import Forest, Rows
 
-SUM_PARTS = 64  # of a metric; see `rows.sum_rows`
-
 
 class CudaBackend(Backend):
     xp = cupy

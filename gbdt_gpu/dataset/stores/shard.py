@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from gbdt_gpu.backends import Backend
-from gbdt_gpu.backends.communicator import Communicator, RowPartition
 from gbdt_gpu.binning.fitting import is_sampled, own_sample
 from gbdt_gpu.binning.levels import Levels
 from gbdt_gpu.binning.mapper import BinMapper, padded
+from gbdt_gpu.collectives.communicator import Communicator
+from gbdt_gpu.collectives.partition import RowPartition
 from gbdt_gpu.collectives.routes import Route
 from gbdt_gpu.dataset.bins import Bins, BinSettings, category_codes, code_type
 from gbdt_gpu.dataset.stores.base import Reading, Store
