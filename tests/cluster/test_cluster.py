@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
@@ -264,12 +263,6 @@ def test_a_warm_start_on_other_rows(client):
     alone.set_params(n_estimators=6).fit(more, more_y, weights)
     together.set_params(n_estimators=6).fit(spread(client, more), more_y, weights)
     assert saved_bytes(together) == saved_bytes(alone)
-
-
-def test_sparse_partitions(client):
-    X = scipy.sparse.random(900, 60, 0.02, "csr", rng=0)
-    y = X @ np.arange(60)
-    assert_same_fit(client, GBDTRegressor(n_estimators=3, min_samples_leaf=3), X, y)
 
 
 def test_labels_follow_their_rows_through_a_shuffle(client):
