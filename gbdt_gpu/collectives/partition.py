@@ -63,6 +63,10 @@ class RowPartition:
         within = numbers - np.append(self._starts, self.n_rows)[runs]
         return (self._bounds[runs] + within)[within >= 0]
 
+    def evenly_spaced(self, count: int) -> np.ndarray:
+        """The positions of this worker's among `count` evenly spaced rows, or all of fewer."""
+        return self.find(np.unique(np.arange(count) * self.n_rows // count))
+
     def drawn(self, seed: int, limits: Any) -> np.ndarray:
         """The positions of the rows whose draws are under their limits."""
         return np.flatnonzero(draw(seed, self.rows) < limits)

@@ -220,6 +220,13 @@ class Dataset:
     def _weighted_rows(self) -> np.ndarray | None:
         return labels.weighted_rows(self.sample_weight, self._partition.communicator)
 
+    def _category_counts(self, column: int) -> np.ndarray:
+        """How many rows of the whole table have each category of a column."""
+        assert self.bins is not None
+        codes, categories = self.bins.codes[column], self.bins.schema.columns[column].categories
+        own = np.bincount(codes[codes >= 0], minlength=len(categories))
+        return self._partition.communicator.allreduce(own)
+
     def _spread_as(self, other: "Dataset") -> "Dataset":
         """If `other` is on a cluster, where each worker has all of this table, take a share."""
         if self._partition.is_distributed or not other._partition.is_distributed:

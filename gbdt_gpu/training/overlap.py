@@ -29,8 +29,7 @@ def deciding_set(backend: Backend, data: Dataset, eval_sets: Sequence[Dataset]) 
 def _repeats(backend: Backend, data: Dataset, other: Dataset) -> bool:
     """Whether `other` is the training rows in any order, or else is mostly taken from them."""
     assert data.bins is not None
-    communicator, spaced = data._partition.communicator, np.arange(PROBES) * len(other) // PROBES
-    rows = other._partition.find(np.unique(spaced))
+    communicator, rows = data._partition.communicator, other._partition.evenly_spaced(PROBES)
 
     def share_found(probes: np.ndarray, among: np.ndarray) -> float:
         is_here = np.isin(communicator.concatenate(probes), among)

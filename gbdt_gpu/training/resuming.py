@@ -34,7 +34,7 @@ def fingerprint(backend: Backend, data: Dataset) -> str:
     assert data.bins is not None
     bins, count, weights = data.bins, len(data), data.sample_weight
     partition, communicator = data._partition, data._partition.communicator
-    rows = Sample(partition, partition.find(np.unique(np.arange(SAMPLED) * count // SAMPLED)))
+    rows = Sample(partition, partition.evenly_spaced(SAMPLED))
     if weights is not None:
         heaviest = communicator.max(weights)
         weights = weights / heaviest if communicator.min(weights) < heaviest else None

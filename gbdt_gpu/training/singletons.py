@@ -21,13 +21,7 @@ def without_singletons(learned: LearnedFeatures, data: Dataset) -> LearnedFeatur
     """Encode singletons that will not recur as unseen, and split no column that has little else."""
     assert data.bins is not None
     schema, codes = data.bins.schema, data.bins.codes
-
-    @cache
-    def counts(column: int) -> np.ndarray:
-        """The rows of each category."""
-        own = codes[column][codes[column] >= 0]
-        counts = np.bincount(own, minlength=len(schema.columns[column].categories))
-        return data._partition.communicator.allreduce(counts)
+    counts = cache(data._category_counts)
 
     @cache
     def is_forgotten(column: int) -> np.ndarray:

@@ -69,8 +69,7 @@ def _features(inputs: LearnerInputs, column: int) -> LearnedFeatures:
     if not _is_text(own):
         return LearnedFeatures()
     codes, partition = inputs.bins.codes[column], inputs.data._partition
-    counts = np.bincount(codes[codes >= 0], minlength=len(own.categories))
-    counts = partition.communicator.allreduce(counts)
+    counts = inputs.data._category_counts(column)
     if counts[counts < RARE].sum() < max(LEAST_NOVEL * counts.sum(), 1):
         return LearnedFeatures()
     length = float(np.mean(list(map(len, _glance(own)))))
